@@ -1,0 +1,44 @@
+//! Tests of a covariance or precision that is known by its products.
+
+use crate::Result;
+use crate::krylov::{Kind, Limits, Shift, Solver, System, solve};
+use crate::operator::check::{Tester, ensure_finite_output};
+use crate::operator::{LinearOperator, Scaled};
+use crate::vector::{Probes, Vector, epsilon, norm};
+
+/// CG steps spent looking for a negative eigenvalue.
+const PROBE_STEPS: usize = 8;
+
+/// Tests that `operator` is symmetric, and probes that it is semidefinite. Returns about its norm.
+pub(super) fn probe_semidefinite<V: Vector + ?Sized>(
+    name: &str,
+    operator: &dyn LinearOperator<V>,
+    like: &V,
+) -> Result<f64> {
+    let at_name = |error: crate::Error| error.at(name);
+    if operator.entries().is_none() {
+        Tester::new(like).symmetry(operator).map_err(at_name)?;
+    }
+    let len = operator.shape().rows;
+    let (mut x, mut size) = (Probes::new().next(like, len)?, 0.0);
+    for _ in 0..2 {
+        let (mut product, length) = (like.zeros_like(len)?, norm(&*x)?);
+        if length == 0.0 {
+            return Ok(0.0);
+        }
+        x.scale(1.0 / length);
+        operator.apply(&x, &mut product).and_then(|()| ensure_finite_output("apply", &*product)).map_err(at_name)?;
+        (size, x) = (norm(&*product)?, product);
+    }
+
+    // CG on I + C/δ meets a Ritz value below ½ only if C has an eigenvalue below −δ/2.
+    let stored_epsilon = operator.entries().map_or(0.0, |entries| entries.epsilon()).max(epsilon::<V>());
+    let magnification = 1.0 / (2e3 * stored_epsilon * size);
+    if magnification.is_finite() {
+        let (magnified, probe) = (Scaled::new(magnification, operator)?, Probes::new().next(like, len)?);
+        let system = System::new(&magnified, &*probe, Kind::Symmetric(Shift::InverseMetric(name, stored_epsilon)));
+        let limits = Limits { iteration_budget: Some(PROBE_STEPS), ..Limits::default() };
+        solve(&system, Solver::Cg, &limits).map_err(|error| error.at("a test solve"))?;
+    }
+    Ok(size)
+}

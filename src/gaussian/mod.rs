@@ -1,0 +1,30 @@
+//! [`Noise`] and [`Prior`]: the two covariances, and what each can do.
+
+mod combined;
+mod examine;
+mod noise;
+mod penalty;
+mod prior;
+mod weighting;
+
+pub use combined::{Combined, Parts};
+pub use noise::Noise;
+pub use prior::Prior;
+pub(crate) use prior::{Block, Role, Spread};
+pub(crate) use weighting::NoiseWeights;
+
+use std::sync::OnceLock;
+
+use crate::Result;
+use crate::operator::LinearOperator;
+
+/// An operator whose type is known only at run time.
+pub type BoxedOperator<'a, V = [f64]> = Box<dyn LinearOperator<V> + 'a>;
+
+/// The value in `cell`, which `make` supplies on the first call that succeeds.
+pub(crate) fn once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+    match cell.get() {
+        Some(value) => Ok(value),
+        None => make().map(|value| cell.get_or_init(|| value)),
+    }
+}

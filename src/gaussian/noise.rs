@@ -1,0 +1,217 @@
+//! The ways to give the noise covariance Σ.
+
+use std::sync::{Arc, OnceLock};
+
+use super::examine::probe_semidefinite;
+use super::weighting::LowRankCore;
+use super::{BoxedOperator, once};
+use crate::Result;
+use crate::direct::{Cholesky, StoredSymmetric};
+use crate::error::{ensure, ensure_len, fail};
+use crate::operator::check::Tester;
+use crate::operator::{LinearOperator, NoOperator};
+use crate::vector::{PerEntry, Real, Vector, convert, power_of_two_near};
+
+pub(super) const COVARIANCE: &str = "the noise covariance";
+pub(super) const PRECISION: &str = "the noise precision";
+
+/// The covariance Σ of the noise in the data, which must be positive definite.
+///
+/// `W` is the type of its operator, if it has one. A clone is cheap, and shares the factors and
+/// the tests of the original.
+///
+/// ```
+/// use weightspace::{Noise, operator::Dense};
+///
+/// let same = Noise::std(0.3)?;
+/// let each = Noise::variance([1.0, 0.25])?;
+/// let correlated = Noise::covariance(Dense::from_rows(&[[2.0, 1.0], [1.0, 3.0]])?)?;
+/// # Ok::<(), weightspace::Error>(())
+/// ```
+pub struct Noise<W = NoOperator, T = f64> {
+    pub(super) kind: Kind<T>,
+    pub(super) operator: Option<Arc<W>>,
+    /// The mismatch that the operator's tests found beyond rounding.
+    tested: Arc<OnceLock<f64>>,
+}
+
+#[derive(Clone)]
+pub(super) enum Kind<T> {
+    Independent(Deviations<T>),
+    /// The operator is a stored Σ.
+    Factored(Deviations<f64>, Arc<(StoredSymmetric, Cholesky)>),
+    /// The operator is the A of diag + AAᵀ.
+    LowRank(Deviations<T>, Arc<OnceLock<LowRankCore>>),
+    Whitener,
+    Precision,
+    /// The operator is Σ, by products alone.
+    Covariance,
+}
+
+/// Standard deviations, with a unit that keeps the weights 1/σ² within range.
+#[derive(Clone)]
+pub(super) struct Deviations<T> {
+    pub std: PerEntry<T>,
+    pub unit: f64,
+}
+
+impl<T: Real> Deviations<T> {
+    fn new(std: PerEntry<T>) -> Result<Self> {
+        let (least, most) = std.values().iter().fold((f64::INFINITY, 0.0f64), |(least, most), value| {
+            (least.min(value.as_f64()), most.max(value.as_f64()))
+        });
+        let widest = T::max_value().as_f64().sqrt();
+        ensure!(
+            most / least <= widest,
+            InvalidInput,
+            "the noise std runs from {least:e} to {most:e}, a ratio above {widest:.0e}; declare useless observations missing"
+        );
+        let unit = if least == most { least } else { power_of_two_near(least.sqrt() * most.sqrt()) };
+        Ok(Self { std, unit })
+    }
+
+    /// (unit/σᵢ)².
+    pub fn weight(&self, index: usize) -> f64 {
+        (self.unit / self.std.at(index).as_f64()).powi(2)
+    }
+}
+
+fn ensure_positive<T: Real>(what: &str, values: &PerEntry<T>) -> Result {
+    values.ensure_each(what, |value| value > T::zero(), "it must be positive: for exact data, give a small one")
+}
+
+impl<T: Real> Noise<NoOperator, T> {
+    /// Independent noise with one standard deviation, or one for each observation.
+    pub fn std(std: impl Into<PerEntry<T>>) -> Result<Self> {
+        let std = std.into();
+        ensure_positive("the noise std", &std)?;
+        Ok(Self::new(Kind::Independent(Deviations::new(std)?), None))
+    }
+
+    /// Independent noise with one variance, or one for each observation.
+    pub fn variance(variance: impl Into<PerEntry<T>>) -> Result<Self> {
+        let variance = variance.into();
+        ensure_positive("the noise variance", &variance)?;
+        Self::std(variance.map(T::sqrt))
+    }
+
+    /// This noise plus a correlated part with covariance AAᵀ, for a `factor` A with one row for each
+    /// observation. Σ is never formed: the set-up takes two products per column of A.
+    pub fn plus_low_rank<V, A>(self, factor: A) -> Result<Noise<A, T>>
+    where
+        V: Vector<Scalar = T> + ?Sized,
+        A: LinearOperator<V>,
+    {
+        let Kind::Independent(deviations) = self.kind else {
+            fail!(Unsupported, "only independent noise takes a low-rank part")
+        };
+        deviations.std.ensure_len("the noise std", factor.shape().rows, "rows of the noise factor")?;
+        Ok(Noise::new(Kind::LowRank(deviations, Arc::default()), Some(factor)))
+    }
+}
+
+impl<W, T: Real> Noise<W, T> {
+    fn new(kind: Kind<T>, operator: Option<W>) -> Self {
+        Self { kind, operator: operator.map(Arc::new), tested: Arc::default() }
+    }
+
+    /// Σ itself.
+    ///
+    /// A stored matrix (dense, sparse, or a [`Stack`](crate::operator::Stack) of them) is checked
+    /// and factored here, once. Any other operator is used by its products alone, and results then
+    /// carry an error estimate in place of a bound.
+    pub fn covariance<V: Vector<Scalar = T> + ?Sized>(covariance: W) -> Result<Self>
+    where
+        W: LinearOperator<V>,
+    {
+        let Some(entries) = covariance.entries() else { return Ok(Self::new(Kind::Covariance, Some(covariance))) };
+        let matrix = StoredSymmetric::new(COVARIANCE, covariance.shape(), entries)?;
+        if let Some(i) = matrix.scale.iter().position(|&std| std == 0.0) {
+            fail!(NotPositive, "{COVARIANCE} is not positive definite: its diagonal is 0 at index {i}");
+        }
+        if matrix.is_diagonal {
+            return Ok(Self::new(Kind::Independent(Deviations::new(convert(&matrix.scale).into())?), None));
+        }
+        let factor = Cholesky::new(COVARIANCE, &matrix, entries, &|_| true)?;
+        let kind = Kind::Factored(Deviations::new((&matrix.scale).into())?, Arc::new((matrix, factor)));
+        Ok(Self::new(kind, Some(covariance)))
+    }
+
+    /// Σ⁻¹, as any operator.
+    pub fn precision<V: Vector<Scalar = T> + ?Sized>(precision: W) -> Result<Self>
+    where
+        W: LinearOperator<V>,
+    {
+        if let Some(entries) = precision.entries() {
+            StoredSymmetric::new(PRECISION, precision.shape(), entries)?.ensure_semidefinite(PRECISION, entries)?;
+        }
+        Ok(Self::new(Kind::Precision, Some(precision)))
+    }
+
+    /// An operator W that makes the noise white: WᵀW = Σ⁻¹.
+    pub fn whitener<V: Vector<Scalar = T> + ?Sized>(whitener: W) -> Result<Self>
+    where
+        W: LinearOperator<V>,
+    {
+        Ok(Self::new(Kind::Whitener, Some(whitener)))
+    }
+
+    /// The same noise with its operator's type erased, for a choice made at run time.
+    pub fn boxed<'a>(self) -> Noise<BoxedOperator<'a, [T]>, T>
+    where
+        W: LinearOperator<[T]> + 'a,
+    {
+        let operator = self.operator.map(|operator| Arc::new(Box::new(operator) as BoxedOperator<'a, [T]>));
+        Noise { kind: self.kind, operator, tested: self.tested }
+    }
+
+    /// The standard deviations, if the observations are independent.
+    pub(crate) fn independent_std(&self) -> Option<&PerEntry<T>> {
+        match &self.kind {
+            Kind::Independent(deviations) => Some(&deviations.std),
+            _ => None,
+        }
+    }
+
+    /// Σ, if products with it are all that is known.
+    pub(crate) fn covariance_alone(&self) -> Option<&W> {
+        self.operator.as_deref().filter(|_| matches!(self.kind, Kind::Covariance))
+    }
+
+    /// Checks the size, and tests the operator once. Returns its mismatch beyond rounding.
+    pub(crate) fn prepare<V: Vector<Scalar = T> + ?Sized>(&self, rows: usize, like: &V) -> Result<f64>
+    where
+        W: LinearOperator<V>,
+    {
+        const ROWS: &str = "rows of `forward`";
+        let Some(operator) = self.operator.as_deref() else {
+            return self.independent_std().map_or(Ok(()), |std| std.ensure_len("the noise", rows, ROWS)).map(|()| 0.0);
+        };
+        let shape = operator.shape();
+        ensure_len("the noise", if matches!(self.kind, Kind::Whitener) { shape.cols } else { shape.rows }, rows, ROWS)?;
+        let definite = |name: &str| {
+            let size = probe_semidefinite(name, operator, like)?;
+            ensure!(size > 0.0 || rows == 0, NotPositive, "{name} is zero, but must be positive definite");
+            Ok(0.0)
+        };
+        let test = || match self.kind {
+            Kind::Precision => definite(PRECISION),
+            Kind::Covariance => definite(COVARIANCE),
+            Kind::Whitener => Tester::new(like).user_parts(operator).map_err(|error| error.at("the noise whitener")),
+            _ => Tester::new(like).user_parts(operator).map_err(|error| error.at("the noise factor")),
+        };
+        once(&self.tested, test).copied()
+    }
+}
+
+impl<W, T: Clone> Clone for Noise<W, T> {
+    fn clone(&self) -> Self {
+        Self { kind: self.kind.clone(), operator: self.operator.clone(), tested: self.tested.clone() }
+    }
+}
+
+impl<W, T> std::fmt::Debug for Noise<W, T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Noise").finish_non_exhaustive()
+    }
+}

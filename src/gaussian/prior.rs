@@ -1,0 +1,380 @@
+//! The ways to give the prior, and its set-up, which every problem that holds it shares.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use super::examine::probe_semidefinite;
+use super::{BoxedOperator, once};
+use crate::Result;
+use crate::direct::{Root, StoredSymmetric};
+use crate::error::ensure_len;
+use crate::operator::check::Tester;
+use crate::operator::{Ensemble, LinearOperator, NoOperator};
+use crate::vector::{PerEntry, Probes, Real, Vector, Widen, epsilon};
+
+/// What is believed of the unknown before the data: a mean m (zero unless set) and a covariance C,
+/// which may be singular.
+///
+/// `A` is the type of its operator, if it has one. A clone is cheap, and shares the set-up and the
+/// tests of the original.
+///
+/// ```
+/// use weightspace::{Prior, operator::Dense};
+///
+/// let white = Prior::std(2.0)?.with_mean(280.0)?;
+/// let members = [[280.0, 281.0, 283.0], [279.0, 281.5, 282.0]];
+/// let hybrid = Prior::ensemble(&members)?.plus(Prior::std(0.1)?)?;
+/// let with_offset = hybrid.followed_by(Prior::flat().with_len(1)?)?;
+/// # Ok::<(), weightspace::Error>(())
+/// ```
+pub struct Prior<A = NoOperator, T = f64> {
+    pub(crate) spread: Spread<A, T>,
+    pub(crate) layout: Layout<T>,
+    pub(super) setup: Arc<Setup<T>>,
+}
+
+pub(crate) enum Spread<A, T> {
+    Flat,
+    Std(PerEntry<T>),
+    Operator(Role, Arc<A>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Role {
+    Factor,
+    Covariance,
+    Precision,
+    Regulariser,
+}
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Factor => "the prior factor",
+            Self::Covariance => "the prior covariance",
+            Self::Precision => "the prior precision",
+            Self::Regulariser => "the regulariser",
+        }
+    }
+}
+
+/// Everything about the unknown but its spread.
+#[derive(Clone)]
+pub(crate) struct Layout<T> {
+    pub len: Option<usize>,
+    /// Arbitrary in masked cells.
+    pub mean: PerEntry<T>,
+    /// Each masked cell, with the value that marks it.
+    pub masked: Arc<Vec<(usize, T)>>,
+    /// Empty for a prior of one block.
+    pub blocks: Vec<Block>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Block {
+    pub cells: Range<usize>,
+    /// Its columns in the factor, if the prior has one.
+    pub weights: Range<usize>,
+    pub flat: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Setup<T> {
+    /// The mismatch that the operator's tests found beyond rounding.
+    pub tested: OnceLock<f64>,
+    pub rounding: OnceLock<Rounding<T>>,
+    pub root: OnceLock<Root>,
+}
+
+/// How products with C are rounded. See `krylov::Metric`.
+pub(crate) struct Rounding<T> {
+    pub magnitudes: PerEntry<T>,
+    pub stored_epsilon: f64,
+}
+
+fn ensure_not_negative<T: Real>(what: &str, values: &PerEntry<T>) -> Result {
+    values.ensure_each(what, |value| value >= T::zero(), "it must not be negative")
+}
+
+impl<T: Real> Prior<NoOperator, T> {
+    /// Independent unknowns with one standard deviation, or one each. A zero holds an unknown at
+    /// its mean.
+    pub fn std(std: impl Into<PerEntry<T>>) -> Result<Self> {
+        let std = std.into();
+        ensure_not_negative("the prior std", &std)?;
+        Ok(Self::new(std.len(), Spread::Std(std)))
+    }
+
+    /// Independent unknowns with one variance, or one each.
+    pub fn variance(variance: impl Into<PerEntry<T>>) -> Result<Self> {
+        let variance = variance.into();
+        ensure_not_negative("the prior variance", &variance)?;
+        Self::std(variance.map(T::sqrt))
+    }
+
+    /// No prior. The answer is the least-squares solution that is nearest to the mean.
+    pub fn flat() -> Self {
+        Self::new(None, Spread::Flat)
+    }
+}
+
+impl<M: AsRef<[S]> + Sync, S: Widen<T>, T: Real> Prior<Ensemble<M, S, T>, T> {
+    /// The mean and sample covariance of two or more members, which are never copied.
+    ///
+    /// Give `&members` for a list of vectors, or `values.chunks(cells)` for one array. `f32`
+    /// members serve `f64` problems as they are.
+    pub fn ensemble(members: impl IntoIterator<Item = M>) -> Result<Self> {
+        Self::of_members(members, None, None)
+    }
+
+    /// An ensemble around a given mean: C = Σⱼ (memberⱼ − mean)(memberⱼ − mean)ᵀ/(r − 1).
+    pub fn ensemble_around(members: impl IntoIterator<Item = M>, mean: impl Into<Vec<T>>) -> Result<Self> {
+        Self::of_members(members, Some(mean.into()), None)
+    }
+
+    /// An ensemble in which some cells, such as land, hold `gap` (NaN or a number) in every member.
+    ///
+    /// The forward operator still takes all cells, but no observation may depend on a masked one.
+    /// The answer holds `gap` there.
+    pub fn masked_ensemble(members: impl IntoIterator<Item = M>, gap: S) -> Result<Self> {
+        Self::of_members(members, None, Some(gap))
+    }
+
+    fn of_members(members: impl IntoIterator<Item = M>, centre: Option<Vec<T>>, gap: Option<S>) -> Result<Self> {
+        let ensemble = Ensemble::new(members.into_iter().collect(), centre, gap)?;
+        let mean = ensemble.centre().clone();
+        let mut prior = Self::of_operator::<[T]>(Role::Factor, ensemble);
+        if let Some(gap) = gap {
+            let cells = (0..mean.len()).filter(|&cell| mean[cell].is_nan());
+            prior.layout.masked = Arc::new(cells.map(|cell| (cell, gap.widen())).collect());
+        }
+        prior.layout.mean = PerEntry::Each(mean);
+        Ok(prior)
+    }
+}
+
+impl<A, T: Real> Prior<A, T> {
+    pub(super) fn new(len: Option<usize>, spread: Spread<A, T>) -> Self {
+        let layout = Layout { len, mean: PerEntry::All(T::zero()), masked: Arc::default(), blocks: Vec::new() };
+        Self { spread, layout, setup: Arc::default() }
+    }
+
+    fn of_operator<V: Vector + ?Sized>(role: Role, operator: A) -> Self
+    where
+        A: LinearOperator<V>,
+    {
+        let shape = operator.shape();
+        let len = if role == Role::Regulariser { shape.cols } else { shape.rows };
+        Self::new(Some(len), Spread::Operator(role, Arc::new(operator)))
+    }
+
+    /// C = AAᵀ for any operator A, with one row for each unknown and any number of columns.
+    pub fn factor<V: Vector<Scalar = T> + ?Sized>(factor: A) -> Result<Self>
+    where
+        A: LinearOperator<V>,
+    {
+        Ok(Self::of_operator(Role::Factor, factor))
+    }
+
+    /// C itself, singular or not. The solve uses only its products: no factor and no jitter.
+    ///
+    /// A stored matrix is checked here for symmetry and, up to order 2,048, for negative
+    /// eigenvalues. Other operators are probed when the problem is built, and watched in the solve.
+    pub fn covariance<V: Vector<Scalar = T> + ?Sized>(covariance: A) -> Result<Self>
+    where
+        A: LinearOperator<V>,
+    {
+        Self::of_symmetric(Role::Covariance, covariance)
+    }
+
+    /// C⁻¹, which must be positive definite. For a singular one, LᵀL, give the
+    /// [`regulariser`](Self::regulariser) L.
+    pub fn precision<V: Vector<Scalar = T> + ?Sized>(precision: A) -> Result<Self>
+    where
+        A: LinearOperator<V>,
+    {
+        Self::of_symmetric(Role::Precision, precision)
+    }
+
+    /// The penalty ‖L(u − m)‖². L may have a null space, as differences do.
+    pub fn regulariser<V: Vector<Scalar = T> + ?Sized>(regulariser: A) -> Result<Self>
+    where
+        A: LinearOperator<V>,
+    {
+        Ok(Self::of_operator(Role::Regulariser, regulariser))
+    }
+
+    fn of_symmetric<V: Vector + ?Sized>(role: Role, operator: A) -> Result<Self>
+    where
+        A: LinearOperator<V>,
+    {
+        let mut setup = Setup::default();
+        if let Some(entries) = operator.entries() {
+            let matrix = StoredSymmetric::new(role.name(), operator.shape(), entries)?;
+            if matrix.ensure_semidefinite(role.name(), entries)? {
+                setup.tested = 0.0.into();
+            }
+            let magnitudes = matrix.scale.iter().zip(&matrix.row_sums).map(|(scale, sum)| T::of(scale * scale * sum));
+            // The checks above allow some more negativity than one rounding of each entry.
+            let stored_epsilon = 8.0 * matrix.epsilon.max(T::EPSILON);
+            if role == Role::Covariance {
+                setup.rounding = Rounding { magnitudes: magnitudes.collect::<Vec<_>>().into(), stored_epsilon }.into();
+            }
+        }
+        Ok(Self { setup: Arc::new(setup), ..Self::of_operator(role, operator) })
+    }
+
+    /// The same spread around another mean: one number, or one for each unknown.
+    pub fn with_mean(mut self, mean: impl Into<PerEntry<T>>) -> Result<Self> {
+        let mean = mean.into();
+        if let Some(len) = mean.len() {
+            self = self.with_len(len).map_err(|error| error.at("the prior mean"))?;
+        }
+        self.layout.mean = mean;
+        let unmasked = if self.layout.masked.is_empty() {
+            self.layout.mean.clone()
+        } else {
+            self.layout.plain_mean(self.layout.len.unwrap_or(0)).into()
+        };
+        unmasked.ensure_each("the prior mean", |_| true, "")?;
+        Ok(self)
+    }
+
+    /// Says how many unknowns there are. A block needs this if nothing else gives its size.
+    pub fn with_len(mut self, len: usize) -> Result<Self> {
+        ensure_len("it", len, self.layout.len.unwrap_or(len), "unknowns of the prior")?;
+        self.layout.len = Some(len);
+        Ok(self)
+    }
+
+    /// The mean m.
+    pub fn mean(&self) -> &PerEntry<T> {
+        &self.layout.mean
+    }
+
+    /// The same prior with its operator's type erased, for a choice made at run time.
+    pub fn boxed<'a>(self) -> Prior<BoxedOperator<'a, [T]>, T>
+    where
+        A: LinearOperator<[T]> + 'a,
+    {
+        let spread = self.spread.map(|operator| Arc::new(Box::new(operator.clone()) as BoxedOperator<'a, [T]>));
+        Prior { spread, layout: self.layout, setup: self.setup }
+    }
+
+    pub(crate) fn has_flat_part(&self) -> bool {
+        matches!(self.spread, Spread::Flat) || self.layout.flat_blocks().next().is_some()
+    }
+
+    /// Whether u gives the solver's unknown and the penalty, with no need for w or b.
+    pub(crate) fn is_known_from_u(&self) -> bool {
+        !matches!(self.spread, Spread::Operator(Role::Factor | Role::Covariance, _))
+    }
+
+    /// Checks the size, and tests the operator once. Returns its mismatch beyond rounding.
+    pub(crate) fn prepare<V: Vector<Scalar = T> + ?Sized>(&self, len: usize, like: &V) -> Result<f64>
+    where
+        A: LinearOperator<V>,
+    {
+        ensure_len("the prior", self.layout.len.unwrap_or(len), len, "columns of `forward`")?;
+        let Spread::Operator(role, operator) = &self.spread else { return Ok(0.0) };
+        let test = || match role {
+            Role::Factor | Role::Regulariser => Tester::new(like).user_parts(operator).map_err(|e| e.at(role.name())),
+            Role::Covariance | Role::Precision => {
+                let size = probe_semidefinite(role.name(), operator, like)?;
+                if *role == Role::Covariance {
+                    let magnitudes = PerEntry::All(T::of(2.0 * size));
+                    self.setup.rounding.get_or_init(|| Rounding { magnitudes, stored_epsilon: 8.0 * T::EPSILON });
+                }
+                Ok(0.0)
+            }
+        };
+        once(&self.setup.tested, test).copied()
+    }
+
+    /// How products with C are rounded, for a prior that is prepared.
+    pub(crate) fn rounding<V: Vector<Scalar = T> + ?Sized>(&self, like: &V) -> Result<&Rounding<T>>
+    where
+        A: LinearOperator<V>,
+    {
+        once(&self.setup.rounding, || {
+            let magnitudes = match &self.spread {
+                Spread::Std(std) => std.map(|std| std * std),
+                Spread::Operator(Role::Factor, factor) => sampled_variances(factor, like)?.into(),
+                // Flat blocks and inverses are definite: no square of theirs cancels.
+                _ => PerEntry::All(T::zero()),
+            };
+            Ok(Rounding { magnitudes, stored_epsilon: 8.0 * epsilon::<V>() })
+        })
+    }
+}
+
+/// The sum of four squared samples of A·w: a few times the diagonal of AAᵀ.
+fn sampled_variances<V: Vector + ?Sized>(factor: &dyn LinearOperator<V>, like: &V) -> Result<Vec<V::Scalar>> {
+    let (shape, mut probes) = (factor.shape(), Probes::new());
+    let [mut sum, mut sample, mut square] =
+        [like.zeros_like(shape.rows)?, like.zeros_like(shape.rows)?, like.zeros_like(shape.rows)?];
+    for _ in 0..4 {
+        factor.apply(&*probes.next(like, shape.cols)?, &mut sample)?;
+        square.set_product(&sample, &sample);
+        sum.axpby(1.0, &square, 1.0);
+    }
+    V::into_host(sum)
+}
+
+impl<T: Real> Layout<T> {
+    /// The mean, with zeros in the masked cells.
+    pub fn plain_mean(&self, len: usize) -> Vec<T> {
+        let mut mean = self.mean.to_vec(len);
+        self.masked.iter().for_each(|&(cell, _)| mean[cell] = T::zero());
+        mean
+    }
+
+    /// u − m, with zeros in the masked cells.
+    pub fn departure(&self, u: &[T]) -> Vec<T> {
+        let mut departure: Vec<T> = u.iter().enumerate().map(|(cell, &u)| u - self.mean.at(cell)).collect();
+        self.masked.iter().for_each(|&(cell, _)| departure[cell] = T::zero());
+        departure
+    }
+
+    /// m + `departure`, with its marks in the masked cells.
+    pub fn restore(&self, mut departure: Vec<T>) -> Vec<T> {
+        departure.iter_mut().enumerate().for_each(|(cell, u)| *u += self.mean.at(cell));
+        self.masked.iter().for_each(|&(cell, gap)| departure[cell] = gap);
+        departure
+    }
+
+    pub fn flat_blocks(&self) -> impl Iterator<Item = &Block> {
+        self.blocks.iter().filter(|block| block.flat)
+    }
+}
+
+impl<A, T: Clone> Spread<A, T> {
+    fn map<B>(&self, function: impl FnOnce(&Arc<A>) -> Arc<B>) -> Spread<B, T> {
+        match self {
+            Self::Flat => Spread::Flat,
+            Self::Std(std) => Spread::Std(std.clone()),
+            Self::Operator(role, operator) => Spread::Operator(*role, function(operator)),
+        }
+    }
+
+    /// The role of the operator. Independent unknowns have a factor, and a flat prior has none.
+    pub fn role(&self) -> Option<Role> {
+        match self {
+            Self::Flat => None,
+            Self::Std(_) => Some(Role::Factor),
+            Self::Operator(role, _) => Some(*role),
+        }
+    }
+}
+
+impl<A, T: Clone> Clone for Prior<A, T> {
+    fn clone(&self) -> Self {
+        Self { spread: self.spread.map(Arc::clone), layout: self.layout.clone(), setup: self.setup.clone() }
+    }
+}
+
+impl<A, T> std::fmt::Debug for Prior<A, T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Prior").field("len", &self.layout.len).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,232 @@
+//! Σ⁻¹ for one data vector, from whatever form the noise was given in.
+//!
+//! With missing observations it is the inverse of Σ without their rows and columns, padded with
+//! zeros. That is not Σ⁻¹ without them, unless the noise is independent.
+
+use std::sync::Arc;
+
+use faer::{Mat, Side};
+
+use super::noise::{COVARIANCE, Deviations, Kind, PRECISION};
+use super::{BoxedOperator, Noise, once};
+use crate::Result;
+use crate::direct::{Cholesky, StoredSymmetric, times};
+use crate::error::{ensure, fail};
+use crate::krylov::{INNER_SOLVE_ERROR, Inverse, Weighting, WeightingRounding};
+use crate::operator::{
+    ByProducts, LinearOperator, LowRank, OnHost, Product, Shape, Transpose, Weights, masked, to_matrix,
+};
+use crate::vector::{PerEntry, Pool, Real, Vector, epsilon};
+
+/// The most columns of a low-rank part: its core is a dense square of this order.
+const MOST_LOW_RANK_COLUMNS: usize = 10_000;
+
+/// Σ⁻¹ = gain²·M.
+pub(crate) struct NoiseWeights<'a, V: Vector + ?Sized> {
+    pub gain: f64,
+    matrix: Matrix<'a, V>,
+    pub inexact: f64,
+    pub rounding: WeightingRounding,
+}
+
+enum Matrix<'a, V: Vector + ?Sized> {
+    Identity,
+    Diagonal(Weights<V>),
+    Full(BoxedOperator<'a, V>),
+}
+
+impl<'a, V: Vector + ?Sized> NoiseWeights<'a, V> {
+    fn new(unit: f64, matrix: Matrix<'a, V>) -> Self {
+        Self { gain: 1.0 / unit, matrix, inexact: 0.0, rounding: WeightingRounding::default() }
+    }
+
+    fn full(unit: f64, operator: impl LinearOperator<V> + 'a) -> Self {
+        Self::new(unit, Matrix::Full(Box::new(operator)))
+    }
+
+    fn by_inner_solve(operator: impl LinearOperator<V> + 'a) -> Self {
+        Self { inexact: INNER_SOLVE_ERROR * epsilon::<V>(), ..Self::full(1.0, operator) }
+    }
+
+    /// Allows for an M with this condition number, computed with a rounding unit of `computed_in`.
+    fn conditioned(mut self, condition: f64, computed_in: f64) -> Self {
+        let per_data = 2.0 * epsilon::<V>() * condition.sqrt();
+        self.rounding = WeightingRounding { per_misfit: 4.0 * computed_in * condition, per_data };
+        self
+    }
+
+    pub fn weighting(&self) -> Weighting<'_, V> {
+        match &self.matrix {
+            Matrix::Identity => Weighting::Diagonal(None),
+            Matrix::Diagonal(weights) => Weighting::Diagonal(Some(&weights.0)),
+            Matrix::Full(operator) => Weighting::Full(operator, PRECISION),
+        }
+    }
+
+    /// M, unless it is the identity.
+    pub fn operator(&self) -> Option<&dyn LinearOperator<V>> {
+        match &self.matrix {
+            Matrix::Identity => None,
+            Matrix::Diagonal(weights) => Some(weights),
+            Matrix::Full(operator) => Some(operator),
+        }
+    }
+
+    /// M·x.
+    pub fn weigh(&self, x: &V) -> Result<V::Owned> {
+        let mut weighted = x.zeros_like(x.len())?;
+        match self.operator() {
+            Some(operator) => operator.apply(x, &mut weighted)?,
+            None => weighted.axpby(1.0, x, 0.0),
+        }
+        Ok(weighted)
+    }
+}
+
+impl<W, T: Real> Noise<W, T> {
+    /// Σ⁻¹ for `rows` observations. `shares` are 0 for the missing ones and 1 for the others; for
+    /// independent noise they can be any factors on the weights.
+    pub(crate) fn weights<'a, V: Vector<Scalar = T> + ?Sized>(
+        &'a self,
+        rows: usize,
+        shares: Option<&[T]>,
+        like: &V,
+    ) -> Result<NoiseWeights<'a, V>>
+    where
+        W: LinearOperator<V>,
+    {
+        let diagonal = |deviations: &Deviations<T>| {
+            let weight = |i: usize| T::of(deviations.weight(i) * shares.map_or(1.0, |shares| shares[i].as_f64()));
+            like.upload((0..rows).map(weight).collect()).map(Weights::<V>)
+        };
+        match (&self.kind, self.operator.as_deref()) {
+            (Kind::Independent(Deviations { std: PerEntry::All(_), unit }), _) if shares.is_none() => {
+                Ok(NoiseWeights::new(*unit, Matrix::Identity))
+            }
+            (Kind::Independent(deviations), _) => {
+                Ok(NoiseWeights::new(deviations.unit, Matrix::Diagonal(diagonal(deviations)?)))
+            }
+            (Kind::Factored(deviations, stored), Some(operator)) => factored(deviations, stored, operator, shares),
+            (Kind::LowRank(deviations, core), Some(factor)) => {
+                let diagonal = diagonal(deviations)?;
+                let make = || LowRankCore::new(factor, &diagonal, deviations.unit, like);
+                let core = if shares.is_none() { once(core, make)?.clone() } else { make()? };
+                core.inverse(factor, diagonal, deviations.unit)
+            }
+            (Kind::Whitener, Some(whitener)) => marginal(LowRank::new(Transpose::new(whitener)), shares, like),
+            (Kind::Precision, Some(precision)) => marginal(precision, shares, like),
+            (Kind::Covariance, Some(covariance)) => Ok(match shares {
+                None => NoiseWeights::by_inner_solve(Inverse { operator: covariance, name: COVARIANCE }),
+                Some(kept) => {
+                    let inverse = Inverse { operator: masked(covariance, kept, like)?, name: COVARIANCE };
+                    NoiseWeights::by_inner_solve(masked(inverse, kept, like)?)
+                }
+            }),
+            (_, None) => fail!(Unsupported, "this noise has no operator"),
+        }
+    }
+}
+
+/// By the stored factor, or by a new one without the missing observations.
+fn factored<'a, V: Vector + ?Sized>(
+    deviations: &Deviations<f64>,
+    stored: &'a (StoredSymmetric, Cholesky),
+    operator: &dyn LinearOperator<V>,
+    shares: Option<&[V::Scalar]>,
+) -> Result<NoiseWeights<'a, V>> {
+    let kept = |i: usize| shares.is_none_or(|shares| shares[i].as_f64() > 0.0);
+    let reduced = shares
+        .and(operator.entries())
+        .map(|entries| Cholesky::new(COVARIANCE, &stored.0, entries, &kept))
+        .transpose()?;
+    let condition = reduced.as_ref().unwrap_or(&stored.1).condition;
+    let rows = stored.0.scale.len();
+    let scale: Vec<f64> = (0..rows).map(|i| if kept(i) { deviations.weight(i).sqrt() } else { 0.0 }).collect();
+    let product = move |mut x: Vec<f64>, _| {
+        let rescale = |x: &mut [f64]| x.iter_mut().zip(&scale).for_each(|(x, scale)| *x *= scale);
+        rescale(&mut x);
+        reduced.as_ref().unwrap_or(&stored.1).solve(&mut x);
+        rescale(&mut x);
+        x
+    };
+    let inverse = OnHost { shape: Shape::new(rows, rows), product };
+    Ok(NoiseWeights::full(deviations.unit, inverse).conditioned(condition, f64::EPSILON))
+}
+
+/// The precision of the kept observations, which is the Schur complement Q − Q·E·(EᵀQE)⁻¹·EᵀQ for
+/// the missing ones E.
+fn marginal<'a, V: Vector + ?Sized>(
+    precision: impl LinearOperator<V> + 'a,
+    kept: Option<&[V::Scalar]>,
+    like: &V,
+) -> Result<NoiseWeights<'a, V>> {
+    let Some(kept) = kept else { return Ok(NoiseWeights::full(1.0, precision)) };
+    let missing: Vec<V::Scalar> = kept.iter().map(|share| V::Scalar::of(1.0 - share.as_f64())).collect();
+    let precision = std::rc::Rc::new(precision);
+    let inverse = Inverse { operator: masked(precision.clone(), &missing, like)?, name: PRECISION };
+    let complement = woodbury(precision, masked(inverse, &missing, like)?);
+    Ok(NoiseWeights::by_inner_solve(masked(complement, kept, like)?))
+}
+
+/// Q − Q·X·Q.
+fn woodbury<V: Vector + ?Sized>(q: impl LinearOperator<V>, x: impl LinearOperator<V>) -> impl LinearOperator<V> {
+    let (len, pool) = (q.shape().rows, Pool::<V>::default());
+    let product = move |input: &V, output: &mut V| {
+        pool.with(input, len, |rest| {
+            q.apply(input, output)?;
+            x.apply(output, rest)?;
+            rest.axpby(1.0, input, -1.0);
+            q.apply(rest, output)
+        })
+    };
+    ByProducts { len, product }
+}
+
+/// (I + AᵀDA)⁻¹, for Σ = D⁻¹ + AAᵀ in units of the deviations.
+#[derive(Clone)]
+pub(super) struct LowRankCore {
+    inverse: Arc<Mat<f64>>,
+    condition: f64,
+}
+
+impl LowRankCore {
+    fn new<V: Vector + ?Sized>(
+        factor: &dyn LinearOperator<V>,
+        diagonal: &Weights<V>,
+        unit: f64,
+        like: &V,
+    ) -> Result<Self> {
+        use faer::linalg::solvers::DenseSolveCore;
+        let columns = factor.shape().cols;
+        ensure!(
+            columns <= MOST_LOW_RANK_COLUMNS,
+            Unsupported,
+            "the noise factor has {columns} columns, above the limit of {MOST_LOW_RANK_COLUMNS}; give Σ by its products"
+        );
+        let factor = crate::operator::Scaled::new(1.0 / unit, factor)?;
+        let gram = Product::new(Transpose::new(&factor), Product::new(diagonal, &factor)?)?;
+        let core = to_matrix(&gram, like)? + Mat::<f64>::identity(columns, columns);
+        let condition = core.row_iter().map(|row| row.norm_l1()).fold(1.0, f64::max);
+        match core.llt(Side::Lower) {
+            Ok(llt) if condition * epsilon::<V>() < 0.01 => Ok(Self { inverse: Arc::new(llt.inverse()), condition }),
+            _ => fail!(
+                NotPositive,
+                "{COVARIANCE} is singular to rounding: its std is too small beside its low-rank part"
+            ),
+        }
+    }
+
+    fn inverse<'a, V: Vector + ?Sized>(
+        self,
+        factor: &'a dyn LinearOperator<V>,
+        diagonal: Weights<V>,
+        unit: f64,
+    ) -> Result<NoiseWeights<'a, V>> {
+        let Self { inverse, condition } = self;
+        let shape = Shape::new(inverse.nrows(), inverse.nrows());
+        let core = OnHost { shape, product: move |x: Vec<f64>, _| times((*inverse).as_ref(), &x) };
+        let scaled = || crate::operator::Scaled::new(1.0 / unit, factor);
+        let correlated = Product::new(scaled()?, Product::new(core, Transpose::new(scaled()?))?)?;
+        Ok(NoiseWeights::full(unit, woodbury(diagonal, correlated)).conditioned(condition, epsilon::<V>()))
+    }
+}

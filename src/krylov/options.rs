@@ -1,0 +1,148 @@
+//! What the user can say about when a solve stops.
+
+use std::cell::RefCell;
+use std::ops::ControlFlow;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::Accuracy;
+use crate::Result;
+use crate::error::ensure;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Tolerance {
+    Relative(f64),
+    PosteriorStd(f64),
+}
+
+type Observer<'a> = Rc<dyn Fn(&Progress<'_>) -> ControlFlow<()> + 'a>;
+
+/// The options of one solve. `X` holds those that only a [`Problem`](crate::Problem) has, and is
+/// inferred.
+///
+/// ```
+/// use std::ops::ControlFlow;
+/// use weightspace::{Noise, Options, Prior, Problem, operator::Dense};
+///
+/// let forward = Dense::from_rows(&[[2.0, 1.0], [1.0, 3.0], [0.0, 1.0]])?;
+/// let problem = Problem::new(forward, Noise::std(1.0)?, Prior::std(1.0)?)?;
+/// let mut history = Vec::new();
+/// let options = Options::new().tolerance(1e-9).observer(|progress| {
+///     history.push(progress.accuracy.relative());
+///     ControlFlow::Continue(())
+/// });
+/// let solution = problem.solve_with(&[1.0, 2.0, 4.0], options)?;
+/// assert_eq!(history.len(), solution.report().iterations);
+/// # Ok::<(), weightspace::Error>(())
+/// ```
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Options<'a, X = ()> {
+    pub(crate) limits: Limits<'a>,
+    pub(crate) choices: X,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Limits<'a> {
+    pub tolerance: Option<Tolerance>,
+    pub cap: Option<usize>,
+    pub iteration_budget: Option<usize>,
+    pub time_budget: Option<Duration>,
+    pub observer: Option<Observer<'a>>,
+    /// When the user's wait began, if that was before the solver was called.
+    pub began: Option<Instant>,
+}
+
+impl Tolerance {
+    /// The relative tolerance in force, for numbers with this ε.
+    pub fn relative(set: Option<Self>, epsilon: f64) -> f64 {
+        match set {
+            Some(Self::Relative(tolerance)) => tolerance,
+            _ if epsilon > f64::EPSILON => 1e-3,
+            _ => 1e-6,
+        }
+    }
+
+    pub fn validate(set: Option<Self>, has_bound: bool) -> Result {
+        let Some(tolerance @ (Self::Relative(value) | Self::PosteriorStd(value))) = set else { return Ok(()) };
+        ensure!(value.is_finite(), NotFinite, "the tolerance is {value}; it must be finite and positive");
+        ensure!(value > 0.0, InvalidInput, "the tolerance is {value}; it must be positive");
+        ensure!(
+            has_bound || matches!(tolerance, Self::Relative(_)),
+            Unsupported,
+            "a tolerance in posterior standard deviations needs an error bound, and these inputs give only an \
+             estimate; set a relative tolerance"
+        );
+        Ok(())
+    }
+}
+
+impl<'a, X: Default> Options<'a, X> {
+    /// The defaults: run until the error bound is at most 1e-6·‖w‖ (1e-3·‖w‖ in `f32`).
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Run until the error bound is at most `relative`·‖w‖.
+    ///
+    /// The default gives way to the rounding floor, up to 1e-2. A tolerance set here never does.
+    /// Where there is no bound, the backward error is held to a millionth of `relative`, or to
+    /// rounding.
+    pub fn tolerance(mut self, relative: f64) -> Self {
+        self.limits.tolerance = Some(Tolerance::Relative(relative));
+        self
+    }
+
+    /// Run until every linear function of the answer is within `count` posterior standard
+    /// deviations of its exact value. Forms without an error bound refuse this.
+    pub fn tolerance_in_posterior_std(mut self, count: f64) -> Self {
+        self.limits.tolerance = Some(Tolerance::PosteriorStd(count));
+        self
+    }
+
+    /// Fail as not converged after `iterations`. The default is 100 for each dimension that the
+    /// solver can search, and at least 1,000.
+    pub fn iteration_cap(mut self, iterations: usize) -> Self {
+        self.limits.cap = Some(iterations);
+        self
+    }
+
+    /// Stop after `iterations`, and succeed with the accuracy reached.
+    pub fn iteration_budget(mut self, iterations: usize) -> Self {
+        self.limits.iteration_budget = Some(iterations);
+        self
+    }
+
+    /// Stop after the iteration in which `time` runs out, and succeed with the accuracy reached.
+    pub fn time_budget(mut self, time: Duration) -> Self {
+        self.limits.time_budget = Some(time);
+        self
+    }
+
+    /// Call `observer` after each iteration. If it breaks, succeed with the accuracy reached.
+    pub fn observer(mut self, observer: impl FnMut(&Progress<'_>) -> ControlFlow<()> + 'a) -> Self {
+        let observer = RefCell::new(observer);
+        self.limits.observer = Some(Rc::new(move |progress| observer.borrow_mut()(progress)));
+        self
+    }
+}
+
+/// What an observer sees after an iteration.
+#[non_exhaustive]
+pub struct Progress<'a> {
+    /// The iterations done so far.
+    pub iteration: usize,
+    /// The accuracy by the recurrences. The final figure is checked against the true residual.
+    pub accuracy: Accuracy,
+    /// The time since the solve began.
+    pub elapsed: Duration,
+    pub(super) iterate: &'a dyn Fn() -> Result<Vec<f64>>,
+}
+
+impl Progress<'_> {
+    /// A copy of the solver's current unknown: w in weight space, z in observation space, and
+    /// u − m in the other forms.
+    pub fn iterate(&self) -> Result<Vec<f64>> {
+        (self.iterate)()
+    }
+}

@@ -1,0 +1,153 @@
+//! The outer loop of both solvers: measure the true residual, judge it, correct, and repeat.
+//!
+//! The recurrences alone can claim an accuracy that rounding has taken away, so no answer is
+//! accepted on their word.
+
+use super::equations::Equations;
+use super::metric::Pair;
+use super::monitor::{Correction, Monitor};
+use super::options::{Limits, Tolerance};
+use super::stopping::{Claim, Family, Rule, Sizes, Spectrum};
+use super::{Kind, Outcome, Penalty, Shift, Summary, System, cg, lsqr};
+use crate::Result;
+use crate::error::ensure;
+use crate::operator::Identity;
+use crate::vector::{Communicator, Vector, convert, epsilon};
+
+/// Eight runs of the solver, and a step in the metric's null space between any two.
+const MOST_CORRECTIONS: usize = 16;
+/// Fewer iterations than this say too little about ‖H‖.
+const REVEALING_ITERATIONS: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Solver {
+    Cg,
+    Lsqr,
+}
+
+/// The end of a solve, converged or not.
+pub(crate) struct Solved<V: Vector + ?Sized> {
+    pub x: Pair<V>,
+    pub summary: Summary,
+    /// The root of the penalty of a least-squares system.
+    pub penalty: f64,
+    /// Its (y − Bx)/gain.
+    pub residual: V::Owned,
+    /// Whether the start was given, and better than zero.
+    pub warm: bool,
+}
+
+impl<V: Vector + ?Sized> Solved<V> {
+    pub(super) fn into_outcome(self) -> Result<Outcome<V>> {
+        let Self { x, summary, .. } = self;
+        match summary.failure() {
+            None => Ok(Outcome { x: x.dual, summary }),
+            Some(error) => Err(error.carrying(Outcome::<[f64]> { x: convert(&x.dual.to_host()?), summary })),
+        }
+    }
+}
+
+pub(crate) fn solve<V: Vector + ?Sized, C: Communicator>(
+    system: &System<'_, V, C>,
+    solver: Solver,
+    limits: &Limits<'_>,
+) -> Result<Solved<V>> {
+    system.validate()?;
+    ensure!(
+        solver == Solver::Cg || matches!(system.kind, Kind::LeastSquares(_)),
+        Unsupported,
+        "LSQR solves least-squares systems; use CG for a symmetric one"
+    );
+    let identity = Identity::new(system.operator.shape().cols);
+    let equations = Equations::new(system, &identity).map_err(|error| error.at("before the first iteration"))?;
+    let rule = Rule {
+        family: family_of(system),
+        drifts: solver == Solver::Cg,
+        epsilon: epsilon::<V>(),
+        inexact: system.inexact,
+        weighting_rounding: system.weighting_rounding,
+        tolerance: limits.tolerance,
+        x_unit: equations.x_unit,
+        data_norm: equations.data_norm,
+        spectrum: Spectrum::default(),
+    };
+    Tolerance::validate(limits.tolerance, rule.has_bound())?;
+    let mut monitor = Monitor::new(rule, limits, system.dimension());
+    refine(equations, solver, &mut monitor).map_err(|error| error.at(format!("iteration {}", monitor.iterations + 1)))
+}
+
+fn family_of<V: Vector + ?Sized, C: Communicator>(system: &System<'_, V, C>) -> Family {
+    match system.kind {
+        Kind::LeastSquares(Penalty::Unit) => Family::Ridge,
+        Kind::LeastSquares(_) => Family::LeastSquares { may_be_singular: system.may_be_singular() },
+        Kind::Symmetric(Shift::AtLeast(_)) => Family::Shifted,
+        Kind::Symmetric(Shift::InverseMetric(..)) => Family::Observation,
+        Kind::Symmetric(Shift::Unknown(_)) => Family::Symmetric,
+    }
+}
+
+fn refine<V: Vector + ?Sized, C: Communicator>(
+    mut equations: Equations<'_, V, C>,
+    solver: Solver,
+    monitor: &mut Monitor<'_, '_>,
+) -> Result<Solved<V>> {
+    let mut gradient = equations.zeros()?;
+    let mut x = equations.start()?;
+    let mut sizes = equations.measure(x.as_ref(), &mut gradient)?;
+    if sizes.worse_than_zero {
+        x = None;
+        sizes = equations.measure(None, &mut gradient)?;
+    }
+    let warm = x.is_some();
+    let (mut claim, mut corrections) = (None, 0);
+    let mut norm_is_known = equations.data_norm == 0.0;
+
+    let stop = loop {
+        let spent = || (corrections == MOST_CORRECTIONS).then(|| monitor.rule.give_up(&sizes, claim.as_ref()));
+        let verdict = monitor.rule.judge(&sizes, claim.as_ref()).or_else(|| monitor.interruption()).or_else(spent);
+        match verdict {
+            Some(stop) if norm_is_known || monitor.iterations >= REVEALING_ITERATIONS => break stop,
+            Some(_) => {
+                let spectrum = &mut monitor.rule.spectrum;
+                spectrum.largest = spectrum.largest.max(equations.probe_norm()?);
+                norm_is_known = true;
+            }
+            None => {
+                (x, claim) = correct(&mut equations, solver, (x, sizes), &mut gradient, monitor)?;
+                sizes = equations.measure(x.as_ref(), &mut gradient)?;
+                corrections += 1;
+            }
+        }
+    };
+
+    let mut x = x.map_or_else(|| equations.zeros(), Ok)?;
+    x.scale(equations.x_unit);
+    let summary =
+        Summary { stop, iterations: monitor.iterations, accuracy: monitor.rule.accuracy(&sizes, claim.as_ref()) };
+    let penalty = equations.data_unit * equations.system.gain * sizes.penalty;
+    Ok(Solved { x, summary, penalty, residual: equations.into_residual(), warm })
+}
+
+/// The next iterate, and what the solver claims of it.
+fn correct<V: Vector + ?Sized, C: Communicator>(
+    equations: &mut Equations<'_, V, C>,
+    solver: Solver,
+    (x, sizes): (Option<Pair<V>>, Sizes),
+    gradient: &mut Pair<V>,
+    monitor: &mut Monitor<'_, '_>,
+) -> Result<(Option<Pair<V>>, Option<Claim>)> {
+    let mut correction = Correction::new(x.as_ref(), sizes, equations.zeros()?, monitor);
+    // On the metric's null space H is the identity, so a unit step clears a gradient that lies there.
+    let in_null_space = sizes.gradient.value <= 4.0 * sizes.gradient.noise;
+    match solver {
+        _ if in_null_space => correction.d.axpby(1.0, gradient, 0.0),
+        Solver::Cg => cg::iterate(equations, gradient, &mut correction)?,
+        Solver::Lsqr => lsqr::iterate(equations, gradient, &mut correction)?,
+    }
+    let Correction { d: mut next, claim, .. } = correction;
+    match &x {
+        Some(x) => next.axpby(1.0, x, -1.0),
+        None => next.scale(-1.0),
+    }
+    Ok((Some(next), (!in_null_space).then_some(claim)))
+}

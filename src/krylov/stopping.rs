@@ -1,0 +1,241 @@
+//! When to stop, and what accuracy to claim. Scalars only; docs/mathematics.md derives the rules.
+
+use super::metric::Length;
+use super::options::Tolerance;
+use super::{Accuracy, Stop, WeightingRounding};
+
+/// How far the default tolerance gives way to rounding.
+const LOOSEST_DEFAULT: f64 = 1e-2;
+/// The backward error asked of a system with no bound, as a share of the tolerance.
+const BACKWARD_SHARE: f64 = 1e-6;
+
+/// The lengths that describe an iterate, in working units.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Sizes {
+    pub gradient: Length,
+    /// ‖x‖.
+    pub iterate: f64,
+    /// ‖w‖, which is ‖x‖ except in observation space.
+    pub answer: f64,
+    /// ‖x‖ as it would be without cancellation in a singular metric.
+    pub gross: f64,
+    /// The roots of the two terms of a least-squares objective, and of their sum.
+    pub misfit: f64,
+    pub penalty: f64,
+    pub residual: f64,
+    pub worse_than_zero: bool,
+}
+
+/// What the recurrences claim of the correction that led to an iterate.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Claim {
+    /// The Gauss–Radau bound.
+    pub radau: f64,
+    pub gradient: f64,
+    pub residual: f64,
+    /// ‖d‖.
+    pub correction: f64,
+    /// ‖x‖ before the correction.
+    pub origin: f64,
+}
+
+/// What the solve has seen of H's spectrum.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Spectrum {
+    /// About ‖H‖, the N² of the formulas.
+    pub largest: f64,
+    /// About ‖H⁻¹‖.
+    pub inverse: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Family {
+    /// Least squares with H = I + BᵀB.
+    Ridge,
+    /// A symmetric H ⪰ I, known by its products.
+    Shifted,
+    /// The same, where the error that matters is that of w = Bᵀx, which only ‖g‖ bounds.
+    Observation,
+    LeastSquares {
+        may_be_singular: bool,
+    },
+    Symmetric,
+}
+
+pub(super) struct Rule {
+    pub family: Family,
+    /// CG updates its gradient by products with H, and so drifts from the true one.
+    pub drifts: bool,
+    pub epsilon: f64,
+    pub inexact: f64,
+    pub weighting_rounding: WeightingRounding,
+    pub tolerance: Option<Tolerance>,
+    pub x_unit: f64,
+    pub data_norm: f64,
+    pub spectrum: Spectrum,
+}
+
+impl Rule {
+    pub fn has_bound(&self) -> bool {
+        matches!(self.family, Family::Ridge | Family::Shifted | Family::Observation)
+    }
+
+    /// Whether the recurrences have done what they can for this correction.
+    pub fn correction_is_done(&self, sizes: &Sizes, claim: &Claim) -> bool {
+        if self.has_bound() {
+            let (floor, drift) = (self.floor(sizes), self.drift(claim));
+            let room = self.goal(sizes) - floor;
+            // The last term ends a correction that cancels its start, whose own size is no guide.
+            let target = (0.95 * (room - drift)).max(0.5 * room).max(floor / 8.0).max(self.epsilon * claim.origin);
+            return claim.radau <= target;
+        }
+        // Below its drift, CG's gradient is noise, which leads into any null space.
+        let singular = self.family == Family::LeastSquares { may_be_singular: true };
+        self.passes_backward_test(sizes, claim) || singular && claim.gradient <= self.gradient_drift(claim) / 4.0
+    }
+
+    /// The verdict on a measured iterate, or `None` if another correction can help.
+    pub fn judge(&self, sizes: &Sizes, claim: Option<&Claim>) -> Option<Stop> {
+        if !self.has_bound() {
+            // A definite system whose true residual stays large has lost its answer to rounding.
+            let lost = self.family == Family::Symmetric && self.accuracy(sizes, claim).relative() > LOOSEST_DEFAULT;
+            return self.verifies(sizes, claim).then_some(if lost { Stop::PrecisionLimit } else { Stop::Converged });
+        }
+        let (bound, floor, goal) = (self.bound(sizes, claim), self.floor(sizes), self.goal(sizes));
+        let negligible = self.relative_tolerance() * self.data_norm / self.norm();
+        if bound <= goal {
+            Some(Stop::Converged)
+        } else if sizes.answer <= bound && bound <= negligible.min(2.0 * floor) && !self.in_posterior_std() {
+            Some(Stop::ZeroAnswer)
+        } else if bound > 2.0 * floor || floor <= 0.8 * goal {
+            None
+        } else {
+            Some(self.give_up(sizes, claim))
+        }
+    }
+
+    /// The verdict when no further correction will be made.
+    pub fn give_up(&self, sizes: &Sizes, claim: Option<&Claim>) -> Stop {
+        let bound = self.bound(sizes, claim);
+        if !self.has_bound() || self.tolerance.is_some() {
+            Stop::PrecisionLimit
+        } else if bound <= LOOSEST_DEFAULT * sizes.answer {
+            Stop::RoundingFloor
+        } else if sizes.answer + bound <= self.relative_tolerance() * self.data_norm / self.norm() {
+            Stop::ZeroAnswer
+        } else {
+            Stop::PrecisionLimit
+        }
+    }
+
+    pub fn accuracy(&self, sizes: &Sizes, claim: Option<&Claim>) -> Accuracy {
+        let relative = |error: f64| if error == 0.0 { 0.0 } else { error / sizes.answer };
+        let from_products = self.inexact * self.norm() * (sizes.residual + sizes.iterate);
+        if !self.has_bound() {
+            return Accuracy::Estimate { relative: relative(self.estimate(sizes, claim)) };
+        }
+        let bound = self.bound(sizes, claim);
+        if self.inexact > 0.0 {
+            return Accuracy::Estimate { relative: relative(bound + from_products) };
+        }
+        Accuracy::Bound { absolute: bound * self.x_unit, relative: relative(bound) }
+    }
+
+    /// N.
+    fn norm(&self) -> f64 {
+        self.spectrum.largest.max(if self.has_bound() { 1.0 } else { 0.0 }).sqrt()
+    }
+
+    fn in_posterior_std(&self) -> bool {
+        matches!(self.tolerance, Some(Tolerance::PosteriorStd(_)))
+    }
+
+    fn relative_tolerance(&self) -> f64 {
+        Tolerance::relative(self.tolerance, self.epsilon)
+    }
+
+    fn goal(&self, sizes: &Sizes) -> f64 {
+        match self.tolerance {
+            Some(Tolerance::PosteriorStd(count)) => count / self.x_unit,
+            _ => self.relative_tolerance() * sizes.answer,
+        }
+    }
+
+    /// The error that rounding in the products can cause unseen.
+    fn floor(&self, sizes: &Sizes) -> f64 {
+        let norm = self.norm();
+        let (reach, misfit) = match self.family {
+            Family::Ridge => (sizes.iterate + sizes.gross + sizes.misfit, sizes.misfit),
+            _ => (norm * sizes.iterate, sizes.iterate),
+        };
+        let WeightingRounding { per_misfit, per_data } = self.weighting_rounding;
+        4.0 * self.epsilon * norm * reach + per_misfit * misfit + per_data * self.data_norm
+    }
+
+    fn gradient_drift(&self, claim: &Claim) -> f64 {
+        if self.drifts { 4.0 * self.epsilon * self.spectrum.largest * claim.correction } else { 0.0 }
+    }
+
+    /// How far the recurrences can be from the truth. The residual of a start is rounded too.
+    fn drift(&self, claim: &Claim) -> f64 {
+        self.gradient_drift(claim) + 4.0 * self.epsilon * self.norm() * claim.origin.min(claim.correction)
+    }
+
+    fn bound(&self, sizes: &Sizes, claim: Option<&Claim>) -> f64 {
+        let claimed = claim.map_or(f64::INFINITY, |claim| claim.radau + self.drift(claim));
+        claimed.min(sizes.gradient.at_most()) + self.floor(sizes)
+    }
+
+    /// The error ‖H⁻¹‖·‖g‖, and what rounding adds to it.
+    fn estimate(&self, sizes: &Sizes, claim: Option<&Claim>) -> f64 {
+        let Spectrum { largest, inverse } = self.spectrum;
+        let inverse = if inverse == 0.0 && largest > 0.0 { 1.0 / largest } else { inverse };
+        let rounding = 4.0 * self.epsilon + self.inexact;
+        let measured = sizes.gradient.at_most();
+        if self.family == Family::Symmetric {
+            return measured * inverse + rounding * sizes.iterate;
+        }
+        // The measured gradient of normal equations is mostly rounding in directions that do no harm.
+        let gradient = claim.map_or(measured, |claim| claim.gradient);
+        gradient * inverse + rounding * self.norm() * (inverse * sizes.residual + inverse.sqrt() * sizes.iterate)
+    }
+
+    /// The relative change of the data or the operator that would make the iterate exact.
+    fn backward_error(&self, sizes: &Sizes, gradient: f64, residual: f64) -> f64 {
+        let norm = self.norm();
+        if gradient == 0.0 {
+            0.0
+        } else if self.family == Family::Symmetric {
+            gradient / self.data_norm
+        } else {
+            (gradient / (norm * residual)).min(residual / (norm * sizes.iterate + self.data_norm))
+        }
+    }
+
+    fn backward_tolerance(&self) -> f64 {
+        (BACKWARD_SHARE * self.relative_tolerance()).max(4.0 * self.epsilon)
+    }
+
+    /// The backward test. It tightens, as far as rounding, while the estimate misses the tolerance.
+    fn passes_backward_test(&self, sizes: &Sizes, claim: &Claim) -> bool {
+        let backward = self.backward_error(sizes, claim.gradient, claim.residual);
+        let accurate = claim.gradient * self.spectrum.inverse <= self.goal(sizes);
+        backward <= if accurate { self.backward_tolerance() } else { 4.0 * self.epsilon }
+    }
+
+    /// Whether the true residual bears out the claim of a system with no bound.
+    fn verifies(&self, sizes: &Sizes, claim: Option<&Claim>) -> bool {
+        let (gradient, tolerance) = (sizes.gradient.at_most(), self.backward_tolerance());
+        let Some(claim) = claim else { return self.backward_error(sizes, gradient, sizes.residual) <= tolerance };
+        let norm = self.norm();
+        let data_pull = if self.family == Family::Symmetric { self.data_norm } else { norm * self.data_norm };
+        let noise = (32.0 * self.epsilon + self.inexact) * (norm * norm * (sizes.iterate + sizes.gross) + data_pull);
+        let borne_out = self.backward_error(sizes, (gradient - noise).max(0.0), sizes.residual) <= 2.0 * tolerance;
+        // CG on normal equations squares the condition number, which further corrections undo.
+        let goal = self.goal(sizes);
+        let settled = self.family == Family::Symmetric
+            || self.gradient_drift(claim) * self.spectrum.inverse <= goal / 100.0
+            || claim.correction <= goal;
+        borne_out && settled && self.correction_is_done(sizes, claim)
+    }
+}

@@ -1,0 +1,220 @@
+//! What the solvers can be asked to solve.
+
+use super::Metric;
+use crate::Result;
+use crate::error::{ensure, ensure_len, fail};
+use crate::operator::LinearOperator;
+use crate::vector::{Communicator, Local, Space, Vector, ensure_finite};
+
+/// A least-squares problem or a symmetric system, for [`cg`](super::cg()) and [`lsqr`](super::lsqr()).
+///
+/// Unlike a [`Problem`](crate::Problem), these do not test the operator: see
+/// [`check`](crate::operator::check).
+#[must_use]
+pub struct System<'a, V: Vector + ?Sized = [f64], C = Local> {
+    pub(crate) operator: &'a dyn LinearOperator<V>,
+    /// The right-hand side is `gain`·`data`, a product that need not fit in a `V`.
+    pub(crate) data: &'a V,
+    pub(crate) gain: f64,
+    pub(crate) kind: Kind<'a, V>,
+    pub(crate) weighting: Weighting<'a, V>,
+    /// With a metric K, the solvers iterate on x̂, and the answer is x = K·x̂.
+    pub(crate) metric: Option<Metric<'a, V>>,
+    /// A guess at x̂.
+    pub(crate) start: Option<&'a V>,
+    /// The caller vouches that `start` has no part that the equations leave undetermined.
+    pub(crate) start_is_safe: bool,
+    /// The relative error of the products beyond rounding. Unless it is zero, there is no bound.
+    pub(crate) inexact: f64,
+    pub(crate) weighting_rounding: WeightingRounding,
+    pub(super) rows: Space<C>,
+    pub(super) cols: Space<C>,
+}
+
+pub(crate) enum Kind<'a, V: Vector + ?Sized> {
+    /// Minimise ‖y − Bx‖²_M + penalty.
+    LeastSquares(Penalty<'a, V>),
+    /// Solve Hx = y.
+    Symmetric(Shift<'a>),
+}
+
+pub(crate) enum Penalty<'a, V: Vector + ?Sized> {
+    None,
+    /// ⟨x, x̂⟩, which is ‖x‖² without a metric.
+    Unit,
+    /// The same, over the entries where this mask of ones and zeros is one.
+    Masked(&'a V),
+    /// ‖Lx‖².
+    Regulariser(&'a dyn LinearOperator<V>),
+    /// ⟨x, Qx⟩, for a definite Q.
+    Precision(&'a dyn LinearOperator<V>),
+}
+
+/// What is known of H from below. A name says whom to blame if that proves false.
+#[derive(Clone, Copy)]
+pub(crate) enum Shift<'a> {
+    /// H is the operator, and positive definite.
+    Unknown(&'a str),
+    /// H is the operator, and has no eigenvalue below this.
+    AtLeast(f64),
+    /// H = T + K⁻¹ for the semidefinite operator T, stored with the given ε. Errors are measured
+    /// as in observation space: ‖w‖² is ⟨x, Tx⟩.
+    InverseMetric(&'a str, f64),
+}
+
+/// The M of a norm ‖r‖²_M.
+pub(crate) enum Weighting<'a, V: Vector + ?Sized> {
+    Diagonal(Option<&'a V>),
+    Full(&'a dyn LinearOperator<V>, &'a str),
+}
+
+/// The error, in posterior standard deviations, that an ill-conditioned M adds to an answer.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct WeightingRounding {
+    /// Per unit of ‖y − Bx‖_M, from the rounding of M.
+    pub per_misfit: f64,
+    /// Per unit of ‖y‖_M, from rounding the residual before M weights it.
+    pub per_data: f64,
+}
+
+impl<V: Vector + ?Sized> Copy for Weighting<'_, V> {}
+
+impl<V: Vector + ?Sized> Clone for Weighting<'_, V> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<'a, V: Vector + ?Sized> System<'a, V> {
+    /// Minimise ‖y − Bx‖² + ‖x‖², to an error bound. Scale B and y to change the balance.
+    pub fn ridge(operator: &'a impl LinearOperator<V>, data: &'a V) -> Self {
+        Self::new(operator, data, Kind::LeastSquares(Penalty::Unit))
+    }
+
+    /// The shortest x that minimises ‖y − Bx‖², with an error estimate.
+    pub fn minimum_norm(operator: &'a impl LinearOperator<V>, data: &'a V) -> Self {
+        Self::new(operator, data, Kind::LeastSquares(Penalty::None))
+    }
+
+    /// Solve Hx = y for a symmetric positive definite H, by CG, with an error estimate.
+    pub fn symmetric(operator: &'a impl LinearOperator<V>, data: &'a V) -> Self {
+        Self::new(operator, data, Kind::Symmetric(Shift::Unknown("the operator")))
+    }
+
+    /// Solve Hx = y for a symmetric H with no eigenvalue below `least` > 0, by CG, to a bound on
+    /// ‖x − x*‖_H/√`least` and so on ‖x − x*‖.
+    pub fn symmetric_above(operator: &'a impl LinearOperator<V>, data: &'a V, least: f64) -> Self {
+        Self::new(operator, data, Kind::Symmetric(Shift::AtLeast(least)))
+    }
+
+    pub(crate) fn new(operator: &'a dyn LinearOperator<V>, data: &'a V, kind: Kind<'a, V>) -> Self {
+        let shape = operator.shape();
+        Self {
+            operator,
+            data,
+            gain: 1.0,
+            kind,
+            weighting: Weighting::Diagonal(None),
+            metric: None,
+            start: None,
+            start_is_safe: false,
+            inexact: 0.0,
+            weighting_rounding: WeightingRounding::default(),
+            rows: Space::whole(shape.rows),
+            cols: Space::whole(shape.cols),
+        }
+    }
+
+    /// Says how the data (`rows`) and the unknown (`cols`) are split over processes. The operator
+    /// maps this process's part of one to its part of the other, and does its own exchange.
+    ///
+    /// The solve becomes collective, with two reductions an iteration. Time budgets, observers and
+    /// operator errors are not shared: each must act alike on all processes.
+    pub fn split<C: Communicator>(self, rows: Space<C>, cols: Space<C>) -> System<'a, V, C> {
+        let Self {
+            operator,
+            data,
+            gain,
+            kind,
+            weighting,
+            metric,
+            start,
+            start_is_safe,
+            inexact,
+            weighting_rounding,
+            ..
+        } = self;
+        System {
+            operator,
+            data,
+            gain,
+            kind,
+            weighting,
+            metric,
+            start,
+            start_is_safe,
+            inexact,
+            weighting_rounding,
+            rows,
+            cols,
+        }
+    }
+}
+
+impl<'a, V: Vector + ?Sized, C: Communicator> System<'a, V, C> {
+    /// Starts from `guess`, which changes the work and not the answer. A minimum-norm system
+    /// refuses it, because the guess's part in the null space would stay.
+    pub fn start(mut self, guess: &'a V) -> Self {
+        self.start = Some(guess);
+        self
+    }
+
+    /// Whether the equations can leave part of x undetermined.
+    pub(crate) fn may_be_singular(&self) -> bool {
+        matches!(self.kind, Kind::LeastSquares(Penalty::None | Penalty::Masked(_) | Penalty::Regulariser(_)))
+    }
+
+    /// The most steps that exact arithmetic could need.
+    pub(super) fn dimension(&self) -> usize {
+        match self.kind {
+            Kind::LeastSquares(Penalty::None | Penalty::Unit) => self.rows.total().min(self.cols.total()),
+            _ => self.cols.total(),
+        }
+    }
+
+    pub(super) fn validate(&self) -> Result {
+        let shape = self.operator.shape();
+        ensure_len("the data", self.data.len(), shape.rows, "rows of the operator")?;
+        ensure_len("the row space", self.rows.held().len(), shape.rows, "rows of the operator")?;
+        ensure_len("the column space", self.cols.held().len(), shape.cols, "columns of the operator")?;
+        ensure_finite_everywhere("the data", self.data, &self.rows)?;
+        if let Some(start) = self.start {
+            ensure_len("the start", start.len(), shape.cols, "columns of the operator")?;
+            ensure_finite_everywhere("the start", start, &self.cols)?;
+            ensure!(
+                self.start_is_safe || !self.may_be_singular(),
+                Unsupported,
+                "a start could change the minimum-norm answer, as its part in the null space would stay; leave it out"
+            );
+        }
+        if let Kind::Symmetric(shift) = self.kind {
+            ensure!(shape.rows == shape.cols, Shape, "a symmetric system must be square, but the operator is {shape}");
+            if let Shift::AtLeast(least) = shift {
+                ensure!(
+                    least.is_normal() && least > 0.0,
+                    InvalidInput,
+                    "the least eigenvalue is {least}; it must be positive and finite"
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+fn ensure_finite_everywhere<V: Vector + ?Sized, C: Communicator>(what: &str, x: &V, space: &Space<C>) -> Result {
+    if !space.max_abs(x)?.is_finite() {
+        ensure_finite(what, &x.to_host()?)?;
+        fail!(NotFinite, "{what} is not finite on another process");
+    }
+    Ok(())
+}

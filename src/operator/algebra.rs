@@ -1,0 +1,259 @@
+//! Products, multiples and transposes of operators. Nothing is multiplied out.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use super::{Entries, Fused, LinearOperator, Origin, Shape};
+use crate::Result;
+use crate::error::ensure;
+use crate::vector::{Pool, Vector};
+
+/// Lends `work` one intermediate vector for each of `inputs`.
+pub(super) fn with_block<V: Vector + ?Sized>(
+    inputs: &[&V],
+    len: usize,
+    work: impl FnOnce(&mut [&mut V]) -> Result,
+) -> Result {
+    let mut block = inputs.iter().map(|input| input.zeros_like(len)).collect::<Result<Vec<_>>>()?;
+    work(&mut block.iter_mut().map(|vector| &mut **vector).collect::<Vec<_>>())
+}
+
+fn shared<'a, V: ?Sized>(block: &'a [&mut V]) -> Vec<&'a V> {
+    block.iter().map(|vector| &**vector).collect()
+}
+
+/// The product A·B. It keeps A's fused step.
+pub struct Product<A, B, V: Vector + ?Sized = [f64]> {
+    left: A,
+    right: B,
+    between: Pool<V>,
+}
+
+impl<V: Vector + ?Sized, A: LinearOperator<V>, B: LinearOperator<V>> Product<A, B, V> {
+    /// `left`·`right`: `right` is applied first.
+    pub fn new(left: A, right: B) -> Result<Self> {
+        let (a, b) = (left.shape(), right.shape());
+        ensure!(a.cols == b.rows, Shape, "cannot multiply {a} by {b}: the left's columns must match the right's rows");
+        Ok(Self { left, right, between: Pool::default() })
+    }
+
+    fn inner_len(&self) -> usize {
+        self.left.shape().cols
+    }
+}
+
+impl<V: Vector + ?Sized, A: LinearOperator<V>, B: LinearOperator<V>> LinearOperator<V> for Product<A, B, V> {
+    fn shape(&self) -> Shape {
+        Shape::new(self.left.shape().rows, self.right.shape().cols)
+    }
+
+    fn apply(&self, x: &V, y: &mut V) -> Result {
+        self.shape().ensure_fits(x, y)?;
+        self.between.with(x, self.inner_len(), |between| {
+            self.right.apply(x, between)?;
+            self.left.apply(between, y)
+        })
+    }
+
+    fn apply_transpose(&self, y: &V, x: &mut V) -> Result {
+        self.shape().ensure_fits(x, y)?;
+        self.between.with(y, self.inner_len(), |between| {
+            self.left.apply_transpose(y, between)?;
+            self.right.apply_transpose(between, x)
+        })
+    }
+
+    fn apply_fused(&self, mut step: Fused<'_, V>) -> Result {
+        step.ensure_fits(self.shape())?;
+        self.between.with(step.v, self.inner_len(), |v| {
+            self.right.apply(step.v, v)?;
+            self.between.with(v, self.inner_len(), |z| {
+                self.left.apply_fused(step.through(v, z))?;
+                self.right.apply_transpose(z, step.z)
+            })
+        })
+    }
+
+    fn apply_block(&self, xs: &[&V], ys: &mut [&mut V]) -> Result {
+        with_block(xs, self.inner_len(), |between| {
+            self.right.apply_block(xs, between)?;
+            self.left.apply_block(&shared(between), ys)
+        })
+    }
+
+    fn apply_transpose_block(&self, ys: &[&V], xs: &mut [&mut V]) -> Result {
+        with_block(ys, self.inner_len(), |between| {
+            self.left.apply_transpose_block(ys, between)?;
+            self.right.apply_transpose_block(&shared(between), xs)
+        })
+    }
+
+    fn origin(&self) -> Origin<'_, V> {
+        Origin::Parts(vec![("the left factor".into(), &self.left), ("the right factor".into(), &self.right)])
+    }
+}
+
+/// The multiple s·A. It keeps A's fused step.
+pub struct Scaled<A, V: Vector + ?Sized = [f64]> {
+    factor: f64,
+    operator: A,
+    inputs: Pool<V>,
+}
+
+impl<V: Vector + ?Sized, A: LinearOperator<V>> Scaled<A, V> {
+    /// `factor`·`operator`.
+    pub fn new(factor: f64, operator: A) -> Result<Self> {
+        ensure!(factor.is_finite(), NotFinite, "the scale factor is {factor}; it must be finite");
+        Ok(Self { factor, operator, inputs: Pool::default() })
+    }
+
+    /// Scaling the input, not the output, keeps the operator's own result within range.
+    fn with_scaled(&self, x: &V, product: impl FnOnce(&V) -> Result) -> Result {
+        if self.factor == 1.0 {
+            return product(x);
+        }
+        self.inputs.with(x, x.len(), |scaled| {
+            scaled.axpby(self.factor, x, 0.0);
+            product(scaled)
+        })
+    }
+
+    fn rescale(&self, output: &mut V) {
+        if self.factor != 1.0 {
+            output.scale(self.factor);
+        }
+    }
+}
+
+impl<V: Vector + ?Sized, A: LinearOperator<V>> LinearOperator<V> for Scaled<A, V> {
+    fn shape(&self) -> Shape {
+        self.operator.shape()
+    }
+
+    fn apply(&self, x: &V, y: &mut V) -> Result {
+        self.with_scaled(x, |x| self.operator.apply(x, y))
+    }
+
+    fn apply_transpose(&self, y: &V, x: &mut V) -> Result {
+        self.operator.apply_transpose(y, x).map(|()| self.rescale(x))
+    }
+
+    fn apply_fused(&self, step: Fused<'_, V>) -> Result {
+        let Fused { v, alpha, u, weights, z, scratch } = step;
+        self.with_scaled(v, |v| self.operator.apply_fused(Fused { v, alpha, u, weights, z, scratch }))
+            .map(|()| self.rescale(z))
+    }
+
+    fn apply_block(&self, xs: &[&V], ys: &mut [&mut V]) -> Result {
+        self.operator.apply_block(xs, ys).map(|()| ys.iter_mut().for_each(|y| self.rescale(y)))
+    }
+
+    fn apply_transpose_block(&self, ys: &[&V], xs: &mut [&mut V]) -> Result {
+        self.operator.apply_transpose_block(ys, xs).map(|()| xs.iter_mut().for_each(|x| self.rescale(x)))
+    }
+
+    fn entries(&self) -> Option<&dyn Entries> {
+        self.operator.entries().map(|_| self as &dyn Entries)
+    }
+
+    fn origin(&self) -> Origin<'_, V> {
+        Origin::Parts(vec![("the scaled operator".into(), &self.operator)])
+    }
+}
+
+impl<V: Vector + ?Sized, A: LinearOperator<V>> Entries for Scaled<A, V> {
+    fn for_each(&self, rows: Range<usize>, visit: &mut dyn FnMut(usize, usize, f64)) {
+        if let Some(entries) = self.operator.entries() {
+            entries.for_each(rows, &mut |i, j, value| visit(i, j, self.factor * value));
+        }
+    }
+
+    fn stored(&self) -> usize {
+        self.operator.entries().map_or(0, Entries::stored)
+    }
+
+    fn epsilon(&self) -> f64 {
+        self.operator.entries().map_or(0.0, Entries::epsilon)
+    }
+}
+
+/// The transpose Aᵀ.
+pub struct Transpose<A, V: ?Sized = [f64]>(A, PhantomData<fn(&V)>);
+
+impl<V: Vector + ?Sized, A: LinearOperator<V>> Transpose<A, V> {
+    /// The transpose of `operator`.
+    pub fn new(operator: A) -> Self {
+        Self(operator, PhantomData)
+    }
+}
+
+impl<V: Vector + ?Sized, A: LinearOperator<V>> LinearOperator<V> for Transpose<A, V> {
+    fn shape(&self) -> Shape {
+        self.0.shape().transposed()
+    }
+
+    fn apply(&self, x: &V, y: &mut V) -> Result {
+        self.shape().ensure_fits(x, y)?;
+        self.0.apply_transpose(x, y)
+    }
+
+    fn apply_transpose(&self, y: &V, x: &mut V) -> Result {
+        self.shape().ensure_fits(x, y)?;
+        self.0.apply(y, x)
+    }
+
+    fn apply_block(&self, xs: &[&V], ys: &mut [&mut V]) -> Result {
+        self.0.apply_transpose_block(xs, ys)
+    }
+
+    fn apply_transpose_block(&self, ys: &[&V], xs: &mut [&mut V]) -> Result {
+        self.0.apply_block(ys, xs)
+    }
+
+    fn origin(&self) -> Origin<'_, V> {
+        Origin::Parts(vec![("the transposed operator".into(), &self.0)])
+    }
+}
+
+/// The symmetric semidefinite operator AAᵀ, for a factor A of any shape.
+pub struct LowRank<A, V: Vector + ?Sized = [f64]> {
+    factor: A,
+    weights: Pool<V>,
+}
+
+impl<V: Vector + ?Sized, A: LinearOperator<V>> LowRank<A, V> {
+    /// `factor`·`factor`ᵀ.
+    pub fn new(factor: A) -> Self {
+        Self { factor, weights: Pool::default() }
+    }
+}
+
+impl<V: Vector + ?Sized, A: LinearOperator<V>> LinearOperator<V> for LowRank<A, V> {
+    fn shape(&self) -> Shape {
+        Shape::new(self.factor.shape().rows, self.factor.shape().rows)
+    }
+
+    fn apply(&self, x: &V, y: &mut V) -> Result {
+        self.shape().ensure_fits(x, y)?;
+        self.weights.with(x, self.factor.shape().cols, |weights| {
+            self.factor.apply_transpose(x, weights)?;
+            self.factor.apply(weights, y)
+        })
+    }
+
+    fn apply_transpose(&self, y: &V, x: &mut V) -> Result {
+        self.apply(y, x)
+    }
+
+    fn apply_block(&self, xs: &[&V], ys: &mut [&mut V]) -> Result {
+        Product::new(&self.factor, Transpose::new(&self.factor))?.apply_block(xs, ys)
+    }
+
+    fn apply_transpose_block(&self, ys: &[&V], xs: &mut [&mut V]) -> Result {
+        self.apply_block(ys, xs)
+    }
+
+    fn origin(&self) -> Origin<'_, V> {
+        Origin::Parts(vec![("the low-rank factor".into(), &self.factor)])
+    }
+}

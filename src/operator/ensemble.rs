@@ -1,0 +1,119 @@
+//! The factor A of an ensemble's covariance C = AAᵀ, applied without forming it.
+//!
+//! Column j of A is (member j − centre)/√(r − 1). The centre is subtracted from each entry before
+//! it is multiplied: afterwards, 280 K ± 1 K would lose digits that the error bound counts on.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use super::kernel::lines::ByColumns;
+use super::kernel::{Threaded, threaded_products};
+use super::{LinearOperator, Shape};
+use crate::Result;
+use crate::error::{ensure, ensure_len, fail};
+use crate::vector::parallel::{for_chunks, vectorised};
+use crate::vector::{Pool, Real, Widen, ensure_finite, first_not_finite};
+
+/// The d × r factor of an ensemble's covariance, made by [`Prior::ensemble`](crate::Prior::ensemble).
+///
+/// `M` is a member, such as `&Vec<S>` or `&[S]`. Members are never copied or changed.
+#[derive(Clone)]
+pub struct Ensemble<M, S = f64, T: Real = S> {
+    members: Vec<M>,
+    /// NaN in masked cells.
+    centre: Arc<Vec<T>>,
+    accumulators: Pool<[T]>,
+    stored: PhantomData<S>,
+}
+
+impl<M: AsRef<[S]> + Sync, S: Widen<T>, T: Real> Ensemble<M, S, T> {
+    /// Centres on `centre`, or on the members' mean. Cells where every member holds `gap` are masked.
+    pub(crate) fn new(members: Vec<M>, centre: Option<Vec<T>>, gap: Option<S>) -> Result<Self> {
+        let count = members.len();
+        ensure!(count >= 2, InvalidInput, "an ensemble needs at least 2 members to have a spread, but has {count}");
+        let cells = members[0].as_ref().len();
+        for (j, member) in members.iter().enumerate() {
+            ensure_len(&format!("member {j}"), member.as_ref().len(), cells, "cells of member 0")?;
+        }
+        let lines: Vec<&[S]> = members.iter().map(AsRef::as_ref).collect();
+        let is_gap = |value: S| gap.is_some_and(|gap| value == gap || value.is_nan() && gap.is_nan());
+        let mean: Vec<T> = mean_of(&lines, is_gap);
+        if first_not_finite(&mean).is_some() {
+            (0..cells).filter(|&i| !mean[i].is_finite()).try_for_each(|i| ensure_masked(&lines, i, is_gap))?;
+        }
+        if let Some(centre) = &centre {
+            ensure_len("the prior mean", centre.len(), cells, "cells of a member")?;
+            ensure_finite("the prior mean", centre)?;
+        }
+        let centre = Arc::new(centre.unwrap_or(mean));
+        Ok(Self { members, centre, accumulators: Pool::default(), stored: PhantomData })
+    }
+
+    pub(crate) fn centre(&self) -> &Arc<Vec<T>> {
+        &self.centre
+    }
+
+    fn on_threads(&self, product: impl FnOnce(Threaded<'_, T>) -> Result) -> Result {
+        let kernel = &ByColumns::<_, T, true> {
+            shape: self.shape(),
+            column: |j: usize| self.members[j].as_ref(),
+            centre: &self.centre,
+            scale: T::of(((self.members.len() - 1) as f64).sqrt().recip()),
+        };
+        product(Threaded { kernel, accumulators: &self.accumulators })
+    }
+}
+
+/// The mean of each cell, which is not finite where any member is not, or has a gap.
+fn mean_of<S: Real, T: Real>(members: &[&[S]], is_gap: impl Fn(S) -> bool + Sync + Copy) -> Vec<T> {
+    const TILE: usize = 1024;
+    let mut mean = bytemuck::zeroed_vec(members[0].len());
+    for_chunks(&mut mean, |range, mean| {
+        for (start, mean) in range.step_by(TILE).zip(mean.chunks_mut(TILE)) {
+            // Offsets from the first member: identical members then have exactly no spread.
+            let (origin, offsets) = (&members[0][start..], &mut [0.0; TILE][..mean.len()]);
+            for member in members {
+                vectorised(
+                    #[inline(always)]
+                    || {
+                        for ((offset, &value), origin) in offsets.iter_mut().zip(&member[start..]).zip(origin) {
+                            *offset += if is_gap(value) { f64::NAN } else { value.as_f64() - origin.as_f64() };
+                        }
+                    },
+                );
+            }
+            for ((mean, offset), origin) in mean.iter_mut().zip(offsets).zip(origin) {
+                *mean = T::of(origin.as_f64() + *offset / members.len() as f64);
+            }
+        }
+    });
+    mean
+}
+
+/// A cell without a finite mean must be a gap in every member.
+fn ensure_masked<S: Real>(members: &[&[S]], cell: usize, is_gap: impl Fn(S) -> bool) -> Result {
+    let find = |test: &dyn Fn(S) -> bool| members.iter().position(|member| test(member[cell]));
+    if let Some(j) = find(&|value| !value.is_finite() && !is_gap(value)) {
+        fail!(
+            NotFinite,
+            "member {j} is {} at index {cell}; if that marks a cell missing in every member, use `Prior::masked_ensemble`",
+            members[j][cell]
+        );
+    }
+    match (find(&is_gap), find(&|value| !is_gap(value))) {
+        (_, None) => Ok(()),
+        (Some(without), Some(with)) => fail!(
+            InvalidInput,
+            "cell {cell} is missing in member {without} but not in member {with}; fill it, or mark it in every member"
+        ),
+        (None, _) => fail!(NotFinite, "the members' spread overflows at index {cell}; use larger units"),
+    }
+}
+
+impl<M: AsRef<[S]> + Sync, S: Widen<T>, T: Real> LinearOperator<[T]> for Ensemble<M, S, T> {
+    fn shape(&self) -> Shape {
+        Shape::new(self.centre.len(), self.members.len())
+    }
+
+    threaded_products!();
+}

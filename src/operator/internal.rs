@@ -1,0 +1,93 @@
+//! Small operators that the later layers build for any kind of vector.
+
+use super::{LinearOperator, Origin, Product, Shape};
+use crate::Result;
+use crate::vector::{Vector, convert};
+
+/// A symmetric operator from the library's own closure.
+pub(crate) struct ByProducts<F> {
+    pub len: usize,
+    pub product: F,
+}
+
+impl<V: Vector + ?Sized, F: Fn(&V, &mut V) -> Result> LinearOperator<V> for ByProducts<F> {
+    fn shape(&self) -> Shape {
+        Shape::new(self.len, self.len)
+    }
+
+    fn apply(&self, x: &V, y: &mut V) -> Result {
+        (self.product)(x, y)
+    }
+
+    fn apply_transpose(&self, y: &V, x: &mut V) -> Result {
+        (self.product)(y, x)
+    }
+
+    fn origin(&self) -> Origin<'_, V> {
+        Origin::Library
+    }
+}
+
+/// A diagonal matrix whose entries are stored like the vectors.
+pub(crate) struct Weights<V: Vector + ?Sized>(pub V::Owned);
+
+impl<V: Vector + ?Sized> LinearOperator<V> for Weights<V> {
+    fn shape(&self) -> Shape {
+        Shape::new(self.0.len(), self.0.len())
+    }
+
+    fn apply(&self, x: &V, y: &mut V) -> Result {
+        y.set_product(&self.0, x);
+        Ok(())
+    }
+
+    fn apply_transpose(&self, y: &V, x: &mut V) -> Result {
+        self.apply(y, x)
+    }
+
+    fn origin(&self) -> Origin<'_, V> {
+        Origin::Library
+    }
+}
+
+/// P·A·P, for the diagonal P = `mask`.
+pub(crate) fn masked<V: Vector + ?Sized, A: LinearOperator<V>>(
+    operator: A,
+    mask: &[V::Scalar],
+    like: &V,
+) -> Result<impl LinearOperator<V> + use<V, A>> {
+    let side = || like.upload(mask.to_vec()).map(Weights::<V>);
+    Product::new(side()?, Product::new(operator, side()?)?)
+}
+
+/// An operator whose products run on the host in `f64`: `product(x, transposed)`.
+pub(crate) struct OnHost<F> {
+    pub shape: Shape,
+    pub product: F,
+}
+
+impl<F: Fn(Vec<f64>, bool) -> Vec<f64>> OnHost<F> {
+    fn run<V: Vector + ?Sized>(&self, input: &V, output: &mut V, transposed: bool) -> Result {
+        let result = (self.product)(convert(&input.to_host()?), transposed);
+        output.axpby(1.0, &*input.upload(convert(&result))?, 0.0);
+        Ok(())
+    }
+}
+
+impl<V: Vector + ?Sized, F: Fn(Vec<f64>, bool) -> Vec<f64>> LinearOperator<V> for OnHost<F> {
+    fn shape(&self) -> Shape {
+        self.shape
+    }
+
+    fn apply(&self, x: &V, y: &mut V) -> Result {
+        self.run(x, y, false)
+    }
+
+    fn apply_transpose(&self, y: &V, x: &mut V) -> Result {
+        self.run(y, x, true)
+    }
+
+    fn origin(&self) -> Origin<'_, V> {
+        Origin::Library
+    }
+}

@@ -1,0 +1,238 @@
+//! Dense kernels, for matrices stored as contiguous lines: rows, columns or ensemble members.
+//!
+//! One loop, [`sweep`], does all the arithmetic. It takes dot products with some lines while it
+//! adds multiples of others, so the fused step keeps memory streaming through both of its halves.
+
+use std::array::from_fn;
+
+use super::{RowKernel, blend};
+use crate::operator::{Fused, Shape};
+use crate::vector::parallel::vectorised;
+use crate::vector::{Real, Widen, sum_lanes};
+
+/// Lines that share one pass over the vectors.
+const GROUP: usize = 4;
+/// Entries of a line in one step of the loop.
+const LANES: usize = 8;
+/// The size of a block that a second pass finds in the level-2 cache.
+const CACHED_BYTES: usize = 256 << 10;
+
+/// Returns the dot product of each line in `dotted` with `x`, and adds each line in `added`, times
+/// its coefficient, to `sum`. If `CENTRED`, `centre` is first subtracted from each line, and a NaN
+/// in `centre` makes that entry zero. A side with no lines may have an empty vector.
+#[inline(always)]
+fn sweep<S: Widen<T>, T: Real, const DOTS: usize, const ADDS: usize, const CENTRED: bool>(
+    (dotted, x): ([&[S]; DOTS], &[T]),
+    (added, coefficients, sum): ([&[S]; ADDS], [T; ADDS], &mut [T]),
+    centre: &[T],
+) -> [T; DOTS] {
+    let len = if DOTS > 0 { x.len() } else { sum.len() };
+    let entry = |stored: S, centre: T| match CENTRED {
+        false => stored.widen(),
+        true if centre.is_nan() => T::zero(),
+        true => stored.widen() - centre,
+    };
+    let steps = len / LANES;
+    let mut partial = [[T::zero(); LANES]; DOTS];
+    {
+        let dotted = dotted.map(|line| &line.as_chunks::<LANES>().0[..steps]);
+        let added = added.map(|line| &line.as_chunks::<LANES>().0[..steps]);
+        let x = &x.as_chunks::<LANES>().0[..if DOTS > 0 { steps } else { 0 }];
+        let sum = &mut sum.as_chunks_mut::<LANES>().0[..if ADDS > 0 { steps } else { 0 }];
+        let centre = &centre.as_chunks::<LANES>().0[..if CENTRED { steps } else { 0 }];
+        for step in 0..steps {
+            let centre = if CENTRED { centre[step] } else { [T::zero(); LANES] };
+            for k in 0..DOTS {
+                let (line, x) = (dotted[k][step], x[step]);
+                for lane in 0..LANES {
+                    partial[k][lane] += entry(line[lane], centre[lane]) * x[lane];
+                }
+            }
+            if ADDS > 0 {
+                let mut total = sum[step];
+                for k in 0..ADDS {
+                    let line = added[k][step];
+                    for lane in 0..LANES {
+                        total[lane] += entry(line[lane], centre[lane]) * coefficients[k];
+                    }
+                }
+                sum[step] = total;
+            }
+        }
+    }
+    let mut dots = if steps > 0 { partial.map(sum_lanes) } else { [T::zero(); DOTS] };
+    for i in steps * LANES..len {
+        let centre = if CENTRED { centre[i] } else { T::zero() };
+        for k in 0..DOTS {
+            dots[k] += entry(dotted[k][i], centre) * x[i];
+        }
+        for k in 0..ADDS {
+            sum[i] += entry(added[k][i], centre) * coefficients[k];
+        }
+    }
+    dots
+}
+
+/// outₖ ← scale·⟨line k, x⟩ + keep·outₖ.
+#[inline(always)]
+fn dot_lines<'a, S: Widen<T>, T: Real, const CENTRED: bool>(
+    line: impl Fn(usize) -> &'a [S],
+    centre: &[T],
+    (scale, x): (T, &[T]),
+    (keep, out): (T, &mut [T]),
+) {
+    let (groups, rest) = out.as_chunks_mut::<GROUP>();
+    let grouped = groups.len() * GROUP;
+    for (group, out) in groups.iter_mut().enumerate() {
+        let lines = from_fn(|k| line(group * GROUP + k));
+        let dots = sweep::<S, T, GROUP, 0, CENTRED>((lines, x), ([], [], &mut []), centre);
+        *out = from_fn(|k| blend(scale * dots[k], keep, out[k]));
+    }
+    for (k, out) in rest.iter_mut().enumerate() {
+        let [dot] = sweep::<S, T, 1, 0, CENTRED>(([line(grouped + k)], x), ([], [], &mut []), centre);
+        *out = blend(scale * dot, keep, *out);
+    }
+}
+
+/// sum ← sum + scale·Σₖ coefficientₖ·line k.
+#[inline(always)]
+fn add_lines<'a, S: Widen<T>, T: Real, const CENTRED: bool>(
+    line: impl Fn(usize) -> &'a [S],
+    centre: &[T],
+    (scale, coefficients): (T, &[T]),
+    sum: &mut [T],
+) {
+    let (groups, rest) = coefficients.as_chunks::<GROUP>();
+    for (group, coefficients) in groups.iter().enumerate() {
+        let lines = from_fn(|k| line(group * GROUP + k));
+        sweep::<S, T, 0, GROUP, CENTRED>(([], &[]), (lines, coefficients.map(|c| scale * c), sum), centre);
+    }
+    for (k, &coefficient) in rest.iter().enumerate() {
+        let lines = [line(groups.len() * GROUP + k)];
+        sweep::<S, T, 0, 1, CENTRED>(([], &[]), (lines, [scale * coefficient], sum), centre);
+    }
+}
+
+/// A matrix whose rows are contiguous.
+pub(in crate::operator) struct ByRows<'a, S> {
+    pub shape: Shape,
+    pub values: &'a [S],
+}
+
+impl<S> ByRows<'_, S> {
+    #[inline(always)]
+    fn row(&self, i: usize) -> &[S] {
+        &self.values[i * self.shape.cols..][..self.shape.cols]
+    }
+}
+
+impl<S: Widen<T>, T: Real> RowKernel<T> for ByRows<'_, S> {
+    fn shape(&self) -> Shape {
+        self.shape
+    }
+
+    fn alignment(&self) -> usize {
+        GROUP
+    }
+
+    fn cached_rows(&self) -> usize {
+        (CACHED_BYTES / size_of::<S>() / self.shape.cols.max(1) + 1).next_multiple_of(GROUP)
+    }
+
+    fn gather(&self, first: usize, v: &[T], keep: T, u: &mut [T]) {
+        vectorised(
+            #[inline(always)]
+            || dot_lines::<S, T, false>(|k| self.row(first + k), &[], (T::one(), v), (keep, u)),
+        );
+    }
+
+    fn scatter(&self, first: usize, y: &[T], z: &mut [T]) {
+        vectorised(
+            #[inline(always)]
+            || add_lines::<S, T, false>(|k| self.row(first + k), &[], (T::one(), y), z),
+        );
+    }
+
+    /// Per entry, one read from memory for the dot product and one from cache, a group later.
+    fn fused(&self, first: usize, step: Fused<'_, [T]>) {
+        let Fused { v, u, weights, z, scratch, .. } = step;
+        let keep = T::of(-step.alpha);
+        let weighted = |i: usize, u: T| weights.map_or(u, |weights| weights[i] * u);
+        // The first group has none before it to add, and the last ones have none after to dot.
+        let lead = GROUP.min(u.len());
+        let piped = (u.len() - lead) / GROUP * GROUP;
+        self.gather(first, v, keep, &mut u[..lead]);
+        vectorised(
+            #[inline(always)]
+            || {
+                for behind in (0..piped).step_by(GROUP) {
+                    let ahead = behind + GROUP;
+                    let rows_from = |start: usize| from_fn(|k| self.row(first + start + k));
+                    let coefficients = from_fn(|k| weighted(behind + k, u[behind + k]));
+                    let dots = sweep::<S, T, GROUP, GROUP, false>(
+                        (rows_from(ahead), v),
+                        (rows_from(behind), coefficients, z),
+                        &[],
+                    );
+                    u[ahead..].iter_mut().zip(dots).for_each(|(u, dot)| *u = blend(dot, keep, *u));
+                }
+            },
+        );
+        self.gather(first + lead + piped, v, keep, &mut u[lead + piped..]);
+        let last = &mut scratch[..u.len() - piped];
+        last.iter_mut().zip(piped..).for_each(|(y, i)| *y = weighted(i, u[i]));
+        self.scatter(first + piped, last, z);
+    }
+}
+
+/// A matrix whose column j is scale·(column(j) − centre), with the centre only if `CENTRED`.
+pub(in crate::operator) struct ByColumns<'a, F, T, const CENTRED: bool> {
+    pub shape: Shape,
+    pub column: F,
+    pub centre: &'a [T],
+    pub scale: T,
+}
+
+/// Rows for which the vectors stay in the level-1 cache while the columns stream past.
+const TILE: usize = 2048;
+/// Shorter pieces of columns defeat the prefetcher.
+const SHORTEST_PIECE: usize = 512;
+
+impl<'a, S: Widen<T>, T: Real, F: Fn(usize) -> &'a [S] + Sync, const CENTRED: bool> RowKernel<T>
+    for ByColumns<'a, F, T, CENTRED>
+{
+    fn shape(&self) -> Shape {
+        self.shape
+    }
+
+    fn alignment(&self) -> usize {
+        LANES
+    }
+
+    fn cached_rows(&self) -> usize {
+        (CACHED_BYTES / size_of::<S>() / self.shape.cols.max(1)).clamp(SHORTEST_PIECE, TILE).next_multiple_of(LANES)
+    }
+
+    fn gather(&self, first: usize, v: &[T], keep: T, u: &mut [T]) {
+        for (start, u) in (first..).step_by(TILE).zip(u.chunks_mut(TILE)) {
+            let centre = if CENTRED { &self.centre[start..] } else { &[] };
+            vectorised(
+                #[inline(always)]
+                || {
+                    u.iter_mut().for_each(|u| *u = blend(T::zero(), keep, *u));
+                    add_lines::<S, T, CENTRED>(|j| &(self.column)(j)[start..], centre, (self.scale, v), u);
+                },
+            );
+        }
+    }
+
+    fn scatter(&self, first: usize, y: &[T], z: &mut [T]) {
+        for (start, y) in (first..).step_by(TILE).zip(y.chunks(TILE)) {
+            let centre = if CENTRED { &self.centre[start..] } else { &[] };
+            vectorised(
+                #[inline(always)]
+                || dot_lines::<S, T, CENTRED>(|j| &(self.column)(j)[start..], centre, (self.scale, y), (T::one(), z)),
+            );
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! The forms and methods, the options that pick them, and the library's own pick.
+
+use std::fmt;
+use std::rc::Rc;
+
+use super::Solution;
+use super::observations::Missing;
+use super::start::Start;
+use crate::Result;
+use crate::error::{ensure, fail};
+use crate::gaussian::{Prior, Role, Spread};
+use crate::krylov::Options;
+use crate::vector::{Real, convert};
+
+/// The equations that are solved. All give the same u; they differ in what they need.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Form {
+    /// Minimise ‖y′ − GAw‖²_Σ + ‖w‖²; u = m + Aw. Needs a factor A of C.
+    WeightSpace,
+    /// (GᵀΣ⁻¹GC + I)b = GᵀΣ⁻¹y′; u = m + Cb. Needs products with C.
+    Constrained,
+    /// (GCGᵀ + Σ)z = y′; u = m + CGᵀz. Needs products with C, and no Σ⁻¹. By CG only.
+    ObservationSpace,
+    /// (GᵀΣ⁻¹G + C⁻¹)(u − m) = GᵀΣ⁻¹y′. Needs a precision, a regulariser or a std above zero.
+    Precision,
+    /// Minimise with C† over m + range(C). Forms C and its eigenvectors, for up to 2,048 unknowns.
+    Pseudoinverse,
+    /// The least-squares solution nearest to m, for a flat prior.
+    MinimumNorm,
+}
+
+/// The algorithm.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Method {
+    /// LSQR, which loses the fewest digits to rounding.
+    Lsqr,
+    /// Conjugate gradients.
+    Cg,
+    /// A dense singular value decomposition, for a flat prior.
+    Svd,
+}
+
+impl fmt::Display for Form {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::WeightSpace => "weight-space",
+            Self::Constrained => "constrained",
+            Self::ObservationSpace => "observation-space",
+            Self::Precision => "precision",
+            Self::Pseudoinverse => "pseudoinverse",
+            Self::MinimumNorm => "minimum-norm",
+        })
+    }
+}
+
+impl fmt::Display for Method {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Lsqr => "LSQR",
+            Self::Cg => "CG",
+            Self::Svd => "SVD",
+        })
+    }
+}
+
+/// The part of [`Options`] that only a [`Problem`](super::Problem) has. Set it through `Options`.
+#[derive(Clone, Default)]
+pub struct Choices<'a> {
+    pub(crate) form: Option<Form>,
+    pub(crate) method: Option<Method>,
+    pub(crate) start: Option<Start<'a>>,
+    /// A start may leave its mark on what the problem leaves undetermined.
+    pub(crate) start_may_persist: bool,
+    pub(crate) missing: Missing<'a>,
+    pub(crate) innovation: bool,
+}
+
+impl<'a> Options<'_, Choices<'a>> {
+    /// Solve in this form, not the one that the library would pick.
+    pub fn form(mut self, form: Form) -> Self {
+        self.choices.form = Some(form);
+        self
+    }
+
+    /// Solve by this method, not the one that the library would pick.
+    pub fn method(mut self, method: Method) -> Self {
+        self.choices.method = Some(method);
+        self
+    }
+
+    /// Start from an earlier solution with the same unknowns, of this problem or a related one.
+    ///
+    /// A start changes the work, never the answer. So it is set aside if it is worse than the prior
+    /// mean, or if a flat prior or a regulariser could keep part of it: with those, it must come
+    /// from the same forward operator and prior, and from no observation that is now missing.
+    pub fn start<S: Real>(mut self, earlier: &'a Solution<S>) -> Self {
+        self.choices.start = Some(Start::Solution(earlier));
+        self
+    }
+
+    /// Start from a guess at u, as with [`start`](Self::start). A prior with a factor or a
+    /// covariance refuses this: u cannot be turned back into w or b.
+    pub fn start_at<S: Real>(mut self, u: &[S]) -> Self {
+        self.choices.start = Some(Start::Point(Rc::new(convert(u))));
+        self
+    }
+
+    /// Leave out the observations whose flag is true. Their values are not read.
+    pub fn missing(mut self, flags: &'a [bool]) -> Self {
+        self.choices.missing.flags = Some(flags);
+        self
+    }
+
+    /// Leave out the observations that equal `marker`, which may be NaN.
+    pub fn missing_value(mut self, marker: f64) -> Self {
+        self.choices.missing.marker = Some(marker);
+        self
+    }
+
+    /// The data is y′ = y − G·m already.
+    pub fn innovation(mut self) -> Self {
+        self.choices.innovation = true;
+        self
+    }
+}
+
+impl Choices<'_> {
+    /// The form and method to use. `noise_has_inverse` is false for a Σ known by products alone.
+    pub(super) fn pick<A, T: Real>(
+        &self,
+        prior: &Prior<A, T>,
+        noise_has_inverse: bool,
+        suits_svd: bool,
+    ) -> Result<(Form, Method)> {
+        let role = prior.spread.role();
+        let avoids_inner_solves = !noise_has_inverse && !prior.has_flat_part() && self.method != Some(Method::Lsqr);
+        let form = self.form.unwrap_or(match role {
+            None => Form::MinimumNorm,
+            Some(Role::Precision | Role::Regulariser) => Form::Precision,
+            Some(_) if avoids_inner_solves => Form::ObservationSpace,
+            Some(Role::Factor) => Form::WeightSpace,
+            Some(Role::Covariance) => Form::Constrained,
+        });
+        let has_covariance = !matches!(role, None | Some(Role::Regulariser));
+        let (serves, needs) = match form {
+            Form::WeightSpace => (role == Some(Role::Factor), "a std, a factor or an ensemble"),
+            Form::Constrained => (has_covariance, "a covariance"),
+            Form::ObservationSpace => (has_covariance && !prior.has_flat_part(), "a covariance and no flat block"),
+            Form::Pseudoinverse => (
+                matches!(role, Some(Role::Factor | Role::Covariance)) && !prior.has_flat_part(),
+                "a covariance or a factor, and no flat block",
+            ),
+            Form::Precision => (
+                match &prior.spread {
+                    Spread::Std(std) => std.values().iter().all(|std| std.recip().is_finite()),
+                    _ => matches!(role, Some(Role::Precision | Role::Regulariser)),
+                },
+                "a precision, a regulariser, or a std above zero",
+            ),
+            Form::MinimumNorm => (role.is_none(), "no spread at all, which is `Prior::flat`"),
+        };
+        ensure!(serves, Unsupported, "the {form} form needs a prior with {needs}; leave the form to the library");
+        let method = match (self.method, form) {
+            (Some(Method::Svd), Form::MinimumNorm) => Method::Svd,
+            (Some(Method::Svd), _) => fail!(Unsupported, "the SVD serves only a flat prior; use LSQR or CG"),
+            (Some(Method::Lsqr), Form::ObservationSpace) => {
+                fail!(
+                    Unsupported,
+                    "the observation-space form is a symmetric system, which LSQR does not solve; use CG"
+                )
+            }
+            (Some(method), _) => method,
+            (None, Form::ObservationSpace) => Method::Cg,
+            (None, Form::MinimumNorm) if suits_svd => Method::Svd,
+            (None, _) => Method::Lsqr,
+        };
+        Ok((form, method))
+    }
+}

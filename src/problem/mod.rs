@@ -1,0 +1,243 @@
+//! [`Problem`]: chooses the form and the method, solves, and reports.
+
+mod choices;
+mod job;
+mod least_squares;
+mod observation_space;
+mod observations;
+mod report;
+mod solution;
+mod start;
+mod svd;
+mod watched;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+pub use choices::{Choices, Form, Method};
+pub(crate) use observations::Observations;
+pub use report::Report;
+pub use solution::Solution;
+
+use crate::Result;
+use crate::error::ensure_len;
+use crate::gaussian::{Noise, Prior};
+use crate::krylov::Options;
+use crate::operator::check::{Tester, ensure_finite_output};
+use crate::operator::{LinearOperator, NoOperator};
+use crate::vector::{Probes, Real, Vector, dot, ensure_finite};
+
+/// The model y = G·u + noise, with a prior on u. It holds no data, and solves for any y.
+///
+/// `G`, `W` and `A` are the operator types of the forward model, the noise and the prior. A problem
+/// is cheap to clone, and is `Send + Sync` when they are. To keep an operator, pass a reference.
+///
+/// ```
+/// use weightspace::{Noise, Prior, Problem, operator::Dense};
+///
+/// let forward = Dense::from_rows(&[[2.0, 1.0], [1.0, 3.0], [0.0, 1.0]])?;
+/// let problem = Problem::new(forward, Noise::std(1.0)?, Prior::std(1.0)?)?;
+/// let solution = problem.solve(&[1.0, 2.0, 4.0])?;
+/// assert!(f64::abs(solution.u()[0] + 7.0 / 47.0) < 1e-6);
+/// println!("{}", solution.report());
+/// # Ok::<(), weightspace::Error>(())
+/// ```
+pub struct Problem<G, W = NoOperator, A = NoOperator, V: Vector + ?Sized = [f64]> {
+    forward: Arc<G>,
+    noise: Noise<W, V::Scalar>,
+    prior: Prior<A, V::Scalar>,
+    /// An empty vector, which says where vectors are stored.
+    like: Arc<V::Owned>,
+    pairing: Arc<Pairing<V::Scalar>>,
+    /// How far each of the three operators is from exact, beyond rounding.
+    inexact: [f64; 3],
+    svd: Arc<OnceLock<svd::Factored>>,
+}
+
+/// What follows from the forward operator and the prior together.
+struct Pairing<T> {
+    /// Tells this pairing's solutions from those of others.
+    id: u64,
+    /// G·m, unless m is zero.
+    predicted: Option<Vec<T>>,
+    /// The observations that depend on masked cells.
+    masked_rows: Vec<usize>,
+}
+
+impl<T: Real, G, W, A> Problem<G, W, A, [T]>
+where
+    G: LinearOperator<[T]>,
+    W: LinearOperator<[T]>,
+    A: LinearOperator<[T]>,
+{
+    /// Checks that the parts fit, and tests each user's operator that has not been tested yet.
+    pub fn new(forward: G, noise: Noise<W, T>, prior: Prior<A, T>) -> Result<Self> {
+        Self::with_storage(&[], forward, noise, prior)
+    }
+}
+
+impl<V: Vector + ?Sized, G, W, A> Problem<G, W, A, V>
+where
+    G: LinearOperator<V>,
+    W: LinearOperator<V>,
+    A: LinearOperator<V>,
+{
+    /// A problem whose solves keep their vectors in the same kind of storage as `like`. Data and
+    /// results are still in host memory.
+    pub fn with_storage(like: &V, forward: G, noise: Noise<W, V::Scalar>, prior: Prior<A, V::Scalar>) -> Result<Self> {
+        Self::assemble(Arc::new(like.zeros_like(0)?), (Arc::new(forward), None), noise, prior, None)
+    }
+
+    /// The same problem with other noise. No other set-up or test is repeated.
+    pub fn with_noise<W2: LinearOperator<V>>(&self, noise: Noise<W2, V::Scalar>) -> Result<Problem<G, W2, A, V>> {
+        Problem::assemble(
+            self.like.clone(),
+            self.tested_forward(),
+            noise,
+            self.prior.clone(),
+            Some(self.pairing.clone()),
+        )
+    }
+
+    /// The same problem with another forward operator. The noise and the prior keep their set-up.
+    pub fn with_forward<G2: LinearOperator<V>>(&self, forward: G2) -> Result<Problem<G2, W, A, V>> {
+        Problem::assemble(self.like.clone(), (Arc::new(forward), None), self.noise.clone(), self.prior.clone(), None)
+    }
+
+    /// The same problem with another prior. The forward operator and the noise keep their set-up.
+    pub fn with_prior<A2: LinearOperator<V>>(&self, prior: Prior<A2, V::Scalar>) -> Result<Problem<G, W, A2, V>> {
+        Problem::assemble(self.like.clone(), self.tested_forward(), self.noise.clone(), prior, None)
+    }
+
+    fn tested_forward(&self) -> (Arc<G>, Option<f64>) {
+        (self.forward.clone(), Some(self.inexact[0]))
+    }
+
+    fn assemble(
+        like: Arc<V::Owned>,
+        (forward, tested): (Arc<G>, Option<f64>),
+        noise: Noise<W, V::Scalar>,
+        prior: Prior<A, V::Scalar>,
+        pairing: Option<Arc<Pairing<V::Scalar>>>,
+    ) -> Result<Self> {
+        let (shape, storage): (_, &V) = (forward.shape(), &like);
+        let at_forward = |error: crate::Error| error.at("`forward`");
+        let (in_noise, in_prior) = (noise.prepare(shape.rows, storage)?, prior.prepare(shape.cols, storage)?);
+        let in_forward = tested.map_or_else(|| Tester::new(storage).user_parts(&forward).map_err(at_forward), Ok)?;
+        let pairing = match pairing {
+            Some(pairing) => pairing,
+            None => Arc::new(Pairing::new(&forward, &prior, storage).map_err(at_forward)?),
+        };
+        Ok(Self {
+            forward,
+            noise,
+            prior,
+            like,
+            pairing,
+            inexact: [in_forward, in_noise, in_prior],
+            svd: Arc::default(),
+        })
+    }
+
+    /// The forward operator G.
+    pub fn forward(&self) -> &G {
+        &self.forward
+    }
+
+    /// The noise.
+    pub fn noise(&self) -> &Noise<W, V::Scalar> {
+        &self.noise
+    }
+
+    /// The prior.
+    pub fn prior(&self) -> &Prior<A, V::Scalar> {
+        &self.prior
+    }
+
+    /// The posterior mean for the data `y`, with default options.
+    pub fn solve(&self, y: &[V::Scalar]) -> Result<Solution<V::Scalar>> {
+        self.solve_with(y, Options::new())
+    }
+
+    /// The posterior mean for the data `y`.
+    ///
+    /// Not converging is an error, whose [`last_solution`](crate::Error::last_solution) is the last
+    /// iterate.
+    pub fn solve_with(&self, y: &[V::Scalar], options: Options<'_, Choices<'_>>) -> Result<Solution<V::Scalar>> {
+        self.solve_reweighted(y, options, None)
+    }
+
+    /// ½‖y − Gu‖²_Σ + ½⟨C†(u − m), u − m⟩ at any `u`: the function that the answer minimises.
+    ///
+    /// It is infinite where u − m is outside the range of C. A singular C given as a covariance
+    /// may have up to 2,048 unknowns; a factor may have any size.
+    pub fn objective(&self, y: &[V::Scalar], u: &[V::Scalar]) -> Result<f64> {
+        self.objective_with(y, u, Options::new())
+    }
+
+    /// [`objective`](Self::objective), with the options that say what the data is: missing
+    /// observations, and an innovation.
+    pub fn objective_with(&self, y: &[V::Scalar], u: &[V::Scalar], options: Options<'_, Choices<'_>>) -> Result<f64> {
+        let (shape, like): (_, &V) = (self.forward.shape(), &self.like);
+        ensure_len("u", u.len(), shape.cols, "columns of `forward`")?;
+        let departure = self.prior.layout.departure(u);
+        ensure_finite("u", &departure)?;
+        let observations = self.observations(y, &options.choices)?;
+        let weights = self.noise.weights(shape.rows, observations.shares(None).as_deref(), like)?;
+        let mut residual = product(&self.forward, &*like.upload(departure)?)?;
+        residual.axpby(weights.gain, &*like.upload(observations.values)?, -weights.gain);
+        Ok(0.5 * (dot(&*residual, &*weights.weigh(&residual)?)? + self.prior.penalty_at(u, like)?))
+    }
+}
+
+impl<T: Real> Pairing<T> {
+    fn new<V: Vector<Scalar = T> + ?Sized, A>(
+        forward: &dyn LinearOperator<V>,
+        prior: &Prior<A, T>,
+        like: &V,
+    ) -> Result<Self> {
+        static PAIRINGS: AtomicU64 = AtomicU64::new(0);
+        let (layout, cols) = (&prior.layout, forward.shape().cols);
+        let predict = |u: Vec<T>| V::into_host(product(forward, &*like.upload(u)?)?);
+        let has_mean = layout.mean.values().iter().any(|mean| !mean.is_zero());
+        let predicted = has_mean.then(|| predict(layout.plain_mean(cols))).transpose()?;
+        let mut masked_rows = Vec::new();
+        if !layout.masked.is_empty() {
+            let mut probe = vec![T::zero(); cols];
+            layout
+                .masked
+                .iter()
+                .zip(Probes::new().host(layout.masked.len()))
+                .for_each(|(&(cell, _), value)| probe[cell] = value);
+            masked_rows.extend(predict(probe)?.iter().enumerate().filter(|(_, y)| !y.is_zero()).map(|(row, _)| row));
+        }
+        Ok(Self { id: PAIRINGS.fetch_add(1, Ordering::Relaxed), predicted, masked_rows })
+    }
+}
+
+/// A new vector `operator`·x, which must be finite.
+pub(crate) fn product<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>, x: &V) -> Result<V::Owned> {
+    let mut y = x.zeros_like(operator.shape().rows)?;
+    operator.apply(x, &mut y)?;
+    ensure_finite_output("apply", &*y).map(|()| y)
+}
+
+impl<G, W, A, V: Vector + ?Sized> Clone for Problem<G, W, A, V> {
+    fn clone(&self) -> Self {
+        Self {
+            forward: self.forward.clone(),
+            noise: self.noise.clone(),
+            prior: self.prior.clone(),
+            like: self.like.clone(),
+            pairing: self.pairing.clone(),
+            inexact: self.inexact,
+            svd: self.svd.clone(),
+        }
+    }
+}
+
+impl<G: LinearOperator<V>, W, A, V: Vector + ?Sized> std::fmt::Debug for Problem<G, W, A, V> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Problem").field("shape", &self.forward.shape()).finish_non_exhaustive()
+    }
+}

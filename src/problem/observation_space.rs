@@ -1,0 +1,73 @@
+//! The observation-space form (GCGᵀ + Σ)z = y′, by CG.
+//!
+//! Where Σ⁻¹ is known it is the metric: CG then iterates on Σz, which is the residual, needs no
+//! product with Σ, and has an error bound.
+
+use super::job::{Answer, Job};
+use super::product;
+use super::watched::Watched;
+use crate::Result;
+use crate::gaussian::{BoxedOperator, Role};
+use crate::krylov::{Kind, Metric, Shift, Solved, Solver, System, solve};
+use crate::operator::{ByProducts, LinearOperator, Product, Scaled, Transpose, masked};
+use crate::vector::{Pool, Vector, dot, epsilon};
+
+impl<V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: LinearOperator<V>> Job<'_, G, W, A, V> {
+    pub fn in_observation_space(&self) -> Result<Answer<V>> {
+        let (covariance, rows) = (self.covariance()?, self.data.len());
+        let alone = self.problem.noise.covariance_alone().map(|noise| Watched::new(noise, "the noise covariance"));
+        let weights = alone.is_none().then(|| self.noise_weights()).transpose()?;
+        let gain = weights.as_ref().map_or(1.0, |weights| weights.gain);
+        let forward = Scaled::new(gain, &self.forward)?;
+        let signal = Product::new(&forward, Product::new(&covariance.operator, Transpose::new(&forward))?)?;
+
+        let (operator, shift): (BoxedOperator<'_, V>, _) = match &alone {
+            None => (Box::new(&signal), Shift::InverseMetric(Role::Covariance.name(), covariance.stored_epsilon)),
+            Some(noise) => {
+                let (signal, pool) = (&signal, Pool::<V>::default());
+                let product = move |z: &V, sum: &mut V| {
+                    signal.apply(z, sum)?;
+                    pool.with(z, rows, |addend| noise.apply(z, addend).map(|()| sum.axpby(1.0, addend, 1.0)))
+                };
+                let sum = ByProducts { len: rows, product };
+                let operator: BoxedOperator<'_, V> = match &self.shares {
+                    Some(kept) => Box::new(masked(sum, kept, self.like)?),
+                    None => Box::new(sum),
+                };
+                (operator, Shift::Unknown("the sum of the noise covariance and GCGᵀ"))
+            }
+        };
+        let start = self.start_in_observation_space(alone.is_some(), gain)?;
+        let mut system = System::new(&operator, &*self.data, Kind::Symmetric(shift));
+        (system.gain, system.start, system.inexact) = (gain, start.as_deref(), self.inexact(covariance.inexact));
+        if let Some(weights) = &weights {
+            let (name, stored_epsilon) = ("the noise precision", epsilon::<V>());
+            system.metric =
+                weights.operator().map(|operator| Metric { operator, name, magnitudes: None, stored_epsilon });
+            (system.weighting, system.weighting_rounding) = (weights.weighting(), weights.rounding);
+            system.inexact = system.inexact.max(weights.inexact);
+        }
+        let Solved { x: z, summary, warm, .. } = solve(&system, Solver::Cg, &self.limits)?;
+
+        let b = product(&Transpose::new(&forward), z.primal())?;
+        let w = self.weights_of(&b)?;
+        let departure = match (self.factor()?, &w) {
+            (Some(factor), Some(w)) => product(&factor, &**w)?,
+            _ => product(&covariance.operator, &*b)?,
+        };
+        let residual = self.residual_at(&departure)?;
+        let (misfit, penalty) = (gain * dot(&*residual, z.primal())?, dot(&*b, &departure)?);
+        let iterate = alone.is_some().then_some(z.dual);
+        Ok(Answer {
+            departure,
+            w,
+            b,
+            iterate,
+            residual,
+            misfit: misfit.max(0.0),
+            penalty: penalty.max(0.0),
+            summary,
+            warm,
+        })
+    }
+}

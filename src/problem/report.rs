@@ -1,0 +1,68 @@
+//! What a solve did, in figures and in words.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::{Form, Method};
+use crate::krylov::{Accuracy, Stop};
+
+/// How a solve went. Print it for a summary.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Report {
+    /// The equations that were solved.
+    pub form: Form,
+    /// The algorithm.
+    pub method: Method,
+    /// Why it stopped.
+    pub stop: Stop,
+    /// The iterations that it took.
+    pub iterations: usize,
+    /// The error bound, or an estimate where there is none.
+    pub accuracy: Accuracy,
+    /// Products with G plus products with Gᵀ. Those of the problem's set-up are not counted.
+    pub applications: usize,
+    /// The number of observations that were not missing.
+    pub observations: usize,
+    /// ‖y − Gu‖²_Σ.
+    pub misfit: f64,
+    /// ‖w‖², or whatever stands for it in this form.
+    pub penalty: f64,
+    /// Whether a start was given and used.
+    pub warm_start: bool,
+    /// The time of this solve.
+    pub time: Duration,
+}
+
+impl Report {
+    /// χ² = misfit + penalty. If Σ and C describe the data, it is near the number of observations n,
+    /// give or take √(2n).
+    pub fn chi_square(&self) -> f64 {
+        self.misfit + self.penalty
+    }
+}
+
+/// Four digits, with an exponent only where one is needed.
+struct Figure(f64);
+
+impl fmt::Display for Figure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            0.0 => f.write_str("0"),
+            value @ 0.01..1e7 => write!(f, "{value:.*}", (3.0 - value.log10().floor()).max(0.0) as usize),
+            value => write!(f, "{value:.3e}"),
+        }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { form, method, stop, iterations, accuracy, applications, observations, time, .. } = self;
+        let start = if self.warm_start { ", from a warm start" } else { "" };
+        writeln!(f, "method  {method} on the {form} form: {stop}")?;
+        writeln!(f, "work    {iterations} iterations{start}, {applications} operator applications, {time:.2?}")?;
+        writeln!(f, "error   {accuracy}")?;
+        let (chi_square, misfit, penalty) = (Figure(self.chi_square()), Figure(self.misfit), Figure(self.penalty));
+        write!(f, "fit     χ² = {chi_square} for {observations} observations (misfit {misfit} + ‖w‖² {penalty})")
+    }
+}

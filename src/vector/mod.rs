@@ -1,0 +1,110 @@
+//! Where numbers are stored ([`Vector`]) and how they are split over processes ([`Space`]).
+//!
+//! Slices of `f32` and `f64` are vectors already. Only a new kind of storage, such as device
+//! memory, needs this module.
+
+mod host;
+pub(crate) mod parallel;
+mod per_entry;
+mod pool;
+mod probes;
+mod real;
+mod space;
+
+use std::ops::DerefMut;
+
+use crate::Result;
+
+pub(crate) use host::{ensure_finite, first_not_finite, sum_lanes};
+pub use per_entry::PerEntry;
+pub(crate) use pool::Pool;
+pub(crate) use probes::Probes;
+pub use real::{Real, Widen};
+pub(crate) use real::{convert, power_of_two_near};
+pub use space::{Communicator, Local, Space};
+
+/// Storage for a vector, with the few primitives that the solvers need.
+///
+/// The library passes only vectors of equal length to one call. Scalars are `f64` whatever the
+/// entries are. The element-wise methods cannot fail: storage that works asynchronously reports
+/// its faults from the next method that returns a `Result`.
+#[expect(clippy::len_without_is_empty, reason = "implementors should write as little as possible")]
+pub trait Vector: 'static {
+    /// The type of an entry.
+    type Scalar: Real;
+    /// An allocation: `Vec<T>` for `[T]`, and usually `Box<Self>` for a sized type.
+    type Owned: DerefMut<Target = Self> + Send + Sync + 'static;
+
+    /// The number of entries that this process holds.
+    fn len(&self) -> usize;
+    /// Allocates `len` zeros in the same place as `self`.
+    fn zeros_like(&self, len: usize) -> Result<Self::Owned>;
+    /// Several dot products of this process's entries at once.
+    fn dots<const N: usize>(terms: [Dot<'_, Self>; N]) -> Result<[f64; N]>;
+    /// self ← a·x + b·self. With b = 0 the old entries are ignored, even NaN.
+    fn axpby(&mut self, a: f64, x: &Self, b: f64);
+    /// self ← a·self. With a = 0 the old entries are ignored, even NaN.
+    fn scale(&mut self, a: f64);
+    /// self ← x ∘ y, element by element.
+    fn set_product(&mut self, x: &Self, y: &Self);
+    /// The largest magnitude, or NaN if any entry is NaN.
+    fn max_abs(&self) -> Result<f64>;
+    /// Moves `host` to the same place as `self`.
+    fn upload(&self, host: Vec<Self::Scalar>) -> Result<Self::Owned>;
+    /// Copies `self` to host memory.
+    fn to_host(&self) -> Result<Vec<Self::Scalar>>;
+    /// Moves an allocation to host memory.
+    fn into_host(owned: Self::Owned) -> Result<Vec<Self::Scalar>> {
+        owned.to_host()
+    }
+}
+
+/// One term for [`Vector::dots`]: Σ xᵢ·weightsᵢ·yᵢ.
+pub struct Dot<'a, V: ?Sized> {
+    /// The left vector.
+    pub x: &'a V,
+    /// The right vector.
+    pub y: &'a V,
+    /// All ones if absent.
+    pub weights: Option<&'a V>,
+}
+
+impl<'a, V: ?Sized> Dot<'a, V> {
+    /// The plain dot product ⟨x, y⟩.
+    pub fn of(x: &'a V, y: &'a V) -> Self {
+        Self { x, y, weights: None }
+    }
+}
+
+/// The rounding unit ε of a vector's entries.
+pub(crate) fn epsilon<V: Vector + ?Sized>() -> f64 {
+    V::Scalar::EPSILON
+}
+
+/// This process's part of Σ xᵢ·weightsᵢ·yᵢ.
+pub(crate) fn weighted_dot<V: Vector + ?Sized>(x: &V, y: &V, weights: Option<&V>) -> Result<f64> {
+    Ok(V::dots([Dot { x, y, weights }])?[0])
+}
+
+/// This process's part of ⟨x, y⟩.
+pub(crate) fn dot<V: Vector + ?Sized>(x: &V, y: &V) -> Result<f64> {
+    weighted_dot(x, y, None)
+}
+
+/// A new vector a·x.
+pub(crate) fn scaled<V: Vector + ?Sized>(a: f64, x: &V) -> Result<V::Owned> {
+    let mut copy = x.zeros_like(x.len())?;
+    copy.axpby(a, x, 0.0);
+    Ok(copy)
+}
+
+/// This process's part of ‖x‖, also where the squares would overflow or vanish.
+pub(crate) fn norm<V: Vector + ?Sized>(x: &V) -> Result<f64> {
+    let square = dot(x, x)?;
+    if (1e-280..1e280).contains(&square) {
+        return Ok(square.sqrt());
+    }
+    let unit = power_of_two_near(x.max_abs()?);
+    let x = scaled(1.0 / unit, x)?;
+    Ok(unit * dot(&*x, &*x)?.sqrt())
+}

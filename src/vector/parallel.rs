@@ -1,0 +1,47 @@
+//! How host loops use the processor: SIMD chosen at run time, and threads for long vectors.
+//!
+//! Work is split by length alone and summed in a fixed order, so every run gives the same bits.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+/// Entries that one task handles.
+const CHUNK: usize = 1 << 14;
+/// Shorter vectors stay on the calling thread: waking another costs more than it saves.
+const THREADED_FROM: usize = 1 << 17;
+
+/// Runs `kernel` compiled for the widest SIMD of this processor. Only inlined code gains.
+#[inline(always)]
+pub(crate) fn vectorised<R>(kernel: impl FnOnce() -> R) -> R {
+    pulp::Arch::new().dispatch(kernel)
+}
+
+/// Calls `update` on consecutive chunks of `values`, each with its range.
+pub(crate) fn for_chunks<T: Send>(values: &mut [T], update: impl Fn(Range<usize>, &mut [T]) + Sync) {
+    if values.len() < THREADED_FROM || rayon::current_num_threads() == 1 {
+        return update(0..values.len(), values);
+    }
+    let update = |(index, chunk): (usize, &mut [T])| update(index * CHUNK..index * CHUNK + chunk.len(), chunk);
+    values.par_chunks_mut(CHUNK).enumerate().for_each(update);
+}
+
+/// Evaluates `leaf` on consecutive chunks of `0..len` and merges the results pairwise.
+pub(crate) fn reduce_chunks<R: Send>(len: usize, leaf: &(dyn Fn(Range<usize>) -> R + Sync), merge: fn(R, R) -> R) -> R {
+    fn halve<R: Send>(
+        range: Range<usize>,
+        threaded: bool,
+        leaf: &(dyn Fn(Range<usize>) -> R + Sync),
+        merge: fn(R, R) -> R,
+    ) -> R {
+        if range.len() <= CHUNK {
+            return leaf(range);
+        }
+        let middle = range.start + (range.len() / 2).next_multiple_of(CHUNK);
+        let left = || halve(range.start..middle, threaded, leaf, merge);
+        let right = || halve(middle..range.end, threaded, leaf, merge);
+        let (left, right) = if threaded { rayon::join(left, right) } else { (left(), right()) };
+        merge(left, right)
+    }
+    halve(0..len, len >= THREADED_FROM && rayon::current_num_threads() > 1, leaf, merge)
+}

@@ -1,0 +1,36 @@
+//! Seeded random vectors, for testing an operator and for measuring its size.
+
+use rand::{Rng, SeedableRng};
+use rand_xoshiro::Xoshiro256PlusPlus;
+
+use super::{Real, Vector};
+use crate::Result;
+
+/// A stream of probe vectors, the same on every run.
+pub(crate) struct Probes(Xoshiro256PlusPlus);
+
+impl Probes {
+    pub(crate) fn new() -> Self {
+        Self::from_offset(0)
+    }
+
+    /// The stream for the part of a split vector that starts at `offset`.
+    pub(crate) fn from_offset(offset: usize) -> Self {
+        Self(Xoshiro256PlusPlus::seed_from_u64(offset as u64))
+    }
+
+    /// Entries of either sign with magnitudes from ½ to 1½: none is small enough to hide a fault.
+    pub(crate) fn host<T: Real>(&mut self, len: usize) -> Vec<T> {
+        let entry = |bits: u64| {
+            let centred = bits as i64 as f64 / i64::MAX as f64;
+            T::of(centred + 0.5f64.copysign(centred))
+        };
+        (0..len).map(|_| entry(self.0.next_u64())).collect()
+    }
+
+    pub(crate) fn next<V: Vector + ?Sized>(&mut self, like: &V, len: usize) -> Result<V::Owned> {
+        // Allocating first turns an absurd length into an error.
+        drop(like.zeros_like(len)?);
+        like.upload(self.host(len))
+    }
+}
