@@ -1,0 +1,219 @@
+//! The promise, over random shapes, ranks and scalings: the bound is never below the true error.
+
+use proptest::prelude::*;
+use weightspace::vector::Real;
+use weightspace::{ErrorKind, Form, Method, Noise, Options, Prior, Problem, Result, Solution, Stop};
+
+use crate::support::*;
+
+struct Case {
+    g: Matrix,
+    a: Matrix,
+    std: Vec<f64>,
+    y: Matrix,
+}
+
+impl Case {
+    /// Scales spread over 2^±`bits` in several places at once. AAᵀ is exact.
+    fn new<T: Real>(random: &mut Random, bits: f64) -> Self {
+        let [n, d, r] = [(); 3].map(|()| 1 + random.below(14));
+        let (inner, rank) = (1 + random.below(14), 1 + random.below(r));
+        let spread = |random: &mut Random, len| Matrix::diagonal(&random.scales(len, bits));
+        let g = (random.matrix(n, inner) * spread(random, inner) * random.matrix(inner, d)).rounded::<T>();
+        let a = spread(random, d) * random.coarse(d, rank) * Matrix::from_fn(rank, r, |_, _| random.next().round());
+        let std = random.scales(n, bits);
+        let (signal, noise) = (&g * &a * random.matrix(r, 1), Matrix::diagonal(&std) * random.matrix(n, 1));
+        let y = (signal.times(random.below(2) as f64) + noise.times(random.scales(1, bits)[0])).rounded::<T>();
+        Self { g, a, std, y }
+    }
+
+    fn noise(&self) -> Matrix {
+        Matrix::diagonal(&self.std) * Matrix::diagonal(&self.std)
+    }
+
+    fn exact_w(&self, noise: &Matrix) -> Matrix {
+        self.a.t() * exact_b(&self.g, &(&self.a * self.a.t()), noise, &self.y)
+    }
+
+    fn assert_bounded<T: Real>(&self, noise: &Matrix, solution: &Solution<T>) {
+        let (report, exact) = (solution.report(), self.exact_w(noise));
+        let bound = report.accuracy.bound().unwrap();
+        let whitened_square = |u: Matrix| {
+            let y = &self.g * u;
+            (y.t() * noise.solve(&y)).at(0, 0)
+        };
+        if let Some(w) = solution.w() {
+            let error = Matrix::column(w) - &exact;
+            let error = (error.norm().powi(2) + whitened_square(&self.a * error)).sqrt();
+            assert!(error <= bound, "the error is {error:e}, but {report}");
+        } else {
+            let error = Matrix::column(solution.u()) - &self.a * &exact;
+            let prior_std = |i| self.a.pick_rows(&[i]).norm();
+            assert!((0..error.rows).all(|i| error.at(i, 0).abs() <= bound * prior_std(i)), "{error:?}, but {report}");
+            let error = whitened_square(error).sqrt();
+            assert!(error <= bound, "the error is {error:e}, but {report}");
+        }
+    }
+
+    /// Whatever the ending, the bound holds. Returns the ending.
+    fn assert_honest<T: Real>(&self, noise: &Matrix, result: Result<Solution<T>>) -> Stop {
+        match &result {
+            Ok(solution) => self.assert_bounded(noise, solution),
+            Err(error) => self.assert_bounded(noise, error.last_solution().unwrap_or_else(|| panic!("{error}"))),
+        }
+        result.map_or(Stop::PrecisionLimit, |solution| solution.report().stop)
+    }
+}
+
+fn bound_holds<T: Real>(seed: u64, bits: f64) {
+    let mut random = Random::new(seed);
+    let case = Case::new::<T>(&mut random, bits);
+    let (y, exact_noise) = (case.y.values::<T>(), case.noise());
+    let noise = Noise::std(Matrix::column(&case.std).values::<T>()).unwrap();
+    let by_factor =
+        Problem::new(case.g.dense_in::<T>(), noise, Prior::factor(case.a.dense_in()).unwrap().boxed()).unwrap();
+    let by_products =
+        by_factor.with_prior(Prior::covariance((&case.a * case.a.t()).dense_in()).unwrap().boxed()).unwrap();
+    let other: Vec<T> = y.iter().map(|&y| y * T::of(1.0 + random.next() / 8.0)).collect();
+
+    let all = routes()
+        .take(5)
+        .map(|route| (&by_factor, route))
+        .chain(routes().skip(2).take(3).map(|route| (&by_products, route)));
+    for (problem, route) in all {
+        let earlier = problem.solve_with(&other, route.clone().iteration_budget(9));
+        let variants = [
+            route.clone(),
+            route.clone().tolerance(1e-30),
+            route.clone().tolerance(0.1),
+            route.clone().iteration_budget(random.below(6)),
+            earlier.as_ref().map_or(route.clone(), |earlier| route.clone().start(earlier)),
+        ];
+        for options in variants {
+            case.assert_honest(&exact_noise, problem.solve_with(&y, options));
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(property())]
+
+    #[test]
+    fn the_bound_holds_in_f64(seed: u64, bits in 0.0..12.0) {
+        bound_holds::<f64>(seed, bits);
+    }
+
+    #[test]
+    fn the_bound_holds_in_f32(seed: u64, bits in 0.0..4.0) {
+        bound_holds::<f32>(seed, bits);
+    }
+
+    #[test]
+    fn the_bound_holds_with_ill_conditioned_noise(seed: u64, bits in 0.0..6.0, strength in 0..16i32) {
+        let mut random = Random::new(seed);
+        let case = Case::new::<f64>(&mut random, bits);
+        let factor = (Matrix::diagonal(&case.std) * random.coarse(case.g.rows, 2)).times(2f64.powi(strength));
+        let (exact_noise, noises) = (case.noise() + &factor * factor.t(), Noise::std(&case.std).unwrap());
+        let stored = Noise::covariance(exact_noise.dense()).unwrap().boxed();
+        for noise in [stored, noises.plus_low_rank(factor.dense()).unwrap().boxed()] {
+            let problem = Problem::new(case.g.dense(), noise, Prior::factor(case.a.dense()).unwrap()).unwrap();
+            for route in routes().take(5) {
+                case.assert_honest(&exact_noise, problem.solve_with(&case.y.vec(), route.tolerance(1e-30)));
+            }
+        }
+    }
+
+    #[test]
+    fn the_default_solve_meets_its_tolerance_inside_the_range_of_the_factor(seed: u64, bits in 0.0..4.0) {
+        let mut random = Random::new(seed);
+        let mut case = Case::new::<f64>(&mut random, bits);
+        let mean = random.coarse(case.g.cols, 1);
+        let y = (&case.y + &case.g * &mean).rounded::<f64>();
+        case.y = &y - &case.g * &mean;
+        let exact = case.exact_w(&case.noise());
+        let prior = Prior::factor(case.a.sparse()).unwrap().with_mean(mean.vec()).unwrap();
+        let problem = Problem::new(opaque(&case.g), Noise::std(&case.std).unwrap(), prior).unwrap();
+        for method in SOLVERS {
+            let solution = problem.solve_with(&y.vec(), by(method)).unwrap();
+            let w = solution.w().unwrap();
+            assert_near(w, &exact.vec(), 1e-6);
+            let in_range = &mean + &case.a * Matrix::column(w);
+            let rounding = 1e-14 * (mean.norm() + case.a.norm() * exact.norm());
+            prop_assert!(distance(solution.u(), &in_range.vec()) <= rounding);
+        }
+    }
+
+    #[test]
+    fn an_ensemble_is_its_centred_members(seed: u64, members in 2..12usize, own_mean: bool) {
+        let mut random = Random::new(seed);
+        let mut case = Case::new::<f64>(&mut random, 2.0);
+        let d = case.g.cols;
+        let stored: Vec<f32> = random.vec(members * d).iter().map(|x| (280.0 + x) as f32).collect();
+        let columns = Matrix::from_fn(d, members, |i, j| stored[j * d + i].into());
+        let ones = Matrix::from_fn(members, 1, |_, _| 1.0);
+        let mean = if own_mean { &columns * &ones * (ones.t() * &ones).inverse() } else { Matrix::column(&vec![280.25; d]) };
+        case.a = (columns - &mean * ones.t()).times(((members - 1) as f64).sqrt().recip());
+
+        let prior = if own_mean { Prior::ensemble(stored.chunks(d)) } else { Prior::ensemble_around(stored.chunks(d), mean.vec()) };
+        let problem = Problem::new(case.g.dense(), Noise::std(&case.std).unwrap(), prior.unwrap()).unwrap();
+        let solution = problem.solve_with(&case.y.vec(), Options::new().innovation()).unwrap();
+        let exact = case.exact_w(&case.noise());
+        assert_near(solution.w().unwrap(), &exact.vec(), 1e-6);
+        prop_assert!(distance(solution.u(), &(mean + &case.a * &exact).vec()) <= 1e-6 * case.a.norm() * exact.norm() + 1e-12);
+    }
+}
+
+#[test]
+fn the_constrained_form_reaches_the_tolerance_more_often_than_observation_space() {
+    let mut converged = [0, 0];
+    for seed in 0..300 {
+        let case = Case::new::<f64>(&mut Random::new(seed), 8.0);
+        let prior = Prior::covariance((&case.a * case.a.t()).dense()).unwrap();
+        let problem = Problem::new(case.g.dense(), Noise::std(&case.std).unwrap(), prior).unwrap();
+        for (count, form) in converged.iter_mut().zip([Form::Constrained, Form::ObservationSpace]) {
+            let stop = case.assert_honest(&case.noise(), problem.solve_with(&case.y.vec(), Options::new().form(form)));
+            *count += usize::from(stop == Stop::Converged);
+        }
+    }
+    println!("converged of 300: {converged:?}");
+    assert!(converged[0] > converged[1], "{converged:?}");
+}
+
+#[test]
+fn only_the_default_tolerance_gives_way() {
+    let mut random = Random::new(2);
+    let g = (Matrix::diagonal(&[1e11, 1.0, 2.0]) * random.rotation(3)).rounded::<f64>();
+    let case = Case { g, a: Matrix::identity(3), std: vec![1.0; 3], y: Matrix::column(&[1e11, 1.0, 2.0]) };
+    let problem = Problem::new(case.g.dense(), Noise::std(1.0).unwrap(), Prior::std(1.0).unwrap()).unwrap();
+    let solution = problem.solve(&case.y.vec()).unwrap();
+    assert!(solution.report().to_string().contains("rounding floor"));
+    assert_eq!(case.assert_honest(&case.noise(), Ok(solution)), Stop::RoundingFloor);
+    assert_fails(
+        problem.solve_with(&case.y.vec(), Options::new().tolerance(1e-6)),
+        ErrorKind::NotConverged,
+        &["precision"],
+    );
+    let hopeless = problem.with_noise(Noise::std(1e-4).unwrap()).unwrap();
+    assert_fails(hopeless.solve(&case.y.vec()), ErrorKind::NotConverged, &["precision"]);
+}
+
+#[test]
+fn a_long_solve_keeps_its_bound_and_stops_near_it() {
+    let mut random = Random::new(4);
+    let decay: Vec<f64> = (1..=100).map(|k| 300.0 / f64::from(k * k)).collect();
+    let g = (random.matrix(120, 100) * Matrix::diagonal(&decay) * random.rotation(100)).rounded::<f32>();
+    let case = Case {
+        y: (&g * random.matrix(100, 1) + random.matrix(120, 1)).rounded::<f32>(),
+        g,
+        a: Matrix::identity(100),
+        std: vec![1.0; 120],
+    };
+    let problem = Problem::new(case.g.dense(), Noise::std(1.0).unwrap(), Prior::std(1.0).unwrap()).unwrap();
+    for method in SOLVERS {
+        let solution = problem.solve_with(&case.y.vec(), by(method).tolerance_in_posterior_std(1e-3)).unwrap();
+        assert!((1e-5..1e-3).contains(&solution.report().accuracy.bound().unwrap()), "{}", solution.report());
+        case.assert_bounded(&case.noise(), &solution);
+    }
+    let narrow = Problem::new(case.g.dense_in::<f32>(), Noise::std(1.0).unwrap(), Prior::std(1.0).unwrap()).unwrap();
+    case.assert_bounded(&case.noise(), &narrow.solve_with(&case.y.values(), by(Method::Lsqr)).unwrap());
+}
