@@ -16,7 +16,7 @@ impl<V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: LinearOp
     /// Minimises `loss` in place of the squared misfit. The noise must be independent.
     ///
     /// Each pass reweights the observations and starts from the last one. The fit ends when no
-    /// weight changes by more than ten times the tolerance. The options apply to each pass, but a
+    /// weight changes by more than the tolerance. The options apply to each pass, but a
     /// time budget or an observer's stop ends them all.
     ///
     /// ```
@@ -34,7 +34,7 @@ impl<V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: LinearOp
         mut options: Options<'_, Choices<'_>>,
     ) -> Result<Fit<V::Scalar>> {
         let std = deviations(self.noise())?;
-        let tolerance = 10.0 * Tolerance::relative(options.limits.tolerance, V::Scalar::EPSILON);
+        let tolerance = Tolerance::relative(options.limits.tolerance, V::Scalar::EPSILON);
         options.limits.began.get_or_insert_with(Instant::now);
         let mut solution = self.solve_with(y, options.clone())?;
         let (mut steps, mut used) = (Vec::new(), None);

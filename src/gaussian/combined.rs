@@ -110,10 +110,7 @@ impl<A: LinearOperator<[T]>, T: Real> Prior<A, T> {
 
     /// The blocks, and the number of weights.
     fn blocks(&self, len: usize) -> (Vec<Block>, usize) {
-        let weights = match &self.spread {
-            Spread::Operator(Role::Factor, factor) => factor.shape().cols,
-            _ => len,
-        };
+        let weights = self.weight_count::<[T]>(len);
         let whole = || vec![Block { cells: 0..len, weights: 0..weights, flat: matches!(self.spread, Spread::Flat) }];
         (if self.layout.blocks.is_empty() { whole() } else { self.layout.blocks.clone() }, weights)
     }

@@ -265,6 +265,17 @@ impl<A, T: Real> Prior<A, T> {
         matches!(self.spread, Spread::Flat) || self.layout.flat_blocks().next().is_some()
     }
 
+    /// The number of columns of the factor, or `len`, the number of unknowns, if there is none.
+    pub(crate) fn weight_count<V: Vector<Scalar = T> + ?Sized>(&self, len: usize) -> usize
+    where
+        A: LinearOperator<V>,
+    {
+        match &self.spread {
+            Spread::Operator(Role::Factor, factor) => factor.shape().cols,
+            _ => len,
+        }
+    }
+
     /// Whether u gives the solver's unknown and the penalty, with no need for w or b.
     pub(crate) fn is_known_from_u(&self) -> bool {
         !matches!(self.spread, Spread::Operator(Role::Factor | Role::Covariance, _))

@@ -5,18 +5,19 @@
 
 use std::sync::Arc;
 
-use faer::{Mat, Side};
+use faer::linalg::solvers::{Llt, Solve};
+use faer::{Mat, MatMut, Side};
 
 use super::noise::{COVARIANCE, Deviations, Kind, PRECISION};
 use super::{BoxedOperator, Noise, once};
 use crate::Result;
-use crate::direct::{Cholesky, StoredSymmetric, times};
+use crate::direct::{Cholesky, StoredSymmetric};
 use crate::error::{ensure, fail};
 use crate::krylov::{INNER_SOLVE_ERROR, Inverse, Weighting, WeightingRounding};
 use crate::operator::{
     ByProducts, LinearOperator, LowRank, OnHost, Product, Shape, Transpose, Weights, masked, to_matrix,
 };
-use crate::vector::{PerEntry, Pool, Real, Vector, epsilon};
+use crate::vector::{PerEntry, Pool, Real, Vector, dot, epsilon, power_of_two_near, scaled};
 
 /// The most columns of a low-rank part: its core is a dense square of this order.
 const MOST_LOW_RANK_COLUMNS: usize = 10_000;
@@ -70,6 +71,13 @@ impl<'a, V: Vector + ?Sized> NoiseWeights<'a, V> {
             Matrix::Diagonal(weights) => Some(weights),
             Matrix::Full(operator) => Some(operator),
         }
+    }
+
+    /// ‖x‖_M.
+    pub fn norm_of(&self, x: &V) -> Result<f64> {
+        let unit = power_of_two_near(x.max_abs()?);
+        let x = scaled(1.0 / unit, x)?;
+        Ok(unit * dot(&*x, &*self.weigh(&x)?)?.max(0.0).sqrt())
     }
 
     /// M·x.
@@ -182,10 +190,11 @@ fn woodbury<V: Vector + ?Sized>(q: impl LinearOperator<V>, x: impl LinearOperato
     ByProducts { len, product }
 }
 
-/// (I + AᵀDA)⁻¹, for Σ = D⁻¹ + AAᵀ in units of the deviations.
+/// The factor of I + AᵀDA, for Σ = D⁻¹ + AAᵀ in units of the deviations. An explicit inverse would
+/// square the rounding error where A is rank-deficient.
 #[derive(Clone)]
 pub(super) struct LowRankCore {
-    inverse: Arc<Mat<f64>>,
+    llt: Arc<Llt<f64>>,
     condition: f64,
 }
 
@@ -196,7 +205,6 @@ impl LowRankCore {
         unit: f64,
         like: &V,
     ) -> Result<Self> {
-        use faer::linalg::solvers::DenseSolveCore;
         let columns = factor.shape().cols;
         ensure!(
             columns <= MOST_LOW_RANK_COLUMNS,
@@ -208,7 +216,7 @@ impl LowRankCore {
         let core = to_matrix(&gram, like)? + Mat::<f64>::identity(columns, columns);
         let condition = core.row_iter().map(|row| row.norm_l1()).fold(1.0, f64::max);
         match core.llt(Side::Lower) {
-            Ok(llt) if condition * epsilon::<V>() < 0.01 => Ok(Self { inverse: Arc::new(llt.inverse()), condition }),
+            Ok(llt) if condition * epsilon::<V>() < 0.01 => Ok(Self { llt: Arc::new(llt), condition }),
             _ => fail!(
                 NotPositive,
                 "{COVARIANCE} is singular to rounding: its std is too small beside its low-rank part"
@@ -222,9 +230,12 @@ impl LowRankCore {
         diagonal: Weights<V>,
         unit: f64,
     ) -> Result<NoiseWeights<'a, V>> {
-        let Self { inverse, condition } = self;
-        let shape = Shape::new(inverse.nrows(), inverse.nrows());
-        let core = OnHost { shape, product: move |x: Vec<f64>, _| times((*inverse).as_ref(), &x) };
+        let (Self { llt, condition }, order) = (self, factor.shape().cols);
+        let product = move |mut x: Vec<f64>, _| {
+            llt.solve_in_place(MatMut::from_column_major_slice_mut(&mut x, order, 1));
+            x
+        };
+        let core = OnHost { shape: Shape::new(order, order), product };
         let scaled = || crate::operator::Scaled::new(1.0 / unit, factor);
         let correlated = Product::new(scaled()?, Product::new(core, Transpose::new(scaled()?))?)?;
         Ok(NoiseWeights::full(unit, woodbury(diagonal, correlated)).conditioned(condition, epsilon::<V>()))

@@ -5,7 +5,7 @@ use super::stopping::Sizes;
 use super::{Kind, Penalty, Shift, System, Weighting};
 use crate::Result;
 use crate::operator::{Fused, Identity, LinearOperator, Scaled};
-use crate::vector::{Communicator, Probes, Space, Vector, dot, epsilon, power_of_two_near, weighted_dot};
+use crate::vector::{Communicator, Dot, Probes, Space, Vector, dot, epsilon, power_of_two_near, weighted_dot};
 
 /// One term ‖Bx − y‖²_M of an objective, with its block of LSQR's left vector u.
 struct Term<'a, V: Vector + ?Sized> {
@@ -213,13 +213,16 @@ impl<'a, V: Vector + ?Sized, C: Communicator> Equations<'a, V, C> {
         match (&self.system.kind, x) {
             (Kind::Symmetric(_), None) => gradient.dual.axpby(1.0, &self.fit.u, 0.0),
             (Kind::Symmetric(shift), Some(x)) => {
-                let curvature = self.curvature(x, &mut gradient.dual)?;
-                let [along_data] = cols.sum([dot(x.primal(), &self.fit.u)?])?;
+                self.fit.operator.apply(x.primal(), &mut gradient.dual)?;
+                let terms = [Dot::of(x.primal(), &gradient.dual), Dot::of(x.primal(), &self.fit.u)];
+                let [mut curvature, along_data] = cols.dots(terms)?;
+                if let Shift::InverseMetric(..) = shift {
+                    sizes.answer = curvature.max(0.0).sqrt();
+                    curvature += sizes.iterate.powi(2);
+                    gradient.dual.axpby(1.0, &x.dual, 1.0);
+                }
                 gradient.dual.axpby(-1.0, &self.fit.u, 1.0);
                 sizes.worse_than_zero = curvature > 2.0 * along_data;
-                if let Shift::InverseMetric(..) = shift {
-                    sizes.answer = (curvature - sizes.iterate.powi(2)).max(0.0).sqrt();
-                }
             }
             (Kind::LeastSquares(_), None) => {
                 self.fit.pull_back(Some(&mut gradient.dual))?;

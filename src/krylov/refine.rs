@@ -70,6 +70,7 @@ pub(crate) fn solve<V: Vector + ?Sized, C: Communicator>(
         x_unit: equations.x_unit,
         data_norm: equations.data_norm,
         spectrum: Spectrum::default(),
+        allowance: 0.0,
     };
     Tolerance::validate(limits.tolerance, rule.has_bound())?;
     let mut monitor = Monitor::new(rule, limits, system.dimension());
@@ -102,11 +103,18 @@ fn refine<V: Vector + ?Sized, C: Communicator>(
     let (mut claim, mut corrections) = (None, 0);
     let mut norm_is_known = equations.data_norm == 0.0;
 
+    let mut gross_norm = equations.system.gross_norm.filter(|_| monitor.rule.has_bound());
+
     let stop = loop {
         let spent = || (corrections == MOST_CORRECTIONS).then(|| monitor.rule.give_up(&sizes, claim.as_ref()));
         let verdict = monitor.rule.judge(&sizes, claim.as_ref()).or_else(|| monitor.interruption()).or_else(spent);
         match verdict {
-            Some(stop) if norm_is_known || monitor.iterations >= REVEALING_ITERATIONS => break stop,
+            Some(stop) if norm_is_known || monitor.iterations >= REVEALING_ITERATIONS => match gross_norm.take() {
+                Some(measure) if !monitor.rule.allow_for_cancellation(&sizes, claim.as_ref()) => {
+                    monitor.rule.spectrum.gross = measure()?;
+                }
+                _ => break stop,
+            },
             Some(_) => {
                 let spectrum = &mut monitor.rule.spectrum;
                 spectrum.largest = spectrum.largest.max(equations.probe_norm()?);

@@ -9,6 +9,9 @@ const LOOSEST_DEFAULT: f64 = 1e-2;
 /// The backward error asked of a system with no bound, as a share of the tolerance.
 const BACKWARD_SHARE: f64 = 1e-6;
 
+/// The cancellation between an operator's factors that a bound allows for, where it has the room.
+const ALLOWED_CANCELLATION: f64 = 1e4;
+
 /// The lengths that describe an iterate, in working units.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Sizes {
@@ -46,6 +49,8 @@ pub(super) struct Spectrum {
     pub largest: f64,
     /// About ‖H⁻¹‖.
     pub inverse: f64,
+    /// The N that rounding is proportional to, where the operator's factors cancel.
+    pub gross: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -73,6 +78,8 @@ pub(super) struct Rule {
     pub x_unit: f64,
     pub data_norm: f64,
     pub spectrum: Spectrum,
+    /// Added to the bound in place of measuring `Spectrum::gross`.
+    pub allowance: f64,
 }
 
 impl Rule {
@@ -128,13 +135,22 @@ impl Rule {
         }
     }
 
+    /// Widens the bound for cancellation, if that changes neither the verdict nor a leading digit.
+    pub fn allow_for_cancellation(&mut self, sizes: &Sizes, claim: Option<&Claim>) -> bool {
+        let (bound, goal) = (self.bound(sizes, claim), self.goal(sizes));
+        let allowance = ALLOWED_CANCELLATION * self.floor(sizes);
+        let fits = allowance <= if bound <= goal { 0.99 * (goal - bound) } else { 0.01 * bound };
+        self.allowance = if fits { allowance } else { 0.0 };
+        fits
+    }
+
     pub fn accuracy(&self, sizes: &Sizes, claim: Option<&Claim>) -> Accuracy {
         let relative = |error: f64| if error == 0.0 { 0.0 } else { error / sizes.answer };
         let from_products = self.inexact * self.norm() * (sizes.residual + sizes.iterate);
         if !self.has_bound() {
             return Accuracy::Estimate { relative: relative(self.estimate(sizes, claim)) };
         }
-        let bound = self.bound(sizes, claim);
+        let bound = self.bound(sizes, claim) + self.allowance;
         if self.inexact > 0.0 {
             return Accuracy::Estimate { relative: relative(bound + from_products) };
         }
@@ -163,7 +179,7 @@ impl Rule {
 
     /// The error that rounding in the products can cause unseen.
     fn floor(&self, sizes: &Sizes) -> f64 {
-        let norm = self.norm();
+        let norm = self.norm().max(self.spectrum.gross);
         let (reach, misfit) = match self.family {
             Family::Ridge => (sizes.iterate + sizes.gross + sizes.misfit, sizes.misfit),
             _ => (norm * sizes.iterate, sizes.iterate),
@@ -188,7 +204,7 @@ impl Rule {
 
     /// The error ‖H⁻¹‖·‖g‖, and what rounding adds to it.
     fn estimate(&self, sizes: &Sizes, claim: Option<&Claim>) -> f64 {
-        let Spectrum { largest, inverse } = self.spectrum;
+        let Spectrum { largest, inverse, .. } = self.spectrum;
         let inverse = if inverse == 0.0 && largest > 0.0 { 1.0 / largest } else { inverse };
         let rounding = 4.0 * self.epsilon + self.inexact;
         let measured = sizes.gradient.at_most();
@@ -232,7 +248,7 @@ impl Rule {
         let noise = (32.0 * self.epsilon + self.inexact) * (norm * norm * (sizes.iterate + sizes.gross) + data_pull);
         let borne_out = self.backward_error(sizes, (gradient - noise).max(0.0), sizes.residual) <= 2.0 * tolerance;
         // CG on normal equations squares the condition number, which further corrections undo.
-        let goal = self.goal(sizes);
+        let goal = self.goal(sizes).max(self.estimate(sizes, Some(&Claim { gradient: 0.0, ..*claim })));
         let settled = self.family == Family::Symmetric
             || self.gradient_drift(claim) * self.spectrum.inverse <= goal / 100.0
             || claim.correction <= goal;

@@ -27,6 +27,8 @@ pub struct System<'a, V: Vector + ?Sized = [f64], C = Local> {
     /// The relative error of the products beyond rounding. Unless it is zero, there is no bound.
     pub(crate) inexact: f64,
     pub(crate) weighting_rounding: WeightingRounding,
+    /// Measures the N that the operator would have if its factors did not cancel each other.
+    pub(crate) gross_norm: Option<&'a dyn Fn() -> Result<f64>>,
     pub(super) rows: Space<C>,
     pub(super) cols: Space<C>,
 }
@@ -120,6 +122,7 @@ impl<'a, V: Vector + ?Sized> System<'a, V> {
             start_is_safe: false,
             inexact: 0.0,
             weighting_rounding: WeightingRounding::default(),
+            gross_norm: None,
             rows: Space::whole(shape.rows),
             cols: Space::whole(shape.cols),
         }
@@ -142,6 +145,7 @@ impl<'a, V: Vector + ?Sized> System<'a, V> {
             start_is_safe,
             inexact,
             weighting_rounding,
+            gross_norm,
             ..
         } = self;
         System {
@@ -155,6 +159,7 @@ impl<'a, V: Vector + ?Sized> System<'a, V> {
             start_is_safe,
             inexact,
             weighting_rounding,
+            gross_norm,
             rows,
             cols,
         }

@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use num_traits::Float;
+
 use super::observations::Observations;
 use super::solution::Provenance;
 use super::watched::Watched;
@@ -11,7 +13,7 @@ use crate::error::{ensure, fail};
 use crate::gaussian::{BoxedOperator, NoiseWeights, Role, Spread};
 use crate::krylov::{INNER_SOLVE_ERROR, Inverse, Limits, Metric, Options, Stop, Summary, Tolerance};
 use crate::operator::{LinearOperator, LowRank, Transpose, Weights};
-use crate::vector::{Real, Vector, dot, epsilon, first_not_finite, scaled};
+use crate::vector::{Probes, Real, Vector, dot, epsilon, first_not_finite, scaled};
 
 pub(super) struct Job<'a, G, W, A, V: Vector + ?Sized> {
     pub problem: &'a Problem<G, W, A, V>,
@@ -198,6 +200,17 @@ impl<'a, V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: Line
         let rounding = prior.rounding(self.like)?;
         let magnitudes = self.like.upload(rounding.magnitudes.to_vec(self.forward.shape().cols))?;
         Ok(Covariance { operator, inexact, stored_epsilon: rounding.stored_epsilon, magnitudes })
+    }
+
+    /// About ‖Σ^(-1/2)·G·A‖ with the prior's correlations left out, so that G cannot cancel them.
+    pub fn gross_norm(&self, weights: &NoiseWeights<'_, V>) -> Result<f64> {
+        let (prior, shape) = (&self.problem.prior, self.forward.shape());
+        let variances = &prior.rounding(self.like)?.magnitudes;
+        let mut probe: Vec<V::Scalar> = Probes::new().host(shape.cols);
+        probe.iter_mut().enumerate().for_each(|(cell, entry)| *entry = *entry * variances.at(cell).sqrt());
+        let rank = shape.rows.min(shape.cols).min(prior.weight_count(shape.cols)).max(1);
+        let length = weights.norm_of(&*product(&self.forward, &*self.like.upload(probe)?)?)?;
+        Ok(weights.gain * length / (rank as f64).sqrt())
     }
 
     /// w = Aᵀb, if the prior has a factor.

@@ -9,10 +9,10 @@ use super::job::{Answer, Covariance, Job};
 use super::watched::Watched;
 use super::{Form, Method, product};
 use crate::Result;
-use crate::gaussian::{BoxedOperator, NoiseWeights, Role, Spread};
+use crate::gaussian::{BoxedOperator, Role, Spread};
 use crate::krylov::{INNER_SOLVE_ERROR, Kind, Penalty, Solved, Solver, System, solve};
 use crate::operator::{LinearOperator, Product, Scaled, Weights};
-use crate::vector::{PerEntry, Real, Vector, dot, epsilon, norm, power_of_two_near, scaled};
+use crate::vector::{PerEntry, Real, Vector, epsilon, norm, power_of_two_near, scaled};
 
 /// The typical singular value that flat columns are scaled to. Unit penalties start the spectrum
 /// at 1, and flat unknowns converge fastest from inside it.
@@ -78,9 +78,8 @@ impl<'a, V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: Line
         let (mut flat_unit, mut mask) = (1.0, None);
         if !unknown.flat.is_empty() {
             let probe = times(&*crate::vector::Probes::new().next(self.like, len)?, &*on_flat(1.0, 0.0)?)?;
-            flat_unit = power_of_two_near(
-                FLAT_STRENGTH * norm(&*probe)? / weighted_norm(&*product(&whitened, &*probe)?, &weights)?,
-            );
+            flat_unit =
+                power_of_two_near(FLAT_STRENGTH * norm(&*probe)? / weights.norm_of(&*product(&whitened, &*probe)?)?);
             whitened = Box::new(Product::new(whitened, Weights::<V>(on_flat(flat_unit, 1.0)?))?);
             start = start.map(|start| times(&start, &*on_flat(1.0 / flat_unit, 1.0)?)).transpose()?;
             mask = Some(on_flat(0.0, 1.0)?);
@@ -106,6 +105,8 @@ impl<'a, V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: Line
             None => 0.0,
         };
         system.inexact = self.inexact(weights.inexact.max(in_prior));
+        let gross_norm = || self.gross_norm(&weights);
+        system.gross_norm = matches!(self.problem.prior.spread, Spread::Operator(..)).then_some(&gross_norm);
         let solver = if method == Method::Cg { Solver::Cg } else { Solver::Lsqr };
         let Solved { x, summary, penalty, residual, warm } = solve(&system, solver, &self.limits)?;
 
@@ -124,11 +125,4 @@ impl<'a, V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: Line
         let (b, misfit) = self.pull_of(&residual, &weights)?;
         Ok(Answer { departure, w, b, iterate, residual, misfit, penalty: penalty * penalty, summary, warm })
     }
-}
-
-/// ‖x‖_M.
-fn weighted_norm<V: Vector + ?Sized>(x: &V, weights: &NoiseWeights<'_, V>) -> Result<f64> {
-    let unit = power_of_two_near(x.max_abs()?);
-    let x = scaled(1.0 / unit, x)?;
-    Ok(unit * dot(&*x, &*weights.weigh(&x)?)?.sqrt())
 }

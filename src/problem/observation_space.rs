@@ -47,6 +47,8 @@ impl<V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: LinearOp
             (system.weighting, system.weighting_rounding) = (weights.weighting(), weights.rounding);
             system.inexact = system.inexact.max(weights.inexact);
         }
+        let gross_norm = || weights.as_ref().map_or(Ok(0.0), |weights| self.gross_norm(weights));
+        system.gross_norm = Some(&gross_norm);
         let Solved { x: z, summary, warm, .. } = solve(&system, Solver::Cg, &self.limits)?;
 
         let b = product(&Transpose::new(&forward), z.primal())?;

@@ -272,6 +272,6 @@ fn the_report_gives_the_fit() {
         let (report, residual) = (solution.report(), Matrix::column(&BASE_Y) - base() * Matrix::column(&BASE_U));
         assert_near(solution.residual(), &residual.vec(), 1e-6);
         assert_near(&[report.misfit, report.penalty], &[residual.norm().powi(2), 2165.0 / 2209.0], 1e-6);
-        assert!(report.to_string().contains("χ² = 11.25 for 3 observations"), "{report}");
+        assert!(report.to_string().contains("χ² = 10.83 for 3 observations"), "{report}");
     }
 }
