@@ -214,7 +214,7 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
             Some(state) => options.start(state),
             None => options,
         };
-        Problem::new(jacobian, self.noise.clone(), self.prior.clone())?.solve_reweighted(
+        Problem::new(jacobian, self.noise.clone(), self.prior.clone())?.erased().solve_reweighted(
             &innovation,
             options,
             point.factors.as_deref(),

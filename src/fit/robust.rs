@@ -34,9 +34,13 @@ impl<V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: LinearOp
         mut options: Options<'_, Choices<'_>>,
     ) -> Result<Fit<V::Scalar>> {
         let std = deviations(self.noise())?;
-        let tolerance = Tolerance::relative(options.limits.tolerance, V::Scalar::EPSILON);
         options.limits.began.get_or_insert_with(Instant::now);
         let mut solution = self.solve_with(y, options.clone())?;
+        let mut tolerance = Tolerance::relative(options.limits.tolerance, V::Scalar::EPSILON);
+        if solution.report().accuracy.bound().is_none() {
+            // Nothing limits how far a change of weight moves the answer, so the test is tighter.
+            tolerance = (tolerance / 100.0).max(V::Scalar::EPSILON.sqrt()).min(tolerance);
+        }
         let (mut steps, mut used) = (Vec::new(), None);
         loop {
             let report = solution.report().clone();
@@ -60,7 +64,7 @@ impl<V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: LinearOp
             // Positive weights leave the null space as it was.
             let mut next = options.clone().start(&solution);
             next.choices.start_may_persist = true;
-            solution = self.solve_reweighted(y, next, Some(&weights))?;
+            solution = self.erased().solve_reweighted(y, next, Some(&weights))?;
             used = Some(weights);
         }
     }

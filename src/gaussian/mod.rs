@@ -10,7 +10,7 @@ mod weighting;
 pub use combined::{Combined, Parts};
 pub use noise::Noise;
 pub use prior::Prior;
-pub(crate) use prior::{Block, Role, Spread};
+pub(crate) use prior::{Block, Layout, Role, Spread};
 pub(crate) use weighting::NoiseWeights;
 
 use std::sync::OnceLock;
@@ -20,6 +20,8 @@ use crate::operator::LinearOperator;
 
 /// An operator whose type is known only at run time.
 pub type BoxedOperator<'a, V = [f64]> = Box<dyn LinearOperator<V> + 'a>;
+
+pub(crate) type Borrowed<'a, V> = &'a dyn LinearOperator<V>;
 
 /// The value in `cell`, which `make` supplies on the first call that succeeds.
 pub(crate) fn once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::examine::probe_semidefinite;
 use super::weighting::LowRankCore;
-use super::{BoxedOperator, once};
+use super::{Borrowed, BoxedOperator, once};
 use crate::Result;
 use crate::direct::{Cholesky, StoredSymmetric};
 use crate::error::{ensure, ensure_len, fail};
@@ -163,6 +163,14 @@ impl<W, T: Real> Noise<W, T> {
     {
         let operator = self.operator.map(|operator| Arc::new(Box::new(operator) as BoxedOperator<'a, [T]>));
         Noise { kind: self.kind, operator, tested: self.tested }
+    }
+
+    pub(crate) fn erased<V: Vector<Scalar = T> + ?Sized>(&self) -> Noise<Borrowed<'_, V>, T>
+    where
+        W: LinearOperator<V>,
+    {
+        let operator = self.operator.as_deref().map(|operator| Arc::new(operator as Borrowed<'_, V>));
+        Noise { kind: self.kind.clone(), operator, tested: self.tested.clone() }
     }
 
     /// The standard deviations, if the observations are independent.

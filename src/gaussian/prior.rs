@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use super::examine::probe_semidefinite;
-use super::{BoxedOperator, once};
+use super::{Borrowed, BoxedOperator, once};
 use crate::Result;
 use crate::direct::{Root, StoredSymmetric};
 use crate::error::ensure_len;
@@ -261,6 +261,14 @@ impl<A, T: Real> Prior<A, T> {
         Prior { spread, layout: self.layout, setup: self.setup }
     }
 
+    pub(crate) fn erased<V: Vector<Scalar = T> + ?Sized>(&self) -> Prior<Borrowed<'_, V>, T>
+    where
+        A: LinearOperator<V>,
+    {
+        let spread = self.spread.map(|operator| Arc::new(&**operator as Borrowed<'_, V>));
+        Prior { spread, layout: self.layout.clone(), setup: self.setup.clone() }
+    }
+
     pub(crate) fn has_flat_part(&self) -> bool {
         matches!(self.spread, Spread::Flat) || self.layout.flat_blocks().next().is_some()
     }
@@ -360,7 +368,7 @@ impl<T: Real> Layout<T> {
 }
 
 impl<A, T: Clone> Spread<A, T> {
-    fn map<B>(&self, function: impl FnOnce(&Arc<A>) -> Arc<B>) -> Spread<B, T> {
+    fn map<'a, B>(&'a self, function: impl FnOnce(&'a Arc<A>) -> Arc<B>) -> Spread<B, T> {
         match self {
             Self::Flat => Spread::Flat,
             Self::Std(std) => Spread::Std(std.clone()),

@@ -65,13 +65,8 @@ pub(super) struct Correction<'r, 'a, 'o, V: Vector + ?Sized> {
 impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
     pub fn new(x: Option<&'r Pair<V>>, initial: Sizes, d: Pair<V>, monitor: &'r mut Monitor<'a, 'o>) -> Self {
         let gradient = initial.gradient.value;
-        let claim = Claim {
-            radau: f64::INFINITY,
-            gradient,
-            residual: initial.residual,
-            correction: 0.0,
-            origin: initial.iterate,
-        };
+        let claim =
+            Claim { radau: f64::INFINITY, gradient, residual: initial.residual, correction: 0.0, origin: initial };
         Self { d, initial, sizes: initial, claim, x, lanczos: Lanczos::new(), monitor }
     }
 

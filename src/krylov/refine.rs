@@ -14,7 +14,8 @@ use crate::error::ensure;
 use crate::operator::Identity;
 use crate::vector::{Communicator, Vector, convert, epsilon};
 
-/// Eight runs of the solver, and a step in the metric's null space between any two.
+/// Eight runs of the solver, and a step in the metric's null space between any two. Without a bound,
+/// runs that still shrink the correction by a third are not counted.
 const MOST_CORRECTIONS: usize = 16;
 /// Fewer iterations than this say too little about ‖H‖.
 const REVEALING_ITERATIONS: usize = 3;
@@ -100,7 +101,7 @@ fn refine<V: Vector + ?Sized, C: Communicator>(
         sizes = equations.measure(None, &mut gradient)?;
     }
     let warm = x.is_some();
-    let (mut claim, mut corrections) = (None, 0);
+    let (mut claim, mut corrections) = (None::<Claim>, 0);
     let mut norm_is_known = equations.data_norm == 0.0;
 
     let mut gross_norm = equations.system.gross_norm.filter(|_| monitor.rule.has_bound());
@@ -121,9 +122,11 @@ fn refine<V: Vector + ?Sized, C: Communicator>(
                 norm_is_known = true;
             }
             None => {
+                let before = claim.map_or(0.0, |claim| claim.correction);
                 (x, claim) = correct(&mut equations, solver, (x, sizes), &mut gradient, monitor)?;
                 sizes = equations.measure(x.as_ref(), &mut gradient)?;
-                corrections += 1;
+                let shrinks = claim.is_some_and(|claim| claim.correction < before / 1.5);
+                corrections += usize::from(monitor.rule.has_bound() || !shrinks);
             }
         }
     };
@@ -154,7 +157,11 @@ fn correct<V: Vector + ?Sized, C: Communicator>(
     }
     let Correction { d: mut next, claim, .. } = correction;
     match &x {
-        Some(x) => next.axpby(1.0, x, -1.0),
+        Some(x) => {
+            next.axpby(1.0, x, -1.0);
+            // Else K·x̂ would keep the rounding of a part in the null space that x̂ has lost.
+            next.raise(equations.system.metric.as_ref())?;
+        }
         None => next.scale(-1.0),
     }
     Ok((Some(next), (!in_null_space).then_some(claim)))

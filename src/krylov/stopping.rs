@@ -38,8 +38,8 @@ pub(super) struct Claim {
     pub residual: f64,
     /// ‖d‖.
     pub correction: f64,
-    /// ‖x‖ before the correction.
-    pub origin: f64,
+    /// The sizes before the correction.
+    pub origin: Sizes,
 }
 
 /// What the solve has seen of H's spectrum.
@@ -93,7 +93,8 @@ impl Rule {
             let (floor, drift) = (self.floor(sizes), self.drift(claim));
             let room = self.goal(sizes) - floor;
             // The last term ends a correction that cancels its start, whose own size is no guide.
-            let target = (0.95 * (room - drift)).max(0.5 * room).max(floor / 8.0).max(self.epsilon * claim.origin);
+            let target =
+                (0.95 * (room - drift)).max(0.5 * room).max(floor / 8.0).max(self.epsilon * claim.origin.iterate);
             return claim.radau <= target;
         }
         // Below its drift, CG's gradient is noise, which leads into any null space.
@@ -162,6 +163,10 @@ impl Rule {
         self.spectrum.largest.max(if self.has_bound() { 1.0 } else { 0.0 }).sqrt()
     }
 
+    fn rounded_norm(&self) -> f64 {
+        self.norm().max(self.spectrum.gross)
+    }
+
     fn in_posterior_std(&self) -> bool {
         matches!(self.tolerance, Some(Tolerance::PosteriorStd(_)))
     }
@@ -179,7 +184,7 @@ impl Rule {
 
     /// The error that rounding in the products can cause unseen.
     fn floor(&self, sizes: &Sizes) -> f64 {
-        let norm = self.norm().max(self.spectrum.gross);
+        let norm = self.rounded_norm();
         let (reach, misfit) = match self.family {
             Family::Ridge => (sizes.iterate + sizes.gross + sizes.misfit, sizes.misfit),
             _ => (norm * sizes.iterate, sizes.iterate),
@@ -194,12 +199,15 @@ impl Rule {
 
     /// How far the recurrences can be from the truth. The residual of a start is rounded too.
     fn drift(&self, claim: &Claim) -> f64 {
-        self.gradient_drift(claim) + 4.0 * self.epsilon * self.norm() * claim.origin.min(claim.correction)
+        let Claim { origin, correction, residual, .. } = claim;
+        let in_start = 4.0 * self.epsilon * self.rounded_norm() * (origin.iterate.min(*correction) + origin.gross);
+        let fitted = (origin.residual.powi(2) - residual.powi(2)).max(0.0).sqrt();
+        self.gradient_drift(claim) + in_start + self.weighting_rounding.per_misfit * fitted
     }
 
     fn bound(&self, sizes: &Sizes, claim: Option<&Claim>) -> f64 {
         let claimed = claim.map_or(f64::INFINITY, |claim| claim.radau + self.drift(claim));
-        claimed.min(sizes.gradient.at_most()) + self.floor(sizes)
+        claimed.min(sizes.gradient.at_most()) * (1.0 + 16.0 * self.epsilon) + self.floor(sizes)
     }
 
     /// The error ‖H⁻¹‖·‖g‖, and what rounding adds to it.
@@ -235,7 +243,7 @@ impl Rule {
     /// The backward test. It tightens, as far as rounding, while the estimate misses the tolerance.
     fn passes_backward_test(&self, sizes: &Sizes, claim: &Claim) -> bool {
         let backward = self.backward_error(sizes, claim.gradient, claim.residual);
-        let accurate = claim.gradient * self.spectrum.inverse <= self.goal(sizes);
+        let accurate = claim.gradient * self.spectrum.inverse <= self.goal(sizes) / 10.0;
         backward <= if accurate { self.backward_tolerance() } else { 4.0 * self.epsilon }
     }
 
@@ -251,7 +259,11 @@ impl Rule {
         let goal = self.goal(sizes).max(self.estimate(sizes, Some(&Claim { gradient: 0.0, ..*claim })));
         let settled = self.family == Family::Symmetric
             || self.gradient_drift(claim) * self.spectrum.inverse <= goal / 100.0
-            || claim.correction <= goal;
-        borne_out && settled && self.correction_is_done(sizes, claim)
+            || claim.correction <= goal / 8.0;
+        // CG finds its residual as a difference of squares, which can vanish by rounding.
+        let measured = sizes.residual - (32.0 * self.epsilon + self.inexact) * (norm * sizes.iterate + self.data_norm);
+        borne_out
+            && settled
+            && self.correction_is_done(sizes, &Claim { residual: claim.residual.max(measured), ..*claim })
     }
 }

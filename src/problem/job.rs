@@ -7,7 +7,7 @@ use num_traits::Float;
 use super::observations::Observations;
 use super::solution::Provenance;
 use super::watched::Watched;
-use super::{Choices, Form, Method, Problem, Report, Solution, product};
+use super::{Choices, Erased, Form, Method, Report, Solution, product};
 use crate::Result;
 use crate::error::{ensure, fail};
 use crate::gaussian::{BoxedOperator, NoiseWeights, Role, Spread};
@@ -15,8 +15,8 @@ use crate::krylov::{INNER_SOLVE_ERROR, Inverse, Limits, Metric, Options, Stop, S
 use crate::operator::{LinearOperator, LowRank, Transpose, Weights};
 use crate::vector::{Probes, Real, Vector, dot, epsilon, first_not_finite, scaled};
 
-pub(super) struct Job<'a, G, W, A, V: Vector + ?Sized> {
-    pub problem: &'a Problem<G, W, A, V>,
+pub(super) struct Job<'a, V: Vector + ?Sized> {
+    pub problem: &'a Erased<'a, V>,
     pub like: &'a V,
     pub forward: Watched<'a, V>,
     /// y′, zero where missing.
@@ -57,7 +57,7 @@ impl<V: Vector + ?Sized> Covariance<'_, V> {
     }
 }
 
-impl<V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: LinearOperator<V>> Problem<G, W, A, V> {
+impl<V: Vector + ?Sized> Erased<'_, V> {
     /// y′, checked.
     pub(super) fn observations(&self, y: &[V::Scalar], choices: &Choices<'_>) -> Result<Observations<V::Scalar>> {
         let mut observations = Observations::new(y, self.forward.shape().rows, choices.missing)?;
@@ -114,7 +114,7 @@ impl<V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: LinearOp
     }
 }
 
-impl<'a, V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: LinearOperator<V>> Job<'a, G, W, A, V> {
+impl<'a, V: Vector + ?Sized> Job<'a, V> {
     fn run(&self, (form, method): (Form, Method)) -> Result<Answer<V>> {
         match (form, method) {
             (_, Method::Svd) => self.by_svd(),
@@ -206,11 +206,14 @@ impl<'a, V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: Line
     pub fn gross_norm(&self, weights: &NoiseWeights<'_, V>) -> Result<f64> {
         let (prior, shape) = (&self.problem.prior, self.forward.shape());
         let variances = &prior.rounding(self.like)?.magnitudes;
-        let mut probe: Vec<V::Scalar> = Probes::new().host(shape.cols);
-        probe.iter_mut().enumerate().for_each(|(cell, entry)| *entry = *entry * variances.at(cell).sqrt());
+        let (mut probes, mut longest) = (Probes::new(), 0.0f64);
+        for _ in 0..3 {
+            let mut probe: Vec<V::Scalar> = probes.host(shape.cols);
+            probe.iter_mut().enumerate().for_each(|(cell, entry)| *entry = *entry * variances.at(cell).sqrt());
+            longest = longest.max(weights.norm_of(&*product(&self.forward, &*self.like.upload(probe)?)?)?);
+        }
         let rank = shape.rows.min(shape.cols).min(prior.weight_count(shape.cols)).max(1);
-        let length = weights.norm_of(&*product(&self.forward, &*self.like.upload(probe)?)?)?;
-        Ok(weights.gain * length / (rank as f64).sqrt())
+        Ok(weights.gain * longest / (rank as f64).sqrt())
     }
 
     /// w = Aᵀb, if the prior has a factor.

@@ -12,7 +12,7 @@ use crate::Result;
 use crate::gaussian::{BoxedOperator, Role, Spread};
 use crate::krylov::{INNER_SOLVE_ERROR, Kind, Penalty, Solved, Solver, System, solve};
 use crate::operator::{LinearOperator, Product, Scaled, Weights};
-use crate::vector::{PerEntry, Real, Vector, epsilon, norm, power_of_two_near, scaled};
+use crate::vector::{PerEntry, Probes, Real, Vector, epsilon, norm, power_of_two_near, scaled};
 
 /// The typical singular value that flat columns are scaled to. Unit penalties start the spectrum
 /// at 1, and flat unknowns converge fastest from inside it.
@@ -28,7 +28,7 @@ pub(super) struct Unknown<'a, V: Vector + ?Sized> {
     flat: Vec<Range<usize>>,
 }
 
-impl<'a, V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: LinearOperator<V>> Job<'a, G, W, A, V> {
+impl<'a, V: Vector + ?Sized> Job<'a, V> {
     fn unknown(&self, form: Form) -> Result<Unknown<'a, V>> {
         let prior = &self.problem.prior;
         let mut unknown = Unknown { scalar: 1.0, factor: None, covariance: None, penalty: None, flat: Vec::new() };
@@ -68,20 +68,21 @@ impl<'a, V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: Line
             unknown.flat.iter().for_each(|range| values[range.clone()].fill(V::Scalar::of(flat)));
             self.like.upload(values)
         };
-        let times = |x: &V, diagonal: &V| {
-            let mut result = x.zeros_like(len)?;
-            result.set_product(x, diagonal);
+        let times = |x: &V, flat: f64, other: f64| {
+            let (mut result, diagonal) = (x.zeros_like(len)?, on_flat(flat, other)?);
+            result.set_product(x, &diagonal);
             Ok(result)
         };
 
         let mut start = self.start_for(form, &unknown, len)?;
         let (mut flat_unit, mut mask) = (1.0, None);
         if !unknown.flat.is_empty() {
-            let probe = times(&*crate::vector::Probes::new().next(self.like, len)?, &*on_flat(1.0, 0.0)?)?;
+            let probe = Probes::new().next(self.like, len)?;
+            let probe = times(&probe, 1.0, 0.0)?;
             flat_unit =
                 power_of_two_near(FLAT_STRENGTH * norm(&*probe)? / weights.norm_of(&*product(&whitened, &*probe)?)?);
             whitened = Box::new(Product::new(whitened, Weights::<V>(on_flat(flat_unit, 1.0)?))?);
-            start = start.map(|start| times(&start, &*on_flat(1.0 / flat_unit, 1.0)?)).transpose()?;
+            start = start.map(|start| times(&start, 1.0 / flat_unit, 1.0)).transpose()?;
             mask = Some(on_flat(0.0, 1.0)?);
         }
         let penalty = match (&unknown.penalty, &mask) {
@@ -110,7 +111,7 @@ impl<'a, V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: Line
         let solver = if method == Method::Cg { Solver::Cg } else { Solver::Lsqr };
         let Solved { x, summary, penalty, residual, warm } = solve(&system, solver, &self.limits)?;
 
-        let in_user_units = |x: &V| if mask.is_some() { times(x, &*on_flat(flat_unit, 1.0)?) } else { scaled(1.0, x) };
+        let in_user_units = |x: &V| if mask.is_some() { times(x, flat_unit, 1.0) } else { scaled(1.0, x) };
         let primal = in_user_units(x.primal())?;
         let (departure, w, iterate) = match (form, &unknown.factor) {
             (Form::Constrained, _) => {

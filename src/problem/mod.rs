@@ -21,7 +21,7 @@ pub use solution::Solution;
 
 use crate::Result;
 use crate::error::ensure_len;
-use crate::gaussian::{Noise, Prior};
+use crate::gaussian::{Borrowed, Layout, Noise, Prior};
 use crate::krylov::Options;
 use crate::operator::check::{Tester, ensure_finite_output};
 use crate::operator::{LinearOperator, NoOperator};
@@ -53,6 +53,9 @@ pub struct Problem<G, W = NoOperator, A = NoOperator, V: Vector + ?Sized = [f64]
     inexact: [f64; 3],
     svd: Arc<OnceLock<svd::Factored>>,
 }
+
+/// A borrowed problem without its operators' types. The work is done on this, and compiled once.
+pub(crate) type Erased<'a, V> = Problem<Borrowed<'a, V>, Borrowed<'a, V>, Borrowed<'a, V>, V>;
 
 /// What follows from the forward operator and the prior together.
 struct Pairing<T> {
@@ -109,6 +112,18 @@ where
         Problem::assemble(self.like.clone(), self.tested_forward(), self.noise.clone(), prior, None)
     }
 
+    pub(crate) fn erased(&self) -> Erased<'_, V> {
+        Problem {
+            forward: Arc::new(&*self.forward),
+            noise: self.noise.erased(),
+            prior: self.prior.erased(),
+            like: self.like.clone(),
+            pairing: self.pairing.clone(),
+            inexact: self.inexact,
+            svd: self.svd.clone(),
+        }
+    }
+
     fn tested_forward(&self) -> (Arc<G>, Option<f64>) {
         (self.forward.clone(), Some(self.inexact[0]))
     }
@@ -122,11 +137,12 @@ where
     ) -> Result<Self> {
         let (shape, storage): (_, &V) = (forward.shape(), &like);
         let at_forward = |error: crate::Error| error.at("`forward`");
-        let (in_noise, in_prior) = (noise.prepare(shape.rows, storage)?, prior.prepare(shape.cols, storage)?);
+        let (in_noise, in_prior) =
+            (noise.erased().prepare(shape.rows, storage)?, prior.erased().prepare(shape.cols, storage)?);
         let in_forward = tested.map_or_else(|| Tester::new(storage).user_parts(&forward).map_err(at_forward), Ok)?;
         let pairing = match pairing {
             Some(pairing) => pairing,
-            None => Arc::new(Pairing::new(&forward, &prior, storage).map_err(at_forward)?),
+            None => Arc::new(Pairing::new(&forward, &prior.layout, storage).map_err(at_forward)?),
         };
         Ok(Self {
             forward,
@@ -164,7 +180,7 @@ where
     /// Not converging is an error, whose [`last_solution`](crate::Error::last_solution) is the last
     /// iterate.
     pub fn solve_with(&self, y: &[V::Scalar], options: Options<'_, Choices<'_>>) -> Result<Solution<V::Scalar>> {
-        self.solve_reweighted(y, options, None)
+        self.erased().solve_reweighted(y, options, None)
     }
 
     /// ½‖y − Gu‖²_Σ + ½⟨C†(u − m), u − m⟩ at any `u`: the function that the answer minimises.
@@ -178,11 +194,17 @@ where
     /// [`objective`](Self::objective), with the options that say what the data is: missing
     /// observations, and an innovation.
     pub fn objective_with(&self, y: &[V::Scalar], u: &[V::Scalar], options: Options<'_, Choices<'_>>) -> Result<f64> {
+        self.erased().objective_at(y, u, &options.choices)
+    }
+}
+
+impl<V: Vector + ?Sized> Erased<'_, V> {
+    fn objective_at(&self, y: &[V::Scalar], u: &[V::Scalar], choices: &Choices<'_>) -> Result<f64> {
         let (shape, like): (_, &V) = (self.forward.shape(), &self.like);
         ensure_len("u", u.len(), shape.cols, "columns of `forward`")?;
         let departure = self.prior.layout.departure(u);
         ensure_finite("u", &departure)?;
-        let observations = self.observations(y, &options.choices)?;
+        let observations = self.observations(y, choices)?;
         let weights = self.noise.weights(shape.rows, observations.shares(None).as_deref(), like)?;
         let mut residual = product(&self.forward, &*like.upload(departure)?)?;
         residual.axpby(weights.gain, &*like.upload(observations.values)?, -weights.gain);
@@ -191,13 +213,13 @@ where
 }
 
 impl<T: Real> Pairing<T> {
-    fn new<V: Vector<Scalar = T> + ?Sized, A>(
+    fn new<V: Vector<Scalar = T> + ?Sized>(
         forward: &dyn LinearOperator<V>,
-        prior: &Prior<A, T>,
+        layout: &Layout<T>,
         like: &V,
     ) -> Result<Self> {
         static PAIRINGS: AtomicU64 = AtomicU64::new(0);
-        let (layout, cols) = (&prior.layout, forward.shape().cols);
+        let cols = forward.shape().cols;
         let predict = |u: Vec<T>| V::into_host(product(forward, &*like.upload(u)?)?);
         let has_mean = layout.mean.values().iter().any(|mean| !mean.is_zero());
         let predicted = has_mean.then(|| predict(layout.plain_mean(cols))).transpose()?;

@@ -12,7 +12,7 @@ use crate::krylov::{Kind, Metric, Shift, Solved, Solver, System, solve};
 use crate::operator::{ByProducts, LinearOperator, Product, Scaled, Transpose, masked};
 use crate::vector::{Pool, Vector, dot, epsilon};
 
-impl<V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: LinearOperator<V>> Job<'_, G, W, A, V> {
+impl<V: Vector + ?Sized> Job<'_, V> {
     pub fn in_observation_space(&self) -> Result<Answer<V>> {
         let (covariance, rows) = (self.covariance()?, self.data.len());
         let alone = self.problem.noise.covariance_alone().map(|noise| Watched::new(noise, "the noise covariance"));

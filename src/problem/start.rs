@@ -56,7 +56,7 @@ impl<T: Real> Earlier for Solution<T> {
     }
 }
 
-impl<V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: LinearOperator<V>> Job<'_, G, W, A, V> {
+impl<V: Vector + ?Sized> Job<'_, V> {
     fn checked_start(&self) -> Result<Option<&Start<'_>>> {
         let Some(start) = &self.choices.start else { return Ok(None) };
         let len = match start {

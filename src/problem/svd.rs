@@ -39,7 +39,7 @@ pub(super) struct Factored {
     inverse: Pseudoinverse,
 }
 
-impl<V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: LinearOperator<V>> Job<'_, G, W, A, V> {
+impl<V: Vector + ?Sized> Job<'_, V> {
     /// Whether the forward operator is a small dense matrix, and the noise is independent.
     pub fn suits_svd(&self) -> bool {
         let (rows, cols) = (self.forward.shape().rows as f64, self.forward.shape().cols as f64);

@@ -62,8 +62,12 @@ impl<T: Real> PerEntry<T> {
         }
     }
 
-    pub(crate) fn to_vec(&self, len: usize) -> Vec<T> {
-        (0..len).map(|index| self.at(index)).collect()
+    /// The numbers for `len` entries: the one repeated, or all of them.
+    pub fn to_vec(&self, len: usize) -> Vec<T> {
+        match self {
+            Self::All(value) => vec![*value; len],
+            Self::Each(values) => values.to_vec(),
+        }
     }
 
     pub(crate) fn map(&self, function: impl Fn(T) -> T) -> Self {

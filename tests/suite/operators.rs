@@ -77,7 +77,7 @@ fn assert_is<T: Real>(operator: &dyn LinearOperator<[T]>, matrix: &Matrix) {
 
 fn assert_dense_forms_are(matrix: &Matrix) {
     let (rows, cols, by_columns) = (matrix.rows, matrix.cols, matrix.t());
-    assert_is(&Dense::row_major(rows, cols, &matrix.vec()).unwrap(), matrix);
+    assert_is(&Dense::row_major(rows, cols, &matrix.vec()[..]).unwrap(), matrix);
     assert_is(&Dense::column_major(rows, cols, by_columns.vec()).unwrap(), matrix);
     for narrow in [matrix.dense_in::<f32>(), Dense::column_major(rows, cols, by_columns.values::<f32>()).unwrap()] {
         assert_is(&narrow, matrix);
