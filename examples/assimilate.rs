@@ -4,7 +4,8 @@
 
 mod picture;
 
-use picture::{Map, Outcome};
+use picture::{Map, Outcome, rms};
+use weightspace::field::{Correlation, Grid, Stationary};
 use weightspace::{LinearOperator, Noise, Prior, Problem, Result, Shape};
 
 const ROWS: usize = 145;
@@ -36,35 +37,39 @@ fn main() -> Outcome {
     let stations = Stations(cells.collect());
     let y: Vec<f64> = stations.0.iter().map(|&cell| truth[cell].into()).collect();
 
-    let problem = Problem::new(&stations, Noise::std(0.5)?, Prior::ensemble(members.chunks(CELLS))?)?;
-    let analysis = problem.solve(&y)?;
-    println!("{}\n", analysis.report());
+    let ensemble = Prior::ensemble(members.chunks(CELLS))?;
+    let problem = Problem::new(&stations, Noise::std(0.5)?, ensemble.clone())?;
+    let plain = problem.solve(&y)?;
+    println!("The 12 members as they are:\n{}\n", plain.report());
+
+    // Twelve members can correct only eleven patterns. Localising lets each region choose its own.
+    let taper = Stationary::new(&Grid::new(&[ROWS, COLUMNS])?.periodic(1)?, &Correlation::gaspari_cohn(8.0)?)?;
+    let problem = problem.with_prior(ensemble.localised(taper)?)?;
+    let localised = problem.solve(&y)?;
+    println!("Localised:\n{}\n", localised.report());
+    let spread = problem.posterior(&localised)?.std()?.values;
 
     let error = |field: &[f64]| field.iter().zip(truth).map(|(u, &truth)| u - f64::from(truth)).collect::<Vec<_>>();
-    let before = error(&problem.prior().mean().to_vec(CELLS));
-    let after = error(analysis.u());
-    println!(
-        "RMS error {:.5} K before, {:.5} K after; ‖w‖ = {:.6}",
-        rms(&before),
-        rms(&after),
-        analysis.report().penalty.sqrt()
-    );
+    let [before, after, after_localised] = [&problem.prior().mean().to_vec(CELLS), plain.u(), localised.u()].map(error);
+    println!("RMS error before     {:.5} K", rms(&before));
+    println!("          after      {:.5} K, with ‖w‖ = {:.6}", rms(&after), plain.report().penalty.sqrt());
+    println!("          localised  {:.5} K, with an RMS posterior std of {:.2} K", rms(&after_localised), rms(&spread));
 
-    let mut observed = vec![f64::NAN; CELLS];
-    stations.0.iter().for_each(|&cell| observed[cell] = before[cell]);
+    let mut at_stations = vec![f64::NAN; CELLS];
+    stations.0.iter().for_each(|&cell| at_stations[cell] = before[cell]);
+    let correction: Vec<f64> = before.iter().zip(&after_localised).map(|(before, after)| after - before).collect();
     let maps = [
-        error_map(format!("Prior error: RMS {:.2} K", rms(&before)), &before),
-        error_map(format!("Prior error at the {} stations", y.len()), &observed),
-        error_map(format!("Analysis error: RMS {:.2} K", rms(&after)), &after),
+        map(format!("Prior error: RMS {:.2} K", rms(&before)), &before),
+        map(format!("Prior error at the {} stations", y.len()), &at_stations),
+        map(format!("Analysis error: RMS {:.2} K", rms(&after)), &after),
+        map(format!("Localised analysis error: RMS {:.2} K", rms(&after_localised)), &after_localised),
+        map("Localised correction".into(), &correction),
+        Map { scale: ("K", 0.0..2.0), colour: picture::sequential, ..map("Localised posterior std".into(), &spread) },
     ];
-    picture::write_maps("assimilate.png", 2, (620, 380), &maps)
+    picture::write_maps("assimilate.png", 2, (560, 320), &maps)
 }
 
-fn rms(values: &[f64]) -> f64 {
-    (values.iter().map(|value| value * value).sum::<f64>() / values.len() as f64).sqrt()
-}
-
-fn error_map(title: String, values: &[f64]) -> Map<'_> {
+fn map(title: String, values: &[f64]) -> Map<'_> {
     Map {
         title,
         values,
@@ -72,6 +77,6 @@ fn error_map(title: String, values: &[f64]) -> Map<'_> {
         x: ("longitude, °E", 0.0..360.0),
         y: ("latitude, °N", -90.0..90.0),
         scale: ("K", -6.0..6.0),
-        colour: |share| colorous::RED_BLUE.eval_continuous(1.0 - share),
+        colour: picture::diverging,
     }
 }

@@ -4,7 +4,6 @@
 //! Jester data: K. Goldberg, T. Roeder, D. Gupta and C. Perkins, "Eigentaste: A Constant Time
 //! Collaborative Filtering Algorithm", Information Retrieval 4(2), 2001.
 
-#[expect(dead_code, reason = "this example draws no map")]
 mod picture;
 
 use faer::linalg::solvers::Solve;

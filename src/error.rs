@@ -2,11 +2,12 @@
 
 use std::any::Any;
 use std::fmt::{self, Display};
+use std::sync::Arc;
 
 /// The result of anything in this crate that can fail.
 pub type Result<T = (), E = Error> = std::result::Result<T, E>;
 
-type Cause = Box<dyn std::error::Error + Send + Sync>;
+type Cause = Arc<dyn std::error::Error + Send + Sync>;
 
 /// What went wrong, for programs that react to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,25 +35,50 @@ pub enum ErrorKind {
     Unsupported,
     /// The tolerance was not reached. The error carries the last iterate.
     NotConverged,
+    /// A file could not be opened, read or written.
+    Io,
+    /// A file's contents do not follow its format, or can be read in two ways.
+    InvalidFile,
     /// The user's own code failed. See [`Error::user_error`].
     User,
+}
+
+#[cfg(feature = "mpi")]
+impl ErrorKind {
+    /// The kinds that one rank can pass to another.
+    pub(crate) const ALL: [Self; 14] = [
+        Self::Shape,
+        Self::NotFinite,
+        Self::InvalidInput,
+        Self::WrongTranspose,
+        Self::WrongFusedStep,
+        Self::WrongJacobian,
+        Self::NotLinear,
+        Self::NotSymmetric,
+        Self::NotPositive,
+        Self::Unsupported,
+        Self::NotConverged,
+        Self::Io,
+        Self::InvalidFile,
+        Self::User,
+    ];
 }
 
 /// Why a call failed.
 ///
 /// `Debug` prints the message too, so that `fn main() -> Result` ends with a readable line.
-#[derive(thiserror::Error)]
+#[derive(Clone, thiserror::Error)]
 #[error(transparent)]
 pub struct Error(Box<Details>);
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 struct Details {
     kind: ErrorKind,
     message: String,
     #[source]
     cause: Option<Cause>,
-    unfinished: Option<Box<dyn Any + Send + Sync>>,
+    unfinished: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 impl Error {
@@ -64,7 +90,7 @@ impl Error {
     pub fn user(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
         let cause = cause.into();
         let mut error = Self::new(ErrorKind::User, cause.to_string());
-        error.0.cause = Some(cause);
+        error.0.cause = Some(cause.into());
         error
     }
 
@@ -86,7 +112,7 @@ impl Error {
 
     /// Attaches unfinished work, whose type belongs to a later layer.
     pub(crate) fn carrying(mut self, unfinished: impl Any + Send + Sync) -> Self {
-        self.0.unfinished = Some(Box::new(unfinished));
+        self.0.unfinished = Some(Arc::new(unfinished));
         self
     }
 

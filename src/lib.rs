@@ -2,18 +2,34 @@
 
 mod direct;
 mod error;
+pub mod field;
 mod fit;
 mod gaussian;
+#[cfg(feature = "io")]
+pub mod io;
 pub mod krylov;
+#[cfg(feature = "mpi")]
+pub mod mpi;
 pub mod operator;
+pub mod posterior;
+#[cfg(debug_assertions)]
+mod precompiled;
 mod problem;
 pub mod vector;
 
 pub use direct::Pseudoinverse;
 pub use error::{Error, ErrorKind, Result};
 pub use fit::{Fit, GaussNewton, LinearRegression, Loss, NonlinearModel, check_jacobian};
-pub use gaussian::{BoxedOperator, Combined, Noise, Parts, Prior};
+pub use gaussian::{BoxedOperator, Combined, Noise, Parts, Prior, Rescaled};
 pub use krylov::{Accuracy, Options, Stop};
 pub use operator::{LinearOperator, Shape};
-pub use problem::{Choices, Form, Method, Problem, Report, Solution};
+pub use problem::{Acceleration, Choices, Form, Method, Problem, Report, Solution};
 pub use {num_complex, sprs};
+
+/// The samples in the manual, which are compiled and run as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/operators.md")]
+#[doc = include_str!("../docs/priors.md")]
+#[doc = include_str!("../docs/uncertainty.md")]
+#[doc = include_str!("../docs/from-scipy.md")]
+struct Manual;

@@ -1,5 +1,7 @@
 //! Maps with colour bars, for the examples.
 
+#![allow(dead_code, reason = "each example uses a part")]
+
 use std::error::Error;
 use std::ops::Range;
 
@@ -19,6 +21,19 @@ pub struct Map<'a> {
     pub scale: (&'a str, Range<f64>),
     /// The colour of a share of the scale, from 0 to 1.
     pub colour: fn(f64) -> colorous::Color,
+}
+
+/// Blue through white to red.
+pub fn diverging(share: f64) -> colorous::Color {
+    colorous::RED_BLUE.eval_continuous(1.0 - share)
+}
+
+pub fn sequential(share: f64) -> colorous::Color {
+    colorous::VIRIDIS.eval_continuous(share)
+}
+
+pub fn rms(values: &[f64]) -> f64 {
+    (values.iter().map(|value| value * value).sum::<f64>() / values.len() as f64).sqrt()
 }
 
 /// Writes a PNG of `rows` × `columns` panels, each `size` pixels, which `draw` fills.

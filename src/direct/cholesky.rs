@@ -1,18 +1,18 @@
 //! The inverse of a stored definite matrix, by a dense or sparse Cholesky factor.
 
-use faer::linalg::solvers::{Llt, Solve};
+use faer::linalg::solvers::Solve;
 use faer::sparse::linalg::solvers::Llt as SparseLlt;
 use faer::sparse::{SparseColMat, Triplet};
 use faer::{Mat, MatMut, Side};
 
-use super::{StoredSymmetric, failed};
+use super::{Lower, StoredSymmetric, failed};
 use crate::error::ensure;
 use crate::operator::Entries;
 use crate::vector::{Probes, norm};
 use crate::{Error, ErrorKind, Result};
 
 enum Factor {
-    Dense(Llt<f64>),
+    Dense(Lower),
     Sparse(SparseLlt<usize, f64>),
 }
 
@@ -47,7 +47,7 @@ impl Cholesky {
         let factor = if entries.stored() / 4 >= n.saturating_mul(n) / 16 {
             let mut lower = Mat::<f64>::zeros(n, n);
             for_lower(&mut |i, j, value| lower[(i, j)] += value);
-            Factor::Dense(lower.llt(Side::Lower).map_err(|_| not_definite())?)
+            Factor::Dense(Lower::of(lower).ok_or_else(not_definite)?)
         } else {
             let mut triplets = Vec::new();
             for_lower(&mut |i, j, value| triplets.push(Triplet::new(i, j, value)));
@@ -69,11 +69,16 @@ impl Cholesky {
         Ok(cholesky)
     }
 
+    /// That of the scaled matrix, if the factor is dense.
+    pub fn log_determinant(&self) -> Option<f64> {
+        if let Factor::Dense(factor) = &self.factor { Some(factor.log_determinant()) } else { None }
+    }
+
     /// Applies the inverse of the scaled matrix.
     pub fn solve(&self, x: &mut [f64]) {
         let x = MatMut::from_column_major_slice_mut(x, x.len(), 1);
         match &self.factor {
-            Factor::Dense(factor) => factor.solve_in_place(x),
+            Factor::Dense(factor) => factor.solve(x),
             Factor::Sparse(factor) => factor.solve_in_place(x),
         }
     }

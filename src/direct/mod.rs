@@ -1,6 +1,7 @@
 //! Factorisations of stored matrices, by faer, on the host and in `f64`.
 
 mod cholesky;
+mod lower;
 mod pseudoinverse;
 mod root;
 mod symmetric;
@@ -8,9 +9,10 @@ mod symmetric;
 use faer::{ColRef, MatRef};
 
 pub(crate) use cholesky::Cholesky;
+pub(crate) use lower::Lower;
 pub use pseudoinverse::Pseudoinverse;
 pub(crate) use root::Root;
-pub(crate) use symmetric::StoredSymmetric;
+pub(crate) use symmetric::{StoredSymmetric, inverse_roots};
 
 use crate::{Error, ErrorKind};
 
@@ -21,6 +23,6 @@ pub(crate) fn times(matrix: MatRef<'_, f64>, x: &[f64]) -> Vec<f64> {
     (matrix * ColRef::from_slice(x)).iter().copied().collect()
 }
 
-fn failed(what: &str, cause: impl std::fmt::Debug) -> Error {
+pub(crate) fn failed(what: &str, cause: impl std::fmt::Debug) -> Error {
     Error::new(ErrorKind::Unsupported, format!("the {what} failed ({cause:?}); use an iterative method"))
 }

@@ -18,6 +18,9 @@ impl Root {
     /// Drops the eigenvalues that entries rounded to `epsilon` cannot tell from zero.
     pub fn new(matrix: &Mat<f64>, epsilon: f64) -> Result<Self> {
         let n = matrix.nrows();
+        if n == 0 {
+            return Ok(Self { scale: Vec::new(), vectors: Mat::new(), roots: Vec::new() });
+        }
         let scale: Vec<f64> = (0..n).map(|i| matrix[(i, i)].max(0.0).sqrt()).collect();
         let inverse = inverse_scale(&scale);
         let scaled = Mat::from_fn(n, n, |i, j| matrix[(i, j)] * inverse[i] * inverse[j]);

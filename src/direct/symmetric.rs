@@ -127,3 +127,8 @@ fn worst_asymmetry(entries: &dyn Entries, inverse: &[f64], i: usize) -> (usize, 
     let j = (0..pairs.len()).max_by(|&a, &b| gap(a).total_cmp(&gap(b))).unwrap_or(i);
     (j, pairs[j][0], pairs[j][1])
 }
+
+/// The factors that scale a matrix with this diagonal to a unit one, and zero for a zero.
+pub(crate) fn inverse_roots(diagonal: &[f64]) -> Vec<f64> {
+    inverse_scale(&diagonal.iter().map(|entry| entry.sqrt()).collect::<Vec<_>>())
+}

@@ -147,7 +147,7 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
                 let Point { u, state, mut residual, factors, cost } = point;
                 data.observations.missing.iter().for_each(|&row| residual[row] = T::nan());
                 let mut solution = state.unwrap_or_else(|| self.between(None, &target, 0.0));
-                (solution.u, solution.residual) = (u, residual);
+                (solution.vectors.u, solution.vectors.residual) = (u, residual);
                 let weights = data.observations.shares(factors.as_deref()).unwrap_or_else(|| vec![T::one(); rows]);
                 return Fit { solution, weights, objective: 0.5 * cost, steps, stop }.or_error(match stop {
                     Stop::IterationCap => "raise the step cap or the inner budget, or give a better first guess",
@@ -198,9 +198,9 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
         let Some(state) = state else { return Ok(0.0) };
         let layout = &self.prior.layout;
         let (mut x, dual) =
-            state.w.as_ref().map_or_else(|| (layout.departure(u), state.iterated_b()), |w| (w.clone(), w));
+            state.vectors.w.as_ref().map_or_else(|| (layout.departure(u), state.iterated_b()), |w| (w.clone(), w));
         for flat in layout.flat_blocks() {
-            x[if state.w.is_some() { flat.weights.clone() } else { flat.cells.clone() }].fill(T::zero());
+            x[if state.vectors.w.is_some() { flat.weights.clone() } else { flat.cells.clone() }].fill(T::zero());
         }
         dot(&x[..], dual)
     }
@@ -229,8 +229,9 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
         let mut change = Observations { values: point.residual.clone(), missing: data.observations.missing.clone() };
         change.subtract(target.residual());
         let step = self.combine(point.state.as_ref(), &point.u, target, [-1.0, 1.0]);
-        Ok((data.square(&change.values, point.factors.as_deref())? + self.penalty(&step.u, Some(&step))?.max(0.0))
-            .sqrt())
+        Ok((data.square(&change.values, point.factors.as_deref())?
+            + self.penalty(&step.vectors.u, Some(&step))?.max(0.0))
+        .sqrt())
     }
 
     /// The first point toward `target`, by halves, whose cost rises by at most `allowed(share)`.
@@ -243,7 +244,7 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
     ) -> Result<Option<Point<T>>> {
         for share in (0..MOST_HALVINGS).map(|halvings| 0.5f64.powi(halvings as i32)) {
             let state = self.between(Some(point), target, share);
-            let next = self.point(state.u.clone(), Some(state), data)?;
+            let next = self.point(state.vectors.u.clone(), Some(state), data)?;
             if next.cost.is_finite() && (point.cost.is_infinite() || next.cost <= point.cost + allowed(share)) {
                 return Ok(Some(next));
             }
@@ -255,7 +256,7 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
     fn between(&self, point: Option<&Point<T>>, target: &Solution<T>, share: f64) -> Solution<T> {
         match point.filter(|point| point.state.is_some() || self.prior.is_known_from_u()) {
             Some(point) => self.combine(point.state.as_ref(), &point.u, target, [1.0 - share, share]),
-            None => self.combine(None, &target.u, target, [0.0, share]),
+            None => self.combine(None, &target.vectors.u, target, [0.0, share]),
         }
     }
 
@@ -266,16 +267,16 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
             None => result.scale(b),
         };
         let (layout, mut result) = (&self.prior.layout, target.clone());
-        let mut departure = layout.departure(&target.u);
+        let mut departure = layout.departure(&target.vectors.u);
         mix(&mut departure, Some(&layout.departure(u)));
-        result.u = layout.restore(departure);
-        mix(&mut result.b, state.map(Solution::iterated_b));
-        result.w.iter_mut().for_each(|w| mix(w, state.and_then(|state| state.w.as_ref())));
+        result.vectors.u = layout.restore(departure);
+        mix(&mut result.vectors.b, state.map(Solution::iterated_b));
+        result.vectors.w.iter_mut().for_each(|w| mix(w, state.and_then(|state| state.vectors.w.as_ref())));
         let old_iterate = state.and_then(|state| match target.report.form {
             crate::Form::Constrained => Some(state.iterated_b()),
-            form => state.iterate.as_ref().filter(|_| state.report.form == form),
+            form => state.vectors.iterate.as_ref().filter(|_| state.report.form == form),
         });
-        result.iterate.iter_mut().for_each(|iterate| mix(iterate, old_iterate));
+        result.vectors.iterate.iter_mut().for_each(|iterate| mix(iterate, old_iterate));
         result
     }
 }

@@ -80,7 +80,8 @@ impl<A: LinearOperator<[T]>, T: Real> Prior<A, T> {
         let mean: Vec<T> = (0..len).map(|cell| self.layout.mean.at(cell) + other.layout.mean.at(cell)).collect();
         let masked = Arc::new([&self.layout.masked[..], &other.layout.masked[..]].concat());
         let blocks = if self.layout.blocks.is_empty() { &other.layout.blocks } else { &self.layout.blocks };
-        let layout = Layout { len: Some(len), mean: mean.into(), masked, blocks: blocks.clone() };
+        let layout =
+            Layout { len: Some(len), mean: mean.into(), members: false, joined: true, masked, blocks: blocks.clone() };
         self.join(&other, [len, len], layout, true)
     }
 
@@ -104,7 +105,8 @@ impl<A: LinearOperator<[T]>, T: Real> Prior<A, T> {
             weights: weights + block.weights.start..weights + block.weights.end,
             flat: block.flat,
         }));
-        let layout = Layout { len: Some(first + second), mean: mean.into(), masked, blocks };
+        let layout =
+            Layout { len: Some(first + second), mean: mean.into(), members: false, joined: true, masked, blocks };
         self.join(&next, [first, second], layout, false)
     }
 

@@ -1,6 +1,8 @@
 //! [`Noise`] and [`Prior`]: the two covariances, and what each can do.
 
 mod combined;
+mod draws;
+mod ensemble;
 mod examine;
 mod noise;
 mod penalty;
@@ -8,9 +10,10 @@ mod prior;
 mod weighting;
 
 pub use combined::{Combined, Parts};
+pub(crate) use draws::{Drawer, Variates};
 pub use noise::Noise;
-pub use prior::Prior;
 pub(crate) use prior::{Block, Layout, Role, Spread};
+pub use prior::{Prior, Rescaled};
 pub(crate) use weighting::NoiseWeights;
 
 use std::sync::OnceLock;

@@ -31,6 +31,8 @@ pub(super) const PRECISION: &str = "the noise precision";
 pub struct Noise<W = NoOperator, T = f64> {
     pub(super) kind: Kind<T>,
     pub(super) operator: Option<Arc<W>>,
+    /// A factor on the std of any noise that is not independent.
+    pub(crate) scale: f64,
     /// The mismatch that the operator's tests found beyond rounding.
     tested: Arc<OnceLock<f64>>,
 }
@@ -77,6 +79,12 @@ impl<T: Real> Deviations<T> {
 }
 
 fn ensure_positive<T: Real>(what: &str, values: &PerEntry<T>) -> Result {
+    if let Some(index) = values.values().iter().position(|&value| value == T::infinity()) {
+        fail!(
+            NotFinite,
+            "{what} is inf at index {index}; give an observation of no weight any finite one, and declare it missing"
+        );
+    }
     values.ensure_each(what, |value| value > T::zero(), "it must be positive: for exact data, give a small one")
 }
 
@@ -112,7 +120,7 @@ impl<T: Real> Noise<NoOperator, T> {
 
 impl<W, T: Real> Noise<W, T> {
     fn new(kind: Kind<T>, operator: Option<W>) -> Self {
-        Self { kind, operator: operator.map(Arc::new), tested: Arc::default() }
+        Self { kind, operator: operator.map(Arc::new), scale: 1.0, tested: Arc::default() }
     }
 
     /// Σ itself.
@@ -156,13 +164,30 @@ impl<W, T: Real> Noise<W, T> {
         Ok(Self::new(Kind::Whitener, Some(whitener)))
     }
 
+    /// The same noise with its standard deviations times `factor`. It shares this one's set-up.
+    pub fn scaled(mut self, factor: f64) -> Result<Self> {
+        ensure!(
+            factor.is_finite() && factor > 0.0,
+            InvalidInput,
+            "the noise's scale is {factor}; it must be positive and finite"
+        );
+        match &mut self.kind {
+            Kind::Independent(deviations) => {
+                let std = deviations.std.map(|std| T::of(factor * std.as_f64()));
+                *deviations = ensure_positive("the scaled noise std", &std).and_then(|()| Deviations::new(std))?;
+            }
+            _ => self.scale *= factor,
+        }
+        Ok(self)
+    }
+
     /// The same noise with its operator's type erased, for a choice made at run time.
     pub fn boxed<'a>(self) -> Noise<BoxedOperator<'a, [T]>, T>
     where
         W: LinearOperator<[T]> + 'a,
     {
         let operator = self.operator.map(|operator| Arc::new(Box::new(operator) as BoxedOperator<'a, [T]>));
-        Noise { kind: self.kind, operator, tested: self.tested }
+        Noise { kind: self.kind, operator, scale: self.scale, tested: self.tested }
     }
 
     pub(crate) fn erased<V: Vector<Scalar = T> + ?Sized>(&self) -> Noise<Borrowed<'_, V>, T>
@@ -170,7 +195,7 @@ impl<W, T: Real> Noise<W, T> {
         W: LinearOperator<V>,
     {
         let operator = self.operator.as_deref().map(|operator| Arc::new(operator as Borrowed<'_, V>));
-        Noise { kind: self.kind.clone(), operator, tested: self.tested.clone() }
+        Noise { kind: self.kind.clone(), operator, scale: self.scale, tested: self.tested.clone() }
     }
 
     /// The standard deviations, if the observations are independent.
@@ -214,7 +239,12 @@ impl<W, T: Real> Noise<W, T> {
 
 impl<W, T: Clone> Clone for Noise<W, T> {
     fn clone(&self) -> Self {
-        Self { kind: self.kind.clone(), operator: self.operator.clone(), tested: self.tested.clone() }
+        Self {
+            kind: self.kind.clone(),
+            operator: self.operator.clone(),
+            scale: self.scale,
+            tested: self.tested.clone(),
+        }
     }
 }
 

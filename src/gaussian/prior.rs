@@ -6,11 +6,11 @@ use std::sync::{Arc, OnceLock};
 use super::examine::probe_semidefinite;
 use super::{Borrowed, BoxedOperator, once};
 use crate::Result;
-use crate::direct::{Root, StoredSymmetric};
-use crate::error::ensure_len;
+use crate::direct::{Root, StoredSymmetric, inverse_roots};
+use crate::error::{ensure, ensure_len};
 use crate::operator::check::Tester;
-use crate::operator::{Ensemble, LinearOperator, NoOperator};
-use crate::vector::{PerEntry, Probes, Real, Vector, Widen, epsilon};
+use crate::operator::{LinearOperator, NoOperator, Scaled, diagonal_of, masked};
+use crate::vector::{PerEntry, Probes, Real, Vector, convert, epsilon};
 
 /// What is believed of the unknown before the data: a mean m (zero unless set) and a covariance C,
 /// which may be singular.
@@ -32,6 +32,9 @@ pub struct Prior<A = NoOperator, T = f64> {
     pub(crate) layout: Layout<T>,
     pub(super) setup: Arc<Setup<T>>,
 }
+
+/// The operator of a prior made by [`Prior::scaled`].
+pub type Rescaled<A, T = f64> = Scaled<Arc<A>, [T]>;
 
 pub(crate) enum Spread<A, T> {
     Flat,
@@ -68,6 +71,11 @@ pub(crate) struct Layout<T> {
     pub masked: Arc<Vec<(usize, T)>>,
     /// Empty for a prior of one block.
     pub blocks: Vec<Block>,
+    /// Whether the columns of the factor are the members of an ensemble.
+    pub members: bool,
+    /// Whether it is made of two priors.
+    #[cfg_attr(not(feature = "mpi"), expect(dead_code, reason = "only splitting asks"))]
+    pub joined: bool,
 }
 
 #[derive(Clone)]
@@ -118,48 +126,20 @@ impl<T: Real> Prior<NoOperator, T> {
     }
 }
 
-impl<M: AsRef<[S]> + Sync, S: Widen<T>, T: Real> Prior<Ensemble<M, S, T>, T> {
-    /// The mean and sample covariance of two or more members, which are never copied.
-    ///
-    /// Give `&members` for a list of vectors, or `values.chunks(cells)` for one array. `f32`
-    /// members serve `f64` problems as they are.
-    pub fn ensemble(members: impl IntoIterator<Item = M>) -> Result<Self> {
-        Self::of_members(members, None, None)
-    }
-
-    /// An ensemble around a given mean: C = Σⱼ (memberⱼ − mean)(memberⱼ − mean)ᵀ/(r − 1).
-    pub fn ensemble_around(members: impl IntoIterator<Item = M>, mean: impl Into<Vec<T>>) -> Result<Self> {
-        Self::of_members(members, Some(mean.into()), None)
-    }
-
-    /// An ensemble in which some cells, such as land, hold `gap` (NaN or a number) in every member.
-    ///
-    /// The forward operator still takes all cells, but no observation may depend on a masked one.
-    /// The answer holds `gap` there.
-    pub fn masked_ensemble(members: impl IntoIterator<Item = M>, gap: S) -> Result<Self> {
-        Self::of_members(members, None, Some(gap))
-    }
-
-    fn of_members(members: impl IntoIterator<Item = M>, centre: Option<Vec<T>>, gap: Option<S>) -> Result<Self> {
-        let ensemble = Ensemble::new(members.into_iter().collect(), centre, gap)?;
-        let mean = ensemble.centre().clone();
-        let mut prior = Self::of_operator::<[T]>(Role::Factor, ensemble);
-        if let Some(gap) = gap {
-            let cells = (0..mean.len()).filter(|&cell| mean[cell].is_nan());
-            prior.layout.masked = Arc::new(cells.map(|cell| (cell, gap.widen())).collect());
-        }
-        prior.layout.mean = PerEntry::Each(mean);
-        Ok(prior)
-    }
-}
-
 impl<A, T: Real> Prior<A, T> {
     pub(super) fn new(len: Option<usize>, spread: Spread<A, T>) -> Self {
-        let layout = Layout { len, mean: PerEntry::All(T::zero()), masked: Arc::default(), blocks: Vec::new() };
+        let layout = Layout {
+            len,
+            mean: PerEntry::All(T::zero()),
+            masked: Arc::default(),
+            blocks: Vec::new(),
+            members: false,
+            joined: false,
+        };
         Self { spread, layout, setup: Arc::default() }
     }
 
-    fn of_operator<V: Vector + ?Sized>(role: Role, operator: A) -> Self
+    pub(super) fn of_operator<V: Vector + ?Sized>(role: Role, operator: A) -> Self
     where
         A: LinearOperator<V>,
     {
@@ -247,6 +227,42 @@ impl<A, T: Real> Prior<A, T> {
         Ok(self)
     }
 
+    /// The same prior with its standard deviations times `factor`: the covariance is `factor`²·C.
+    ///
+    /// The hybrid β·C₁ + (1 − β)·C₂ is `first.scaled(β.sqrt())?.plus(second.scaled((1.0 - β).sqrt())?)`.
+    pub fn scaled(self, factor: f64) -> Result<Prior<Rescaled<A, T>, T>>
+    where
+        A: LinearOperator<[T]>,
+    {
+        ensure!(
+            factor.is_finite() && factor > 0.0,
+            InvalidInput,
+            "the prior's scale is {factor}; it must be positive and finite"
+        );
+        let spread = match self.spread {
+            Spread::Flat => Spread::Flat,
+            Spread::Std(std) => {
+                let std = std.map(|std| T::of(factor * std.as_f64()));
+                ensure_not_negative("the scaled prior std", &std).map(|()| Spread::Std(std))?
+            }
+            Spread::Operator(role, operator) => {
+                let power = match role {
+                    Role::Factor => 1,
+                    Role::Covariance => 2,
+                    Role::Precision => -2,
+                    Role::Regulariser => -1,
+                };
+                Spread::Operator(role, Arc::new(Scaled::new(factor.powi(power), operator)?))
+            }
+        };
+        let mut setup = Setup { tested: self.setup.tested.clone(), ..Setup::default() };
+        if let Some(Rounding { magnitudes, stored_epsilon }) = self.setup.rounding.get() {
+            let magnitudes = magnitudes.map(|magnitude| T::of(factor * (factor * magnitude.as_f64())));
+            setup.rounding = Rounding { magnitudes, stored_epsilon: *stored_epsilon }.into();
+        }
+        Ok(Prior { spread, layout: self.layout, setup: Arc::new(setup) })
+    }
+
     /// The mean m.
     pub fn mean(&self) -> &PerEntry<T> {
         &self.layout.mean
@@ -267,6 +283,14 @@ impl<A, T: Real> Prior<A, T> {
     {
         let spread = self.spread.map(|operator| Arc::new(&**operator as Borrowed<'_, V>));
         Prior { spread, layout: self.layout.clone(), setup: self.setup.clone() }
+    }
+
+    /// The operator that gives the spread: the factor, the covariance, the precision or the regulariser.
+    pub fn operator(&self) -> Option<&A> {
+        match &self.spread {
+            Spread::Operator(_, operator) => Some(operator),
+            _ => None,
+        }
     }
 
     pub(crate) fn has_flat_part(&self) -> bool {
@@ -299,9 +323,26 @@ impl<A, T: Real> Prior<A, T> {
         let test = || match role {
             Role::Factor | Role::Regulariser => Tester::new(like).user_parts(operator).map_err(|e| e.at(role.name())),
             Role::Covariance | Role::Precision => {
-                let size = probe_semidefinite(role.name(), operator, like)?;
+                // Scaled to a unit diagonal, variables in small units are examined too.
+                let diagonal = diagonal_of(operator).filter(|_| operator.entries().is_none());
+                let size = match &diagonal {
+                    Some(diagonal) => {
+                        ensure_not_negative(&format!("the diagonal of {}", role.name()), &diagonal.into())?;
+                        probe_semidefinite(
+                            role.name(),
+                            &masked(operator, &convert(&inverse_roots(diagonal)), like)?,
+                            like,
+                        )?
+                    }
+                    None => probe_semidefinite(role.name(), operator, like)?,
+                };
                 if *role == Role::Covariance {
-                    let magnitudes = PerEntry::All(T::of(2.0 * size));
+                    let magnitudes = match diagonal {
+                        None => PerEntry::All(T::of(2.0 * size)),
+                        Some(diagonal) => {
+                            diagonal.iter().map(|entry| T::of(2.0 * size * entry)).collect::<Vec<_>>().into()
+                        }
+                    };
                     self.setup.rounding.get_or_init(|| Rounding { magnitudes, stored_epsilon: 8.0 * T::EPSILON });
                 }
                 Ok(0.0)
@@ -357,9 +398,21 @@ impl<T: Real> Layout<T> {
 
     /// m + `departure`, with its marks in the masked cells.
     pub fn restore(&self, mut departure: Vec<T>) -> Vec<T> {
-        departure.iter_mut().enumerate().for_each(|(cell, u)| *u += self.mean.at(cell));
-        self.masked.iter().for_each(|&(cell, gap)| departure[cell] = gap);
-        departure
+        match &self.mean {
+            PerEntry::Each(mean) => departure.axpby(1.0, mean, 1.0),
+            PerEntry::All(mean) => departure.iter_mut().for_each(|u| *u += *mean),
+        }
+        self.marked(departure)
+    }
+
+    /// `field` with the marks in its masked cells.
+    pub fn marked(&self, mut field: Vec<T>) -> Vec<T> {
+        self.masked.iter().for_each(|&(cell, gap)| field[cell] = gap);
+        field
+    }
+
+    pub fn block_cells(&self) -> Vec<Range<usize>> {
+        self.blocks.iter().map(|block| block.cells.clone()).collect()
     }
 
     pub fn flat_blocks(&self) -> impl Iterator<Item = &Block> {

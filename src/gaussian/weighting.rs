@@ -5,13 +5,12 @@
 
 use std::sync::Arc;
 
-use faer::linalg::solvers::{Llt, Solve};
-use faer::{Mat, MatMut, Side};
+use faer::{Mat, MatMut};
 
 use super::noise::{COVARIANCE, Deviations, Kind, PRECISION};
 use super::{BoxedOperator, Noise, once};
 use crate::Result;
-use crate::direct::{Cholesky, StoredSymmetric};
+use crate::direct::{Cholesky, Lower, StoredSymmetric};
 use crate::error::{ensure, fail};
 use crate::krylov::{INNER_SOLVE_ERROR, Inverse, Weighting, WeightingRounding};
 use crate::operator::{
@@ -28,6 +27,8 @@ pub(crate) struct NoiseWeights<'a, V: Vector + ?Sized> {
     matrix: Matrix<'a, V>,
     pub inexact: f64,
     pub rounding: WeightingRounding,
+    /// ln det of the kept part of Σ, less that of its independent part, if the set-up shows it.
+    correlated_log_determinant: Option<f64>,
 }
 
 enum Matrix<'a, V: Vector + ?Sized> {
@@ -38,7 +39,13 @@ enum Matrix<'a, V: Vector + ?Sized> {
 
 impl<'a, V: Vector + ?Sized> NoiseWeights<'a, V> {
     fn new(unit: f64, matrix: Matrix<'a, V>) -> Self {
-        Self { gain: 1.0 / unit, matrix, inexact: 0.0, rounding: WeightingRounding::default() }
+        Self {
+            gain: 1.0 / unit,
+            matrix,
+            inexact: 0.0,
+            correlated_log_determinant: None,
+            rounding: WeightingRounding::default(),
+        }
     }
 
     fn full(unit: f64, operator: impl LinearOperator<V> + 'a) -> Self {
@@ -54,6 +61,18 @@ impl<'a, V: Vector + ?Sized> NoiseWeights<'a, V> {
         let per_data = 2.0 * epsilon::<V>() * condition.sqrt();
         self.rounding = WeightingRounding { per_misfit: 4.0 * computed_in * condition, per_data };
         self
+    }
+
+    /// The same Σ⁻¹ for `rows` observations, with another gain.
+    pub fn with_gain(self, gain: f64, rows: usize, like: &V) -> Result<Self> {
+        let factor = (self.gain / gain).powi(2);
+        let matrix = match self.matrix {
+            matrix if factor == 1.0 || rows == 0 => matrix,
+            Matrix::Identity => Matrix::Diagonal(Weights(like.upload(vec![V::Scalar::of(factor); rows])?)),
+            Matrix::Diagonal(weights) => Matrix::Diagonal(Weights(scaled(factor, &*weights.0)?)),
+            Matrix::Full(operator) => Matrix::Full(Box::new(crate::operator::Scaled::new(factor, operator)?)),
+        };
+        Ok(Self { gain, matrix, ..self })
     }
 
     pub fn weighting(&self) -> Weighting<'_, V> {
@@ -92,6 +111,24 @@ impl<'a, V: Vector + ?Sized> NoiseWeights<'a, V> {
 }
 
 impl<W, T: Real> Noise<W, T> {
+    /// ln det Σ over the `kept` observations, if the set-up of their `weights` shows it.
+    pub(crate) fn log_determinant<V: Vector + ?Sized>(
+        &self,
+        weights: &NoiseWeights<'_, V>,
+        kept: &[usize],
+    ) -> Option<f64> {
+        fn independent<T: Real>(deviations: &Deviations<T>, kept: &[usize]) -> f64 {
+            kept.iter().map(|&row| 2.0 * deviations.std.at(row).as_f64().ln()).sum()
+        }
+        let unscaled = match &self.kind {
+            Kind::Independent(deviations) => Some(independent(deviations, kept)),
+            Kind::LowRank(deviations, _) => Some(independent(deviations, kept) + weights.correlated_log_determinant?),
+            Kind::Factored(deviations, _) => Some(independent(deviations, kept) + weights.correlated_log_determinant?),
+            _ => None,
+        };
+        Some(unscaled? + 2.0 * kept.len() as f64 * self.scale.ln())
+    }
+
     /// Σ⁻¹ for `rows` observations. `shares` are 0 for the missing ones and 1 for the others; for
     /// independent noise they can be any factors on the weights.
     pub(crate) fn weights<'a, V: Vector<Scalar = T> + ?Sized>(
@@ -107,7 +144,7 @@ impl<W, T: Real> Noise<W, T> {
             let weight = |i: usize| T::of(deviations.weight(i) * shares.map_or(1.0, |shares| shares[i].as_f64()));
             like.upload((0..rows).map(weight).collect()).map(Weights::<V>)
         };
-        match (&self.kind, self.operator.as_deref()) {
+        let mut weights = match (&self.kind, self.operator.as_deref()) {
             (Kind::Independent(Deviations { std: PerEntry::All(_), unit }), _) if shares.is_none() => {
                 Ok(NoiseWeights::new(*unit, Matrix::Identity))
             }
@@ -131,7 +168,9 @@ impl<W, T: Real> Noise<W, T> {
                 }
             }),
             (_, None) => fail!(Unsupported, "this noise has no operator"),
-        }
+        }?;
+        weights.gain /= self.scale;
+        Ok(weights)
     }
 }
 
@@ -147,7 +186,8 @@ fn factored<'a, V: Vector + ?Sized>(
         .and(operator.entries())
         .map(|entries| Cholesky::new(COVARIANCE, &stored.0, entries, &kept))
         .transpose()?;
-    let condition = reduced.as_ref().unwrap_or(&stored.1).condition;
+    let cholesky = reduced.as_ref().unwrap_or(&stored.1);
+    let (condition, correlated_log_determinant) = (cholesky.condition, cholesky.log_determinant());
     let rows = stored.0.scale.len();
     let scale: Vec<f64> = (0..rows).map(|i| if kept(i) { deviations.weight(i).sqrt() } else { 0.0 }).collect();
     let product = move |mut x: Vec<f64>, _| {
@@ -158,7 +198,10 @@ fn factored<'a, V: Vector + ?Sized>(
         x
     };
     let inverse = OnHost { shape: Shape::new(rows, rows), product };
-    Ok(NoiseWeights::full(deviations.unit, inverse).conditioned(condition, f64::EPSILON))
+    Ok(NoiseWeights {
+        correlated_log_determinant,
+        ..NoiseWeights::full(deviations.unit, inverse).conditioned(condition, f64::EPSILON)
+    })
 }
 
 /// The precision of the kept observations, which is the Schur complement Q − Q·E·(EᵀQE)⁻¹·EᵀQ for
@@ -194,7 +237,7 @@ fn woodbury<V: Vector + ?Sized>(q: impl LinearOperator<V>, x: impl LinearOperato
 /// square the rounding error where A is rank-deficient.
 #[derive(Clone)]
 pub(super) struct LowRankCore {
-    llt: Arc<Llt<f64>>,
+    llt: Arc<Lower>,
     condition: f64,
 }
 
@@ -215,8 +258,8 @@ impl LowRankCore {
         let gram = Product::new(Transpose::new(&factor), Product::new(diagonal, &factor)?)?;
         let core = to_matrix(&gram, like)? + Mat::<f64>::identity(columns, columns);
         let condition = core.row_iter().map(|row| row.norm_l1()).fold(1.0, f64::max);
-        match core.llt(Side::Lower) {
-            Ok(llt) if condition * epsilon::<V>() < 0.01 => Ok(Self { llt: Arc::new(llt), condition }),
+        match Lower::of(core) {
+            Some(llt) if condition * epsilon::<V>() < 0.01 => Ok(Self { llt: Arc::new(llt), condition }),
             _ => fail!(
                 NotPositive,
                 "{COVARIANCE} is singular to rounding: its std is too small beside its low-rank part"
@@ -231,13 +274,17 @@ impl LowRankCore {
         unit: f64,
     ) -> Result<NoiseWeights<'a, V>> {
         let (Self { llt, condition }, order) = (self, factor.shape().cols);
+        let correlated_log_determinant = Some(llt.log_determinant());
         let product = move |mut x: Vec<f64>, _| {
-            llt.solve_in_place(MatMut::from_column_major_slice_mut(&mut x, order, 1));
+            llt.solve(MatMut::from_column_major_slice_mut(&mut x, order, 1));
             x
         };
         let core = OnHost { shape: Shape::new(order, order), product };
         let scaled = || crate::operator::Scaled::new(1.0 / unit, factor);
         let correlated = Product::new(scaled()?, Product::new(core, Transpose::new(scaled()?))?)?;
-        Ok(NoiseWeights::full(unit, woodbury(diagonal, correlated)).conditioned(condition, epsilon::<V>()))
+        Ok(NoiseWeights {
+            correlated_log_determinant,
+            ..NoiseWeights::full(unit, woodbury(diagonal, correlated)).conditioned(condition, epsilon::<V>())
+        })
     }
 }

@@ -1,65 +1,13 @@
 //! A [`System`] at work: its products and its true residual, in units where the data is near 1.
 
-use super::metric::{Length, Pair, ensure_no_overflow, ensure_only_rounding};
+use super::metric::{Length, Metric, Pair, ensure_no_overflow};
 use super::stopping::Sizes;
-use super::{Kind, Penalty, Shift, System, Weighting};
+use super::term::Term;
+use super::{Kind, Penalty, Preconditioner, Shift, System, Weighting};
 use crate::Result;
-use crate::operator::{Fused, Identity, LinearOperator, Scaled};
-use crate::vector::{Communicator, Dot, Probes, Space, Vector, dot, epsilon, power_of_two_near, weighted_dot};
-
-/// One term ‖Bx − y‖²_M of an objective, with its block of LSQR's left vector u.
-struct Term<'a, V: Vector + ?Sized> {
-    operator: Scaled<&'a dyn LinearOperator<V>, V>,
-    weighting: Weighting<'a, V>,
-    u: V::Owned,
-    scratch: V::Owned,
-}
-
-impl<'a, V: Vector + ?Sized> Term<'a, V> {
-    fn new(operator: &'a dyn LinearOperator<V>, factor: f64, weighting: Weighting<'a, V>, like: &V) -> Result<Self> {
-        let rows = operator.shape().rows;
-        let (u, scratch) = (like.zeros_like(rows)?, like.zeros_like(rows)?);
-        Ok(Self { operator: Scaled::new(factor, operator)?, weighting, u, scratch })
-    }
-
-    /// u ← B·v − αu and z ← BᵀM·u. Returns this process's part of ‖u‖²_M.
-    fn step(&mut self, v: &V, alpha: f64, z: &mut V) -> Result<f64> {
-        let mut step = Fused { v, alpha, u: &mut *self.u, weights: None, z, scratch: &mut *self.scratch };
-        match self.weighting {
-            Weighting::Diagonal(weights) => {
-                self.operator.apply_fused(Fused { weights, ..step })?;
-                weighted_dot(&*self.u, &self.u, weights)
-            }
-            Weighting::Full(..) => {
-                step.update_u(&self.operator)?;
-                self.pull_back(Some(z))
-            }
-        }
-    }
-
-    /// z ← BᵀM·u, if wanted. Returns this process's part of ‖u‖²_M.
-    fn pull_back(&mut self, z: Option<&mut V>) -> Result<f64> {
-        match self.weighting {
-            Weighting::Diagonal(None) => {}
-            Weighting::Diagonal(Some(weights)) => self.scratch.set_product(weights, &self.u),
-            Weighting::Full(precision, _) => precision.apply(&self.u, &mut self.scratch)?,
-        }
-        let weighted = if matches!(self.weighting, Weighting::Diagonal(None)) { &self.u } else { &self.scratch };
-        z.map_or(Ok(()), |z| self.operator.apply_transpose(weighted, z))?;
-        dot(&*self.u, weighted)
-    }
-
-    /// The global ‖u‖²_M, refused if M has proved invalid.
-    fn settle<C: Communicator>(&self, square: f64, space: &Space<C>) -> Result<f64> {
-        ensure_no_overflow(square)?;
-        if let Weighting::Full(_, name) = self.weighting
-            && square < 0.0
-        {
-            ensure_only_rounding(square, (&*self.u, &*self.scratch), space, name)?;
-        }
-        Ok(square.max(0.0))
-    }
-}
+use crate::operator::Identity;
+use crate::operator::lockstep::Operand;
+use crate::vector::{Dot, Probes, Vector, dot, epsilon, power_of_two_near};
 
 /// The penalty's block of the operator [B; L] and of u.
 enum PenaltyBlock<'a, V: Vector + ?Sized> {
@@ -68,66 +16,91 @@ enum PenaltyBlock<'a, V: Vector + ?Sized> {
     Term { term: Term<'a, V>, z: V::Owned },
 }
 
-pub(super) struct Equations<'a, V: Vector + ?Sized, C> {
-    pub system: &'a System<'a, V, C>,
+pub(super) struct Equations<'a, V: Vector + ?Sized> {
+    pub system: &'a System<'a, V>,
     /// The true x is this times the working one.
     pub x_unit: f64,
     /// The true residual is this times the working one, and the system's gain.
     pub data_unit: f64,
-    /// The length of the working data.
+    /// The length of the working data, or of the load.
     pub data_norm: f64,
+    pub preconditioner: Option<Preconditioner<'a, V>>,
+    /// The working load is this times the system's.
+    load_factor: f64,
     identity: &'a Identity<V>,
     fit: Term<'a, V>,
     penalty: PenaltyBlock<'a, V>,
 }
 
-impl<'a, V: Vector + ?Sized, C: Communicator> Equations<'a, V, C> {
+impl<'a, V: Vector + ?Sized> Equations<'a, V> {
     /// `identity` is what a precision weights.
-    pub fn new(system: &'a System<'a, V, C>, identity: &'a Identity<V>) -> Result<Self> {
-        let (data, cols) = (system.data, system.operator.shape().cols);
-        let data_unit = power_of_two_near(system.rows.max_abs(data)?);
-        let mut fit = Term::new(system.operator, 1.0, system.weighting, data)?;
-        fit.u.axpby(1.0 / data_unit, data, 0.0);
+    pub async fn new(system: &'a System<'a, V>, identity: &'a Identity<V>) -> Result<Self> {
+        let (data, cols) = (system.data, system.operand.operator.shape().cols);
+        let largest = system.load.map_or_else(|| system.rows.max_abs(data), |load| system.cols.max_abs(load))?;
+        let data_unit = power_of_two_near(largest);
+        let mut fit = Term::new(system.operand, system.name, system.weighting, data)?.with_factor(system.factor)?;
+        fit.u.axpby(1.0 / data_unit / fit.folded, data, 0.0);
 
         // Without a unit penalty nothing fixes the size of B, and its square may be out of range.
         let free_scale =
             matches!(system.kind, Kind::LeastSquares(Penalty::None | Penalty::Regulariser(_) | Penalty::Precision(_)));
         let mut gradient = free_scale.then(|| data.zeros_like(cols)).transpose()?;
-        let [square] = system.rows.sum([fit.pull_back(gradient.as_deref_mut())?])?;
+        let [square] = system.rows.sum([fit.pull_back(gradient.as_deref_mut()).await?])?;
         let data_norm = fit.settle(square, &system.rows)?.sqrt();
         let factor = match (&system.kind, gradient) {
             (Kind::Symmetric(Shift::AtLeast(least)), _) => 1.0 / least,
             (_, Some(gradient)) => {
-                let size = power_of_two_near(system.cols.max_abs(&*gradient)?);
+                let size = power_of_two_near(fit.z_scale() * system.cols.max_abs(&*gradient)?);
                 if size.log2().abs() > -epsilon::<V>().log2() { 1.0 / size } else { 1.0 }
             }
             _ => 1.0,
         };
-        fit.operator = Scaled::new(factor, system.operator)?;
+        let fit = fit.with_factor(factor * system.factor)?;
 
         let unit = |mask: Option<&'a V>| -> Result<_> {
             let mask = mask.map(|mask| data.zeros_like(cols).map(|masked| (mask, masked))).transpose()?;
             Ok(PenaltyBlock::Unit { u: Pair::zeros(data, cols, system.metric.is_some())?, mask })
         };
-        let term = |operator, weighting| -> Result<_> {
-            Ok(PenaltyBlock::Term { term: Term::new(operator, factor, weighting, data)?, z: data.zeros_like(cols)? })
+        let term = |operator, name, weighting| -> Result<_> {
+            let term = Term::new(Operand::alone(operator), name, weighting, data)?.with_factor(factor)?;
+            Ok(PenaltyBlock::Term { term, z: data.zeros_like(cols)? })
         };
+        const PRECISION: &str = "the prior precision";
         let penalty = match system.kind {
             Kind::Symmetric(_) | Kind::LeastSquares(Penalty::None) => PenaltyBlock::None,
             Kind::LeastSquares(Penalty::Unit) => unit(None)?,
             Kind::LeastSquares(Penalty::Masked(mask)) => unit(Some(mask))?,
-            Kind::LeastSquares(Penalty::Regulariser(l)) => term(l, Weighting::Diagonal(None))?,
-            Kind::LeastSquares(Penalty::Precision(q)) => term(identity, Weighting::Full(q, "the prior precision"))?,
+            Kind::LeastSquares(Penalty::Regulariser(l)) => term(l, "the regulariser", Weighting::Diagonal(None))?,
+            Kind::LeastSquares(Penalty::Precision(q)) => term(identity, PRECISION, Weighting::Full(q, PRECISION))?,
         };
-        Ok(Self { system, x_unit: data_unit * system.gain * factor, data_unit, data_norm, identity, fit, penalty })
+        let (x_unit, load_factor) = (data_unit * system.gain * factor, factor / data_unit / system.gain);
+        let mut equations =
+            Self { system, x_unit, data_unit, data_norm, preconditioner: None, load_factor, identity, fit, penalty };
+        if let Some(load) = system.load {
+            let mut pair = equations.zeros()?;
+            pair.dual.axpby(load_factor, load, 0.0);
+            equations.data_norm = equations.length_of(&mut pair).await?.at_most();
+        }
+        Ok(equations)
     }
 
     pub fn zeros(&self) -> Result<Pair<V>> {
-        Pair::zeros(self.system.data, self.system.operator.shape().cols, self.system.metric.is_some())
+        Pair::zeros(self.system.data, self.system.cols.held().len(), self.system.metric.is_some())
+    }
+
+    /// What turns a gradient into a direction: the metric or the preconditioner.
+    pub fn steering(&self) -> Option<Metric<'a, V>> {
+        let of = |preconditioner: Preconditioner<'a, V>| Metric {
+            operand: preconditioner.inverse,
+            name: "the preconditioner",
+            magnitudes: None,
+            stored_epsilon: epsilon::<V>(),
+        };
+        self.system.metric.or(self.preconditioner.map(of))
     }
 
     /// The system's start, in working units.
-    pub fn start(&self) -> Result<Option<Pair<V>>> {
+    pub async fn start(&self) -> Result<Option<Pair<V>>> {
         let Some(start) = self.system.start else { return Ok(None) };
         let mut x = self.zeros()?;
         x.dual.axpby(1.0 / self.x_unit, start, 0.0);
@@ -135,40 +108,40 @@ impl<'a, V: Vector + ?Sized, C: Communicator> Equations<'a, V, C> {
         if !(self.system.cols.max_abs(&*x.dual)? * epsilon::<V>().powi(-2)).is_finite() {
             return Ok(None);
         }
-        x.raise(self.system.metric.as_ref())?;
+        x.raise(self.system.metric.as_ref()).await?;
         Ok(Some(x))
     }
 
-    /// Whether the penalty is ⟨x, x̂⟩, which a solver can handle without the penalty's block.
+    /// Whether the penalty is ⟨x, x̂⟩ in the solver's own geometry, which needs no block of u.
     pub fn has_unit_penalty(&self) -> bool {
-        matches!(self.penalty, PenaltyBlock::Unit { mask: None, .. })
+        matches!(self.penalty, PenaltyBlock::Unit { mask: None, .. }) && self.preconditioner.is_none()
     }
 
-    /// u ← [B; L]·v − αu and z ← [B; L]ᵀM·u, with or without L. Returns ‖u‖²_M for each block.
-    /// One reduction.
-    pub fn step(&mut self, v: &Pair<V>, alpha: f64, z: &mut V, with_penalty: bool) -> Result<[f64; 2]> {
-        let fit = self.fit.step(v.primal(), alpha, z)?;
-        let penalty = if with_penalty { self.step_penalty(v, alpha, z)? } else { 0.0 };
-        self.settle(fit, penalty)
+    /// u ← [B; L]·v − αu and z ← [B; L]ᵀM·u, with or without L. Returns ‖u‖²_M for each block, and
+    /// the factor that z still lacks. One reduction.
+    pub async fn step(&mut self, v: &Pair<V>, alpha: f64, z: &mut V, with_penalty: bool) -> Result<([f64; 2], f64)> {
+        let fit = self.fit.step(v.primal(), alpha, z).await?;
+        let (penalty, z_scale) =
+            if with_penalty { (self.step_penalty(v, alpha, z).await?, 1.0) } else { (0.0, self.fit.z_scale()) };
+        Ok((self.settle(fit, penalty)?, z_scale))
     }
 
-    fn step_penalty(&mut self, v: &Pair<V>, alpha: f64, z: &mut V) -> Result<f64> {
-        let (square, pulled_back): (f64, &V) = match &mut self.penalty {
-            PenaltyBlock::None => return Ok(0.0),
-            PenaltyBlock::Term { term, z } => (term.step(v.primal(), alpha, z)?, z),
-            PenaltyBlock::Unit { u, mask } => {
+    /// Adds the penalty's part to the z that the fit left, which then lacks no factor.
+    async fn step_penalty(&mut self, v: &Pair<V>, alpha: f64, z: &mut V) -> Result<f64> {
+        let (square, scale, pulled_back): (f64, f64, &V) = match &mut self.penalty {
+            PenaltyBlock::None => {
+                z.scale(self.fit.z_scale());
+                return Ok(0.0);
+            }
+            PenaltyBlock::Term { term, z } => (term.step(v.primal(), alpha, z).await?, term.z_scale(), z),
+            PenaltyBlock::Unit { u, mask: None } => (u.axpby_square(1.0, v, -alpha)?, 1.0, &u.dual),
+            PenaltyBlock::Unit { u, mask: Some((mask, masked)) } => {
                 u.axpby(1.0, v, -alpha);
-                let dual: &V = match mask {
-                    None => &u.dual,
-                    Some((mask, masked)) => {
-                        masked.set_product(mask, &u.dual);
-                        masked
-                    }
-                };
-                (dot(u.primal(), dual)?, dual)
+                masked.set_product(mask, &u.dual);
+                (dot(u.primal(), masked)?, 1.0, masked)
             }
         };
-        z.axpby(1.0, pulled_back, 1.0);
+        z.axpby(scale, pulled_back, self.fit.z_scale());
         Ok(square)
     }
 
@@ -182,26 +155,33 @@ impl<'a, V: Vector + ?Sized, C: Communicator> Equations<'a, V, C> {
         Ok([self.fit.settle(fit, rows)?, penalty])
     }
 
+    /// Names the operator if its transposed product, in `z`, is the cause of `error`.
+    pub fn blame(&self, z: &V, error: crate::Error) -> crate::Error {
+        self.fit.blame(z, error)
+    }
+
     /// q ← H·p, for the normal equations of a least-squares system. Returns ⟨p, Hp⟩. One reduction.
-    pub fn curvature(&mut self, p: &Pair<V>, q: &mut V) -> Result<f64> {
+    pub async fn curvature(&mut self, p: &Pair<V>, q: &mut V) -> Result<f64> {
         let Kind::Symmetric(shift) = self.system.kind else {
             if !self.has_unit_penalty() {
-                return Ok(self.step(p, 0.0, q, true)?.iter().sum());
+                return Ok(self.step(p, 0.0, q, true).await?.0.iter().sum());
             }
-            let fit = self.fit.step(p.primal(), 0.0, q)?;
-            q.axpby(1.0, &p.dual, 1.0);
+            let fit = self.fit.step(p.primal(), 0.0, q).await?;
+            q.axpby(1.0, &p.dual, self.fit.z_scale());
             return Ok(self.settle(fit, dot(p.primal(), &p.dual)?)?.iter().sum());
         };
-        self.fit.operator.apply(p.primal(), q)?;
-        if let Shift::InverseMetric(..) = shift {
-            q.axpby(1.0, &p.dual, 1.0);
+        self.fit.apply(p.primal(), q).await?;
+        match shift {
+            Shift::InverseMetric(..) => q.axpby(1.0, &p.dual, self.fit.folded),
+            _ if self.fit.folded != 1.0 => q.scale(self.fit.folded),
+            _ => {}
         }
         let [curvature] = self.system.cols.sum([dot(p.primal(), q)?])?;
         ensure_no_overflow(curvature).map(|()| curvature)
     }
 
     /// Sets `gradient` at `x` (zero if absent) from the true residual, which stays in u for LSQR.
-    pub fn measure(&mut self, x: Option<&Pair<V>>, gradient: &mut Pair<V>) -> Result<Sizes> {
+    pub async fn measure(&mut self, x: Option<&Pair<V>>, gradient: &mut Pair<V>) -> Result<Sizes> {
         let (metric, cols) = (self.system.metric.as_ref(), &self.system.cols);
         let mut sizes = Sizes::default();
         if let Some(x) = x {
@@ -209,24 +189,26 @@ impl<'a, V: Vector + ?Sized, C: Communicator> Equations<'a, V, C> {
             (sizes.iterate, sizes.gross) = (square.max(0.0).sqrt(), gross.sqrt());
         }
         sizes.answer = sizes.iterate;
-        self.fit.u.axpby(if x.is_some() { 1.0 } else { -1.0 } / self.data_unit, self.system.data, 0.0);
+        let (folded, z) = (self.fit.folded, &mut *gradient.dual);
+        self.fit.u.axpby(if x.is_some() { 1.0 } else { -1.0 } / self.data_unit / folded, self.system.data, 0.0);
         match (&self.system.kind, x) {
-            (Kind::Symmetric(_), None) => gradient.dual.axpby(1.0, &self.fit.u, 0.0),
+            (Kind::Symmetric(_), None) => z.axpby(folded, &self.fit.u, 0.0),
             (Kind::Symmetric(shift), Some(x)) => {
-                self.fit.operator.apply(x.primal(), &mut gradient.dual)?;
-                let terms = [Dot::of(x.primal(), &gradient.dual), Dot::of(x.primal(), &self.fit.u)];
-                let [mut curvature, along_data] = cols.dots(terms)?;
+                self.fit.apply(x.primal(), z).await?;
+                let terms = [Dot::of(x.primal(), z), Dot::of(x.primal(), &self.fit.u)];
+                let [mut curvature, along_data] = cols.dots(terms)?.map(|dot| folded * dot);
+                z.axpby(-folded, &self.fit.u, folded);
                 if let Shift::InverseMetric(..) = shift {
                     sizes.answer = curvature.max(0.0).sqrt();
                     curvature += sizes.iterate.powi(2);
-                    gradient.dual.axpby(1.0, &x.dual, 1.0);
+                    z.axpby(1.0, &x.dual, 1.0);
                 }
-                gradient.dual.axpby(-1.0, &self.fit.u, 1.0);
                 sizes.worse_than_zero = curvature > 2.0 * along_data;
             }
             (Kind::LeastSquares(_), None) => {
-                self.fit.pull_back(Some(&mut gradient.dual))?;
-                sizes.residual = self.data_norm;
+                self.fit.pull_back(Some(z)).await?;
+                z.scale(self.fit.z_scale());
+                (sizes.residual, sizes.misfit) = (self.data_norm, self.data_norm);
                 match &mut self.penalty {
                     PenaltyBlock::None => {}
                     PenaltyBlock::Unit { u, .. } => u.scale(0.0),
@@ -234,25 +216,48 @@ impl<'a, V: Vector + ?Sized, C: Communicator> Equations<'a, V, C> {
                 }
             }
             (Kind::LeastSquares(_), Some(x)) => {
-                let fit = self.fit.step(x.primal(), 1.0, &mut gradient.dual)?;
-                let penalty = self.step_penalty(x, 0.0, &mut gradient.dual)?;
+                let fit = self.fit.step(x.primal(), 1.0, z).await?;
+                let penalty = self.step_penalty(x, 0.0, z).await?;
                 let [fit, penalty] = self.settle(fit, penalty)?;
-                (sizes.residual, sizes.penalty) = ((fit + penalty).sqrt(), penalty.sqrt());
-                sizes.misfit = fit.sqrt();
+                (sizes.residual, sizes.misfit, sizes.penalty) = ((fit + penalty).sqrt(), fit.sqrt(), penalty.sqrt());
                 sizes.worse_than_zero = sizes.residual > self.data_norm;
             }
         }
-        if x.is_none() {
-            sizes.misfit = sizes.residual;
-        }
-        sizes.gradient = self.length_of(gradient)?;
+        self.system.load.inspect(|load| z.axpby(-self.load_factor, load, 1.0));
+        sizes.gradient = self.length_of(gradient).await.map_err(|error| self.blame(&gradient.dual, error))?;
         Ok(sizes)
     }
 
-    fn length_of(&self, pair: &mut Pair<V>) -> Result<Length> {
-        let (metric, cols) = (self.system.metric.as_ref(), &self.system.cols);
-        pair.raise(metric)?;
-        Length::new(cols.sum(pair.squares(metric)?)?, pair, metric, cols)
+    /// Sets the primal of a gradient, and returns its length.
+    pub async fn length_of(&self, pair: &mut Pair<V>) -> Result<Length> {
+        Ok(self.length_beside(pair, None, [], 0).await?.0)
+    }
+
+    /// The same, if ⟨dual, dual⟩ may be `known`. The one reduction also completes `others`, whose
+    /// last `votes` are counted on every process.
+    pub async fn length_beside<const N: usize>(
+        &self,
+        pair: &mut Pair<V>,
+        known: Option<f64>,
+        others: [f64; N],
+        votes: usize,
+    ) -> Result<(Length, [f64; N])> {
+        let (steering, cols) = (self.steering(), &self.system.cols);
+        pair.set_paired(steering.is_some())?;
+        pair.raise(steering.as_ref()).await?;
+        let plain =
+            if self.system.metric.is_some() { 0.0 } else { known.map_or_else(|| dot(&*pair.dual, &pair.dual), Ok)? };
+        let [square, gross] = if steering.is_some() { pair.squares(steering.as_ref())? } else { [plain, 0.0] };
+        let mut sums = [0.0; 12];
+        let sums = &mut sums[..3 + N];
+        sums[..3].copy_from_slice(&[square, gross, plain]);
+        sums[3..].copy_from_slice(&others);
+        cols.sum_with_votes(sums, 3 + N - votes)?;
+        let mut length = Length::new([sums[0], sums[1]], pair, steering.as_ref(), cols)?;
+        if self.preconditioner.is_some() {
+            (length.plain, length.noise) = (sums[2].sqrt(), 0.0);
+        }
+        Ok((length, std::array::from_fn(|k| sums[3 + k])))
     }
 
     /// This process's part of ⟨x, y⟩ for the working data y of a symmetric system.
@@ -260,24 +265,24 @@ impl<'a, V: Vector + ?Sized, C: Communicator> Equations<'a, V, C> {
         Ok(dot(x, self.system.data)? / self.data_unit)
     }
 
-    /// ‖H‖ from one step of the power method, for solves too short to reveal it.
-    pub fn probe_norm(&self) -> Result<f64> {
-        let (mut p, mut q) = (self.zeros()?, self.zeros()?);
-        let held = self.system.cols.held();
+    /// ‖H‖ from one step of the power method, for solves that do not reveal it.
+    pub async fn probe_norm(&self) -> Result<f64> {
+        // The products overwrite u, which holds the measured residual.
+        let mut plain = Self::new(self.system, self.identity).await?;
+        let (mut p, mut q, held) = (self.zeros()?, self.zeros()?, self.system.cols.held());
         p.dual = Probes::from_offset(held.start).next(self.system.data, held.len())?;
-        let length = self.length_of(&mut p)?.at_most();
+        let length = plain.length_of(&mut p).await?.at_most();
         if length == 0.0 {
             return Ok(0.0);
         }
         p.scale(1.0 / length);
-        // The products overwrite u, which holds the measured residual.
-        let curvature = Self::new(self.system, self.identity)?.curvature(&p, &mut q.dual)?;
-        Ok(if curvature > 0.0 { self.length_of(&mut q)?.value.powi(2) / curvature } else { 0.0 })
+        let curvature = plain.curvature(&p, &mut q.dual).await?;
+        Ok(if curvature > 0.0 { plain.length_of(&mut q).await?.value.powi(2) / curvature } else { 0.0 })
     }
 
     /// (y − Bx)/gain at the last measurement of a least-squares system.
     pub fn into_residual(mut self) -> V::Owned {
-        self.fit.u.scale(-self.data_unit);
+        self.fit.u.scale(-self.data_unit * self.fit.folded);
         self.fit.u
     }
 }

@@ -18,6 +18,8 @@ pub(super) struct Lanczos {
     carried: f64,
     /// ‖pₖ‖²/‖gₖ‖².
     direction: f64,
+    /// The sum of the newest row of T.
+    pub row: f64,
     /// Gershgorin's limit on T's eigenvalues: about ‖H‖.
     pub largest: f64,
     /// The trace of T⁻¹: about ‖H⁻¹‖.
@@ -26,7 +28,7 @@ pub(super) struct Lanczos {
 
 impl Lanczos {
     pub fn new() -> Self {
-        Self { eta: 1.0, eta_half: Some(2.0), carried: 0.0, direction: 1.0, largest: 0.0, inverse: 0.0 }
+        Self { eta: 1.0, eta_half: Some(2.0), carried: 0.0, direction: 1.0, row: 0.0, largest: 0.0, inverse: 0.0 }
     }
 
     pub fn advance(&mut self, gamma: f64, delta: f64, epsilon: f64) {
@@ -40,7 +42,8 @@ impl Lanczos {
         self.eta_half = self.eta_half.and_then(|eta| radau(eta, 0.5));
 
         let beside = delta.sqrt() / gamma;
-        self.largest = self.largest.max(1.0 / gamma + self.carried + beside);
+        self.row = 1.0 / gamma + self.carried + beside;
+        self.largest = self.largest.max(self.row);
         self.carried = delta / gamma + beside;
         self.inverse += gamma * self.direction;
         self.direction = 1.0 + delta * self.direction;

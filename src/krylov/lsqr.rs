@@ -2,16 +2,16 @@
 //! side. It takes the steps of CG on the normal equations without squaring the condition number.
 
 use super::equations::Equations;
-use super::metric::{Length, Pair};
+use super::metric::Pair;
 use super::monitor::Correction;
 use super::{Options, Outcome, Solver, System, solve};
 use crate::Result;
-use crate::vector::{Communicator, Vector};
+use crate::vector::Vector;
 
 /// Solves a least-squares [`System`] by LSQR.
 ///
 /// Not converging is an error, whose [`last_outcome`](crate::Error::last_outcome) is the last iterate.
-pub fn lsqr<V: Vector + ?Sized, C: Communicator>(system: System<'_, V, C>, options: Options<'_>) -> Result<Outcome<V>> {
+pub fn lsqr<V: Vector + ?Sized>(system: System<'_, V>, options: Options<'_>) -> Result<Outcome<V>> {
     solve(&system, Solver::Lsqr, &options.limits)?.into_outcome()
 }
 
@@ -19,8 +19,8 @@ pub fn lsqr<V: Vector + ?Sized, C: Communicator>(system: System<'_, V, C>, optio
 ///
 /// An iteration is one fused step and two reductions. u and v are stored unnormalised, with their
 /// lengths beside them, which saves a pass over each.
-pub(super) fn iterate<V: Vector + ?Sized, C: Communicator>(
-    equations: &mut Equations<'_, V, C>,
+pub(super) async fn iterate<V: Vector + ?Sized>(
+    equations: &mut Equations<'_, V>,
     v: &mut Pair<V>,
     correction: &mut Correction<'_, '_, '_, V>,
 ) -> Result {
@@ -32,7 +32,8 @@ pub(super) fn iterate<V: Vector + ?Sized, C: Communicator>(
     let (mut rho_bar, mut phi_bar, mut psi, mut h_share) = (alpha, u_length, 0.0f64, 0.0);
     loop {
         h.axpby(1.0 / v_length, v, h_share);
-        u_length = equations.step(v, alpha * v_length / u_length, &mut z, !damped)?.iter().sum::<f64>().sqrt();
+        let ([fit, penalty], z_scale) = equations.step(v, alpha * v_length / u_length, &mut z, !damped).await?;
+        u_length = (fit + penalty).sqrt();
         let beta = u_length / v_length;
 
         if damped {
@@ -42,16 +43,15 @@ pub(super) fn iterate<V: Vector + ?Sized, C: Communicator>(
         }
         let rho = rho_bar.hypot(beta);
         let (c, s) = (rho_bar / rho, beta / rho);
-        correction.d.axpby(c * phi_bar / rho, &h, 1.0);
+        correction.take(c * phi_bar / rho, &h)?;
         phi_bar *= s;
 
-        v.dual.axpby(if beta > 0.0 { 1.0 / u_length } else { 0.0 }, &z, -beta / v_length);
-        let length = correction.length(equations, v)?;
+        let z_share = if beta > 0.0 { z_scale / u_length } else { 0.0 };
+        let length = correction.next_gradient(equations, v, (z_share, &z, -beta / v_length)).await?;
         (alpha, v_length) = (length.value, length.value);
         (rho_bar, h_share) = (-c * alpha, -s * alpha / rho);
 
-        let per_v = (phi_bar * c).abs();
-        let gradient = Length { value: per_v * length.value, noise: per_v * length.noise };
+        let gradient = length.times((phi_bar * c).abs());
         if !correction.advance(equations, rho.powi(-2), gradient, phi_bar.hypot(psi))? {
             return Ok(());
         }

@@ -5,11 +5,19 @@
 
 use crate::Result;
 use crate::error::ensure;
-use crate::operator::LinearOperator;
-use crate::vector::{Communicator, Space, Vector, dot, epsilon, norm, weighted_dot};
+use crate::operator::lockstep::Operand;
+use crate::vector::{Space, Vector, dot, epsilon, norm, weighted_dot};
+
+impl<V: Vector + ?Sized> Copy for Metric<'_, V> {}
+
+impl<V: Vector + ?Sized> Clone for Metric<'_, V> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
 
 pub(crate) struct Metric<'a, V: Vector + ?Sized> {
-    pub operator: &'a dyn LinearOperator<V>,
+    pub operand: Operand<'a, V>,
     pub name: &'a str,
     /// For a K that may be singular: sᵢ such that ⟨g, Kg⟩ is rounded by about ε·Σ sᵢ·gᵢ².
     pub magnitudes: Option<&'a V>,
@@ -32,11 +40,34 @@ impl<V: Vector + ?Sized> Pair<V> {
         self.primal.as_ref().unwrap_or(&self.dual)
     }
 
+    pub(super) fn is_paired(&self) -> bool {
+        self.primal.is_some()
+    }
+
+    /// Makes room for a primal of its own, or gives that up.
+    pub(super) fn set_paired(&mut self, paired: bool) -> Result {
+        if paired != self.is_paired() {
+            self.primal = paired.then(|| self.dual.zeros_like(self.dual.len())).transpose()?;
+        }
+        Ok(())
+    }
+
+    /// A single vector takes the primal of a pair, which is how a preconditioner steers it.
     pub(super) fn axpby(&mut self, a: f64, x: &Self, b: f64) {
-        self.dual.axpby(a, &x.dual, b);
+        let source = if self.is_paired() { &x.dual } else { x.primal() };
+        self.dual.axpby(a, source, b);
         if let Some(primal) = &mut self.primal {
             primal.axpby(a, x.primal(), b);
         }
+    }
+
+    /// `axpby`, and then this process's part of ⟨x, x̂⟩.
+    pub(super) fn axpby_square(&mut self, a: f64, x: &Self, b: f64) -> Result<f64> {
+        if !self.is_paired() {
+            return self.dual.axpby_square(a, x.primal(), b);
+        }
+        self.axpby(a, x, b);
+        dot(self.primal(), &self.dual)
     }
 
     pub(super) fn scale(&mut self, a: f64) {
@@ -45,9 +76,9 @@ impl<V: Vector + ?Sized> Pair<V> {
     }
 
     /// Sets x ← K·x̂.
-    pub(super) fn raise(&mut self, metric: Option<&Metric<'_, V>>) -> Result {
+    pub(super) async fn raise(&mut self, metric: Option<&Metric<'_, V>>) -> Result {
         match (metric, &mut self.primal) {
-            (Some(metric), Some(primal)) => metric.operator.apply(&self.dual, primal),
+            (Some(metric), Some(primal)) => metric.operand.apply(&self.dual, primal).await,
             _ => Ok(()),
         }
     }
@@ -66,15 +97,17 @@ pub(super) struct Length {
     pub value: f64,
     /// √τ: the length that rounding alone can give or hide.
     pub noise: f64,
+    /// The length without the preconditioner, which is `value` if there is none.
+    pub plain: f64,
 }
 
 impl Length {
     /// From the global sums of [`Pair::squares`]. A square far below zero proves K invalid.
-    pub fn new<V: Vector + ?Sized, C: Communicator>(
+    pub fn new<V: Vector + ?Sized>(
         [square, gross]: [f64; 2],
         pair: &Pair<V>,
         metric: Option<&Metric<'_, V>>,
-        space: &Space<C>,
+        space: &Space<'_>,
     ) -> Result<Self> {
         ensure_no_overflow(square)?;
         if let Some(metric) = metric
@@ -83,12 +116,17 @@ impl Length {
             ensure_only_rounding(square, (&*pair.dual, pair.primal()), space, metric.name)?;
         }
         let tau = 4.0 * epsilon::<V>() * gross;
-        Ok(Self { value: square.max(0.0).sqrt(), noise: tau.max(-square).max(0.0).sqrt() })
+        let value = square.max(0.0).sqrt();
+        Ok(Self { value, noise: tau.max(-square).max(0.0).sqrt(), plain: value })
     }
 
-    /// An upper limit for the exact length.
+    pub fn times(self, factor: f64) -> Self {
+        Self { value: factor * self.value, noise: factor * self.noise, plain: factor * self.plain }
+    }
+
+    /// An upper limit for the exact length without the preconditioner.
     pub fn at_most(self) -> f64 {
-        self.value.hypot(self.noise)
+        self.plain.hypot(self.noise)
     }
 }
 
@@ -97,16 +135,16 @@ pub(super) fn ensure_no_overflow(sum: f64) -> Result {
     ensure!(
         sum.is_finite(),
         NotFinite,
-        "the operator's products are not finite: it returned NaN, or they overflow. Check it, and the units of the inputs"
+        "the products are not finite: an operator returned NaN, or they overflow. Check it, and the units of the inputs"
     );
     Ok(())
 }
 
 /// Accepts a negative ⟨x, Mx⟩ only if rounding explains it. Collective.
-pub(super) fn ensure_only_rounding<V: Vector + ?Sized, C: Communicator>(
+pub(super) fn ensure_only_rounding<V: Vector + ?Sized>(
     square: f64,
     (x, product): (&V, &V),
-    space: &Space<C>,
+    space: &Space<'_>,
     name: &str,
 ) -> Result {
     let [size] = space.sum([norm(x)? * norm(product)?])?;

@@ -11,6 +11,7 @@
 //! # Ok::<(), weightspace::Error>(())
 //! ```
 
+mod basis;
 mod cg;
 mod equations;
 mod inverse;
@@ -20,10 +21,16 @@ mod metric;
 mod monitor;
 mod options;
 mod outcome;
+mod outlook;
+mod preconditioner;
 mod refine;
+pub(crate) mod roots;
 mod stopping;
 mod system;
+mod term;
+mod tridiagonal;
 
+pub(crate) use basis::BasisLimits;
 pub use cg::cg;
 pub(crate) use inverse::{INNER_SOLVE_ERROR, Inverse};
 pub use lsqr::lsqr;
@@ -31,6 +38,8 @@ pub(crate) use metric::Metric;
 pub(crate) use options::{Limits, Tolerance};
 pub use options::{Options, Progress};
 pub use outcome::{Accuracy, Outcome, Stop, Summary};
-pub(crate) use refine::{Solved, Solver, solve};
+pub(crate) use preconditioner::{Accelerator, Outlook, Preconditioner};
+pub(crate) use refine::{Solved, Solver, solve, solve_in_turn};
 pub use system::System;
 pub(crate) use system::{Kind, Penalty, Shift, Weighting, WeightingRounding};
+pub(crate) use tridiagonal::Tridiagonal;

@@ -2,15 +2,17 @@
 
 use std::time::Instant;
 
+use super::basis::Basis;
 use super::equations::Equations;
 use super::lanczos::Lanczos;
 use super::metric::{Length, Pair};
 use super::options::Limits;
+use super::outlook::Forecast;
 use super::stopping::{Claim, Family, Rule, Sizes};
-use super::{Kind, Progress, Shift, Stop};
+use super::{BasisLimits, Kind, Outlook, Progress, Shift, Stop, System};
 use crate::Result;
 use crate::error::fail;
-use crate::vector::{Communicator, Dot, Vector, convert, dot, scaled};
+use crate::vector::{Vector, convert, dot, scaled};
 
 /// Follows a whole solve.
 pub(super) struct Monitor<'a, 'o> {
@@ -19,34 +21,47 @@ pub(super) struct Monitor<'a, 'o> {
     limits: &'a Limits<'o>,
     cap: usize,
     began: Instant,
+    /// Whether other processes take part, so that a wish to stop must be told before it counts.
+    shared: bool,
     observer_broke: bool,
+    agreed: Option<Stop>,
 }
 
 impl<'a, 'o> Monitor<'a, 'o> {
-    pub fn new(rule: Rule, limits: &'a Limits<'o>, dimension: usize) -> Self {
+    pub fn new(rule: Rule, limits: &'a Limits<'o>, dimension: usize, shared: bool) -> Self {
         let cap = limits.cap.unwrap_or(dimension.saturating_mul(100).max(1000));
-        Self {
-            rule,
-            iterations: 0,
-            limits,
-            cap,
-            began: limits.began.unwrap_or_else(Instant::now),
-            observer_broke: false,
-        }
+        let began = limits.began.unwrap_or_else(Instant::now);
+        Self { rule, iterations: 0, limits, cap, began, shared, observer_broke: false, agreed: None }
     }
 
     /// The reason, other than accuracy, for which no further iteration may run.
     pub fn interruption(&self) -> Option<Stop> {
-        if self.observer_broke {
-            Some(Stop::Observer)
-        } else if self.limits.iteration_budget.is_some_and(|budget| self.iterations >= budget) {
-            Some(Stop::IterationBudget)
-        } else if self.limits.time_budget.is_some_and(|budget| self.began.elapsed() >= budget) {
-            Some(Stop::TimeBudget)
-        } else {
-            (self.iterations >= self.cap).then_some(Stop::IterationCap)
-        }
+        let wished = if self.shared { self.agreed } else { wish(self.votes()) };
+        let spent = self.limits.iteration_budget.is_some_and(|budget| self.iterations >= budget);
+        wished
+            .or(spent.then_some(Stop::IterationBudget))
+            .or((self.iterations >= self.cap).then_some(Stop::IterationCap))
     }
+
+    /// This process's votes to stop: the observer's, and the clock's.
+    fn votes(&self) -> [f64; 2] {
+        [self.observer_broke, self.limits.time_budget.is_some_and(|budget| self.began.elapsed() >= budget)]
+            .map(f64::from)
+    }
+
+    /// The iterations that the budgets leave.
+    fn allowed(&self) -> f64 {
+        let done = self.iterations as f64;
+        let by_time = self
+            .limits
+            .time_budget
+            .map_or(f64::INFINITY, |budget| done * (budget.as_secs_f64() / self.began.elapsed().as_secs_f64() - 1.0));
+        self.limits.iteration_budget.map_or(f64::INFINITY, |budget| budget as f64 - done).min(by_time)
+    }
+}
+
+fn wish([observer, clock]: [f64; 2]) -> Option<Stop> {
+    (observer > 0.0).then_some(Stop::Observer).or((clock > 0.0).then_some(Stop::TimeBudget))
 }
 
 /// One run of a solver, which finds the d that makes x − d better than x.
@@ -57,37 +72,108 @@ pub(super) struct Correction<'r, 'a, 'o, V: Vector + ?Sized> {
     /// The sizes at x − d, by the recurrences.
     sizes: Sizes,
     pub claim: Claim,
+    /// Whether the run was given up for a preconditioner.
+    pub abandoned: bool,
     x: Option<&'r Pair<V>>,
+    /// This process's parts of ‖d‖², and of the last step's square if the rule needs that.
+    squares: [f64; 2],
     lanczos: Lanczos,
+    basis: Option<Basis<V::Scalar>>,
+    removed: f64,
+    /// Only the first run of a solve is traced, or can be given up.
+    forecast: Option<Forecast>,
     monitor: &'r mut Monitor<'a, 'o>,
 }
 
 impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
-    pub fn new(x: Option<&'r Pair<V>>, initial: Sizes, d: Pair<V>, monitor: &'r mut Monitor<'a, 'o>) -> Self {
-        let gradient = initial.gradient.value;
-        let claim =
-            Claim { radau: f64::INFINITY, gradient, residual: initial.residual, correction: 0.0, origin: initial };
-        Self { d, initial, sizes: initial, claim, x, lanczos: Lanczos::new(), monitor }
+    pub fn new(
+        equations: &Equations<'_, V>,
+        (x, initial): (Option<&'r Pair<V>>, Sizes),
+        gradient: &Pair<V>,
+        monitor: &'r mut Monitor<'a, 'o>,
+    ) -> Result<Self> {
+        let (system, length) = (equations.system, initial.gradient);
+        let claim = Claim {
+            radau: f64::INFINITY,
+            gradient: length.plain,
+            residual: initial.residual,
+            correction: 0.0,
+            moved: 0.0,
+            origin: initial,
+        };
+        // A later run starts from rounding, and needs a claim that nothing has been taken from.
+        let limits = if system.cols.is_split() || x.is_some() && monitor.iterations > 0 {
+            BasisLimits::default()
+        } else {
+            system.basis
+        };
+        let mut basis = Basis::new(gradient, system.dimension(), limits)?.filter(|basis| basis.has_room(1.0));
+        basis.iter_mut().try_for_each(|basis| basis.push(gradient, length.value))?;
+        let forecast =
+            (monitor.iterations == 0 && equations.preconditioner.is_none()).then(|| Forecast::new(length.value));
+        if let Some(trace) = system.trace.filter(|_| forecast.is_some()) {
+            trace.borrow_mut().length = length.value * equations.x_unit;
+        }
+        let (d, lanczos) = (equations.zeros()?, Lanczos::new());
+        Ok(Self {
+            d,
+            initial,
+            sizes: initial,
+            claim,
+            abandoned: false,
+            x,
+            squares: [0.0; 2],
+            lanczos,
+            basis,
+            removed: 0.0,
+            forecast,
+            monitor,
+        })
     }
 
     pub fn starts_from_zero(&self) -> bool {
         self.x.is_none()
     }
 
-    /// Sets `pair` from its dual and returns its length. The same reduction takes the sizes of d.
-    pub fn length<C: Communicator>(&mut self, equations: &Equations<'_, V, C>, pair: &mut Pair<V>) -> Result<Length> {
-        let (metric, cols, d) = (equations.system.metric.as_ref(), &equations.system.cols, &self.d);
-        let observation = self.monitor.rule.family == Family::Observation;
-        pair.raise(metric)?;
-        let [square, gross] = pair.squares(metric)?;
-        let [dd, dx] = match self.x {
-            None => [dot(d.primal(), &d.dual)?, 0.0],
-            Some(x) => V::dots([Dot::of(d.primal(), &d.dual), Dot::of(d.primal(), &x.dual)])?,
-        };
+    /// d ← d + `step`·`direction`.
+    pub fn take(&mut self, step: f64, direction: &Pair<V>) -> Result {
+        let Rule { preconditioned, .. } = self.monitor.rule;
+        let wanted = preconditioned.is_some() && !self.monitor.rule.has_bound();
+        let step_square = if wanted { step * step * dot(direction.primal(), direction.primal())? } else { 0.0 };
+        self.squares = [self.d.axpby_square(step, direction, 1.0)?, step_square];
+        Ok(())
+    }
+
+    /// Sets the dual of `pair` to a·z + b·itself, and then its primal, and returns its length. The
+    /// same reduction takes the sizes of d.
+    pub async fn next_gradient(
+        &mut self,
+        equations: &Equations<'_, V>,
+        pair: &mut Pair<V>,
+        (a, z, b): (f64, &V, f64),
+    ) -> Result<Length> {
+        let mut known = Some(pair.dual.axpby_square(a, z, b)?);
+        if let Some(basis) = &mut self.basis {
+            let removed = basis.orthogonalise(&mut *pair.dual)?;
+            // CG removes it from the gradient itself, and LSQR from Bᵀu for a unit u.
+            self.removed = if self.monitor.rule.drifts { self.removed + removed } else { self.removed.hypot(removed) };
+            known = None;
+        }
+        let (d, observation) = (&self.d, self.monitor.rule.family == Family::Observation);
+        let dx = self.x.map_or(Ok(0.0), |x| dot(d.primal(), &x.dual))?;
         let along =
             |x: Option<&Pair<V>>| x.filter(|_| observation).map_or(Ok(0.0), |x| equations.along_data(x.primal()));
-        let [square, gross, dd, dx, along_data] =
-            cols.sum([square, gross, dd, dx, along(self.x)? - along(Some(d))?])?;
+        let ([dd, step], [observer, clock]) =
+            (self.squares, if self.monitor.shared { self.monitor.votes() } else { [0.0; 2] });
+        let others = [dd, step, dx, along(self.x)? - along(Some(d))?, observer, clock];
+        let measured = equations.length_beside(pair, known, others, 2).await;
+        let (length, [dd, step, dx, along_data, observer, clock]) =
+            measured.map_err(|error| equations.blame(z, error))?;
+        (self.squares[1], self.monitor.agreed) = (step, wish([observer, clock]));
+
+        let decay = if self.lanczos.row > 0.0 { self.lanczos.largest / self.lanczos.row } else { 1.0 };
+        self.basis.take_if(|basis| !basis.has_room(decay) || length.value == 0.0);
+        self.basis.iter_mut().try_for_each(|basis| basis.push(pair, length.value))?;
 
         let iterate_square = self.initial.iterate.powi(2) - 2.0 * dx + dd;
         self.claim.correction = dd.max(0.0).sqrt();
@@ -95,42 +181,67 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
         // Near the answer, ⟨x, Tx⟩ = ⟨x, y⟩ − ‖x‖².
         self.sizes.answer =
             if observation { (along_data - iterate_square).max(0.0).sqrt() } else { self.sizes.iterate };
-        Length::new([square, gross], pair, metric, cols)
+        Ok(length)
     }
 
     /// Records a step of CG length `gamma`, and says whether to take another.
-    pub fn advance<C: Communicator>(
+    pub fn advance(
         &mut self,
-        equations: &Equations<'_, V, C>,
+        equations: &Equations<'_, V>,
         gamma: f64,
         gradient: Length,
         residual: f64,
     ) -> Result<bool> {
-        let rule = &mut self.monitor.rule;
-        self.lanczos.advance(gamma, (gradient.value / self.claim.gradient).powi(2), rule.epsilon);
-        rule.spectrum.largest = rule.spectrum.largest.max(self.lanczos.largest);
-        rule.spectrum.inverse = rule.spectrum.inverse.max(self.lanczos.inverse);
+        let (rule, before) = (&mut self.monitor.rule, self.sizes.gradient.value);
+        let delta = (gradient.value / before).powi(2);
+        self.lanczos.advance(gamma, delta, rule.epsilon);
         self.monitor.iterations += 1;
+        if let Some(trace) = equations.system.trace.filter(|_| self.forecast.is_some()) {
+            trace.borrow_mut().push_step(gamma, delta);
+        }
 
-        // What is left of the gradient may lie in the metric's null space, where no step can be measured.
-        let exhausted = gradient.value <= 2.0 * gradient.noise;
-        let only_gradient = exhausted || rule.family == Family::Observation;
-        self.claim.radau =
-            gradient.noise + gradient.value * if only_gradient { 1.0 } else { self.lanczos.error_per_gradient() };
-        (self.claim.gradient, self.claim.residual) = (gradient.value, residual);
+        // What is left of the gradient may lie in the null space of the metric or of a poor
+        // preconditioner, where no step can be measured.
+        let unseen =
+            if rule.preconditioned.is_some() { 64.0 * rule.epsilon * self.initial.gradient.value } else { 0.0 };
+        let exhausted = gradient.value <= (2.0 * gradient.noise).max(unseen);
+        (self.claim.gradient, self.claim.residual) = (gradient.plain, residual);
+        self.claim.moved = self.removed * if rule.drifts { 1.0 } else { residual };
         (self.sizes.gradient, self.sizes.residual, self.sizes.misfit) = (gradient, residual, residual);
-
-        if matches!(rule.family, Family::Shifted | Family::Observation) && self.lanczos.contradicts_unit_floor() {
-            self.claim.radau = f64::INFINITY;
-            return self.blame_curvature(equations).map(|()| false);
+        if rule.preconditioned.is_some() {
+            // The step's square over its square in H is one term of the trace of H⁻¹.
+            rule.spectrum.inverse += self.squares[1] / (gamma * before * before);
+            self.claim.radau = rule.by_gradient(gradient);
+        } else {
+            rule.spectrum.largest = rule.spectrum.largest.max(self.lanczos.largest);
+            rule.spectrum.inverse = rule.spectrum.inverse.max(self.lanczos.inverse);
+            let only_gradient = exhausted || rule.family == Family::Observation;
+            self.claim.radau =
+                gradient.noise + gradient.value * if only_gradient { 1.0 } else { self.lanczos.error_per_gradient() };
+            if matches!(rule.family, Family::Shifted | Family::Observation) && self.lanczos.contradicts_unit_floor() {
+                self.claim.radau = f64::INFINITY;
+                return self.blame_curvature(equations).map(|()| false);
+            }
         }
         self.tell_observer(equations.x_unit)?;
         let done = exhausted || self.monitor.rule.correction_is_done(&self.sizes, &self.claim);
-        Ok(!done && self.monitor.interruption().is_none())
+        Ok(!done && self.monitor.interruption().is_none() && !self.gives_up(equations.system)?)
+    }
+
+    /// Asks whether a preconditioner would now be quicker.
+    fn gives_up(&mut self, system: &System<'_, V>) -> Result<bool> {
+        let (Some(forecast), Some(accelerator)) = (&mut self.forecast, system.accelerator) else { return Ok(false) };
+        let progress = (self.claim.radau, self.monitor.rule.goal(&self.sizes));
+        let dimension = self.basis.as_ref().map(|_| system.dimension());
+        if let Some(outlook) = forecast.after(self.monitor.iterations, self.lanczos.row, progress, dimension) {
+            let allowed = -system.cols.max(-self.monitor.allowed())?;
+            self.abandoned = accelerator.preconditioner(Some(&Outlook { allowed, ..outlook }))?.is_some();
+        }
+        Ok(self.abandoned)
     }
 
     /// Fails for an H that is less positive than it must be, unless rounding can explain that.
-    pub fn blame_curvature<C: Communicator>(&self, equations: &Equations<'_, V, C>) -> Result {
+    pub fn blame_curvature(&self, equations: &Equations<'_, V>) -> Result {
         let rule = &self.monitor.rule;
         let resolved = |epsilon: f64| epsilon * rule.spectrum.largest < 0.01;
         match equations.system.kind {

@@ -8,11 +8,12 @@ use super::metric::Pair;
 use super::monitor::{Correction, Monitor};
 use super::options::{Limits, Tolerance};
 use super::stopping::{Claim, Family, Rule, Sizes, Spectrum};
-use super::{Kind, Outcome, Penalty, Shift, Summary, System, cg, lsqr};
+use super::{Kind, Outcome, Penalty, Preconditioner, Shift, Summary, System, cg, lsqr};
 use crate::Result;
 use crate::error::ensure;
 use crate::operator::Identity;
-use crate::vector::{Communicator, Vector, convert, epsilon};
+use crate::operator::lockstep::run_alone;
+use crate::vector::{Vector, convert, epsilon};
 
 /// Eight runs of the solver, and a step in the metric's null space between any two. Without a bound,
 /// runs that still shrink the correction by a third are not counted.
@@ -48,8 +49,17 @@ impl<V: Vector + ?Sized> Solved<V> {
     }
 }
 
-pub(crate) fn solve<V: Vector + ?Sized, C: Communicator>(
-    system: &System<'_, V, C>,
+pub(crate) fn solve<V: Vector + ?Sized>(
+    system: &System<'_, V>,
+    solver: Solver,
+    limits: &Limits<'_>,
+) -> Result<Solved<V>> {
+    run_alone(solve_in_turn(system, solver, limits))
+}
+
+/// A solve that may share its products with others.
+pub(crate) async fn solve_in_turn<V: Vector + ?Sized>(
+    system: &System<'_, V>,
     solver: Solver,
     limits: &Limits<'_>,
 ) -> Result<Solved<V>> {
@@ -59,8 +69,8 @@ pub(crate) fn solve<V: Vector + ?Sized, C: Communicator>(
         Unsupported,
         "LSQR solves least-squares systems; use CG for a symmetric one"
     );
-    let identity = Identity::new(system.operator.shape().cols);
-    let equations = Equations::new(system, &identity).map_err(|error| error.at("before the first iteration"))?;
+    let identity = Identity::new(system.cols.held().len());
+    let equations = Equations::new(system, &identity).await.map_err(|error| error.at("before the first iteration"))?;
     let rule = Rule {
         family: family_of(system),
         drifts: solver == Solver::Cg,
@@ -72,15 +82,19 @@ pub(crate) fn solve<V: Vector + ?Sized, C: Communicator>(
         data_norm: equations.data_norm,
         spectrum: Spectrum::default(),
         allowance: 0.0,
+        preconditioned: None,
     };
     Tolerance::validate(limits.tolerance, rule.has_bound())?;
-    let mut monitor = Monitor::new(rule, limits, system.dimension());
-    refine(equations, solver, &mut monitor).map_err(|error| error.at(format!("iteration {}", monitor.iterations + 1)))
+    let mut monitor = Monitor::new(rule, limits, system.dimension(), system.cols.is_shared());
+    refine(equations, solver, &mut monitor)
+        .await
+        .map_err(|error| error.at(format!("iteration {}", monitor.iterations + 1)))
 }
 
-fn family_of<V: Vector + ?Sized, C: Communicator>(system: &System<'_, V, C>) -> Family {
+fn family_of<V: Vector + ?Sized>(system: &System<'_, V>) -> Family {
     match system.kind {
         Kind::LeastSquares(Penalty::Unit) => Family::Ridge,
+        Kind::LeastSquares(_) if system.load.is_some() => Family::Symmetric,
         Kind::LeastSquares(_) => Family::LeastSquares { may_be_singular: system.may_be_singular() },
         Kind::Symmetric(Shift::AtLeast(_)) => Family::Shifted,
         Kind::Symmetric(Shift::InverseMetric(..)) => Family::Observation,
@@ -88,23 +102,40 @@ fn family_of<V: Vector + ?Sized, C: Communicator>(system: &System<'_, V, C>) -> 
     }
 }
 
-fn refine<V: Vector + ?Sized, C: Communicator>(
-    mut equations: Equations<'_, V, C>,
+/// Switches a preconditioner on or off.
+async fn precondition<'a, V: Vector + ?Sized>(
+    equations: &mut Equations<'a, V>,
+    with: Option<Preconditioner<'a, V>>,
+    rule: &mut Rule,
+) -> Result {
+    if let Some(Preconditioner { largest, .. }) = with {
+        let largest = if largest > 0.0 { largest } else { equations.probe_norm().await? };
+        rule.spectrum = Spectrum { largest, ..Spectrum::default() };
+    }
+    (equations.preconditioner, rule.preconditioned) = (with, with.map(|with| with.below));
+    Ok(())
+}
+
+async fn refine<V: Vector + ?Sized>(
+    mut equations: Equations<'_, V>,
     solver: Solver,
     monitor: &mut Monitor<'_, '_>,
 ) -> Result<Solved<V>> {
+    let system = equations.system;
+    let at_hand =
+        || system.accelerator.map_or(Ok(system.preconditioner), |accelerator| accelerator.preconditioner(None));
+    precondition(&mut equations, at_hand()?, &mut monitor.rule).await?;
     let mut gradient = equations.zeros()?;
-    let mut x = equations.start()?;
-    let mut sizes = equations.measure(x.as_ref(), &mut gradient)?;
+    let mut x = equations.start().await?;
+    let mut sizes = equations.measure(x.as_ref(), &mut gradient).await?;
     if sizes.worse_than_zero {
         x = None;
-        sizes = equations.measure(None, &mut gradient)?;
+        sizes = equations.measure(None, &mut gradient).await?;
     }
     let warm = x.is_some();
     let (mut claim, mut corrections) = (None::<Claim>, 0);
-    let mut norm_is_known = equations.data_norm == 0.0;
-
-    let mut gross_norm = equations.system.gross_norm.filter(|_| monitor.rule.has_bound());
+    let mut norm_is_known = equations.data_norm == 0.0 || equations.preconditioner.is_some();
+    let mut gross_norm = system.gross_norm.filter(|_| monitor.rule.has_bound());
 
     let stop = loop {
         let spent = || (corrections == MOST_CORRECTIONS).then(|| monitor.rule.give_up(&sizes, claim.as_ref()));
@@ -117,15 +148,35 @@ fn refine<V: Vector + ?Sized, C: Communicator>(
                 _ => break stop,
             },
             Some(_) => {
-                let spectrum = &mut monitor.rule.spectrum;
-                spectrum.largest = spectrum.largest.max(equations.probe_norm()?);
+                monitor.rule.spectrum.largest = monitor.rule.spectrum.largest.max(equations.probe_norm().await?);
                 norm_is_known = true;
             }
             None => {
-                let before = claim.map_or(0.0, |claim| claim.correction);
-                (x, claim) = correct(&mut equations, solver, (x, sizes), &mut gradient, monitor)?;
-                sizes = equations.measure(x.as_ref(), &mut gradient)?;
-                let shrinks = claim.is_some_and(|claim| claim.correction < before / 1.5);
+                let before = (claim.map_or(0.0, |claim| claim.correction), monitor.rule.by_gradient(sizes.gradient));
+                let Some(corrected) =
+                    correct(&mut equations, solver, (x.as_ref(), sizes), &mut gradient, monitor).await?
+                else {
+                    // Going back to the start gives the bits of a solve that has the preconditioner already.
+                    precondition(&mut equations, at_hand()?, &mut monitor.rule).await?;
+                    (sizes, norm_is_known) = (equations.measure(x.as_ref(), &mut gradient).await?, true);
+                    continue;
+                };
+                (x, claim) = (Some(corrected.0), corrected.1);
+                sizes = equations.measure(x.as_ref(), &mut gradient).await?;
+                claim = claim.filter(|_| monitor.rule.trusts_claims());
+                if equations.preconditioner.is_some() {
+                    // A gradient that has stopped falling is rounding, which only a plain run sees through.
+                    let stalls = monitor.rule.by_gradient(sizes.gradient) > before.1 / 4.0;
+                    if stalls
+                        && monitor.rule.judge(&sizes, claim.as_ref()).is_none()
+                        && monitor.interruption().is_none()
+                    {
+                        precondition(&mut equations, None, &mut monitor.rule).await?;
+                        sizes.gradient = equations.length_of(&mut gradient).await?;
+                    }
+                    continue;
+                }
+                let shrinks = claim.is_some_and(|claim| claim.correction < before.0 / 1.5);
                 corrections += usize::from(monitor.rule.has_bound() || !shrinks);
             }
         }
@@ -139,30 +190,33 @@ fn refine<V: Vector + ?Sized, C: Communicator>(
     Ok(Solved { x, summary, penalty, residual: equations.into_residual(), warm })
 }
 
-/// The next iterate, and what the solver claims of it.
-fn correct<V: Vector + ?Sized, C: Communicator>(
-    equations: &mut Equations<'_, V, C>,
+/// The next iterate, and what the solver claims of it. `None` if the run was given up.
+async fn correct<V: Vector + ?Sized>(
+    equations: &mut Equations<'_, V>,
     solver: Solver,
-    (x, sizes): (Option<Pair<V>>, Sizes),
+    (x, sizes): (Option<&Pair<V>>, Sizes),
     gradient: &mut Pair<V>,
     monitor: &mut Monitor<'_, '_>,
-) -> Result<(Option<Pair<V>>, Option<Claim>)> {
-    let mut correction = Correction::new(x.as_ref(), sizes, equations.zeros()?, monitor);
+) -> Result<Option<(Pair<V>, Option<Claim>)>> {
+    let mut correction = Correction::new(equations, (x, sizes), gradient, monitor)?;
     // On the metric's null space H is the identity, so a unit step clears a gradient that lies there.
     let in_null_space = sizes.gradient.value <= 4.0 * sizes.gradient.noise;
     match solver {
         _ if in_null_space => correction.d.axpby(1.0, gradient, 0.0),
-        Solver::Cg => cg::iterate(equations, gradient, &mut correction)?,
-        Solver::Lsqr => lsqr::iterate(equations, gradient, &mut correction)?,
+        Solver::Cg => cg::iterate(equations, gradient, &mut correction).await?,
+        Solver::Lsqr => lsqr::iterate(equations, gradient, &mut correction).await?,
     }
-    let Correction { d: mut next, claim, .. } = correction;
-    match &x {
+    let Correction { d: mut next, claim, abandoned, .. } = correction;
+    if abandoned {
+        return Ok(None);
+    }
+    match x {
         Some(x) => {
             next.axpby(1.0, x, -1.0);
             // Else K·x̂ would keep the rounding of a part in the null space that x̂ has lost.
-            next.raise(equations.system.metric.as_ref())?;
+            next.raise(equations.system.metric.as_ref()).await?;
         }
         None => next.scale(-1.0),
     }
-    Ok((Some(next), (!in_null_space).then_some(claim)))
+    Ok(Some((next, (!in_null_space).then_some(claim))))
 }

@@ -38,6 +38,8 @@ pub(super) struct Claim {
     pub residual: f64,
     /// ‖d‖.
     pub correction: f64,
+    /// How far keeping a basis orthogonal has moved the gradient from the true one.
+    pub moved: f64,
     /// The sizes before the correction.
     pub origin: Sizes,
 }
@@ -80,11 +82,18 @@ pub(super) struct Rule {
     pub spectrum: Spectrum,
     /// Added to the bound in place of measuring `Spectrum::gross`.
     pub allowance: f64,
+    /// With a preconditioner P, whether P ⪯ H.
+    pub preconditioned: Option<bool>,
 }
 
 impl Rule {
     pub fn has_bound(&self) -> bool {
         matches!(self.family, Family::Ridge | Family::Shifted | Family::Observation)
+    }
+
+    /// Where the bound is the gradient itself, the measured one serves better than the recurrence's.
+    pub fn trusts_claims(&self) -> bool {
+        self.family != Family::Observation && !(self.has_bound() && self.preconditioned.is_some())
     }
 
     /// Whether the recurrences have done what they can for this correction.
@@ -175,7 +184,7 @@ impl Rule {
         Tolerance::relative(self.tolerance, self.epsilon)
     }
 
-    fn goal(&self, sizes: &Sizes) -> f64 {
+    pub fn goal(&self, sizes: &Sizes) -> f64 {
         match self.tolerance {
             Some(Tolerance::PosteriorStd(count)) => count / self.x_unit,
             _ => self.relative_tolerance() * sizes.answer,
@@ -202,12 +211,17 @@ impl Rule {
         let Claim { origin, correction, residual, .. } = claim;
         let in_start = 4.0 * self.epsilon * self.rounded_norm() * (origin.iterate.min(*correction) + origin.gross);
         let fitted = (origin.residual.powi(2) - residual.powi(2)).max(0.0).sqrt();
-        self.gradient_drift(claim) + in_start + self.weighting_rounding.per_misfit * fitted
+        self.gradient_drift(claim) + claim.moved + in_start + self.weighting_rounding.per_misfit * fitted
+    }
+
+    /// The bound that a gradient gives by itself.
+    pub fn by_gradient(&self, gradient: Length) -> f64 {
+        if self.preconditioned == Some(true) { gradient.value.min(gradient.at_most()) } else { gradient.at_most() }
     }
 
     fn bound(&self, sizes: &Sizes, claim: Option<&Claim>) -> f64 {
         let claimed = claim.map_or(f64::INFINITY, |claim| claim.radau + self.drift(claim));
-        claimed.min(sizes.gradient.at_most()) * (1.0 + 16.0 * self.epsilon) + self.floor(sizes)
+        claimed.min(self.by_gradient(sizes.gradient)) * (1.0 + 16.0 * self.epsilon) + self.floor(sizes)
     }
 
     /// The error ‖H⁻¹‖·‖g‖, and what rounding adds to it.

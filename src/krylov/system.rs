@@ -1,21 +1,30 @@
 //! What the solvers can be asked to solve.
 
-use super::Metric;
+use std::cell::RefCell;
+
+use super::{Accelerator, BasisLimits, Metric, Preconditioner, Tridiagonal};
 use crate::Result;
 use crate::error::{ensure, ensure_len, fail};
 use crate::operator::LinearOperator;
-use crate::vector::{Communicator, Local, Space, Vector, ensure_finite};
+use crate::operator::lockstep::Operand;
+use crate::vector::{Space, Vector, ensure_finite};
 
 /// A least-squares problem or a symmetric system, for [`cg`](super::cg()) and [`lsqr`](super::lsqr()).
 ///
 /// Unlike a [`Problem`](crate::Problem), these do not test the operator: see
 /// [`check`](crate::operator::check).
 #[must_use]
-pub struct System<'a, V: Vector + ?Sized = [f64], C = Local> {
-    pub(crate) operator: &'a dyn LinearOperator<V>,
+pub struct System<'a, V: Vector + ?Sized = [f64]> {
+    /// B, or H, is `factor` times this.
+    pub(crate) operand: Operand<'a, V>,
+    pub(crate) factor: f64,
+    /// Whom to blame for a NaN.
+    pub(crate) name: &'a str,
     /// The right-hand side is `gain`·`data`, a product that need not fit in a `V`.
     pub(crate) data: &'a V,
     pub(crate) gain: f64,
+    /// Added to the right-hand side of a least-squares system's normal equations. By CG only.
+    pub(crate) load: Option<&'a V>,
     pub(crate) kind: Kind<'a, V>,
     pub(crate) weighting: Weighting<'a, V>,
     /// With a metric K, the solvers iterate on x̂, and the answer is x = K·x̂.
@@ -24,13 +33,21 @@ pub struct System<'a, V: Vector + ?Sized = [f64], C = Local> {
     pub(crate) start: Option<&'a V>,
     /// The caller vouches that `start` has no part that the equations leave undetermined.
     pub(crate) start_is_safe: bool,
+    /// The caller vouches that the penalty leaves nothing undetermined.
+    pub(crate) definite: bool,
     /// The relative error of the products beyond rounding. Unless it is zero, there is no bound.
     pub(crate) inexact: f64,
     pub(crate) weighting_rounding: WeightingRounding,
     /// Measures the N that the operator would have if its factors did not cancel each other.
     pub(crate) gross_norm: Option<&'a dyn Fn() -> Result<f64>>,
-    pub(super) rows: Space<C>,
-    pub(super) cols: Space<C>,
+    pub(crate) preconditioner: Option<Preconditioner<'a, V>>,
+    /// Supplies a preconditioner once the iterations show that it will pay.
+    pub(crate) accelerator: Option<&'a dyn Accelerator<V>>,
+    pub(crate) basis: BasisLimits,
+    /// Receives the scalars of the first run of the solver.
+    pub(crate) trace: Option<&'a RefCell<Tridiagonal>>,
+    pub(crate) rows: Space<'a>,
+    pub(crate) cols: Space<'a>,
 }
 
 pub(crate) enum Kind<'a, V: Vector + ?Sized> {
@@ -112,17 +129,25 @@ impl<'a, V: Vector + ?Sized> System<'a, V> {
     pub(crate) fn new(operator: &'a dyn LinearOperator<V>, data: &'a V, kind: Kind<'a, V>) -> Self {
         let shape = operator.shape();
         Self {
-            operator,
+            operand: Operand::alone(operator),
+            factor: 1.0,
+            name: "the operator",
             data,
             gain: 1.0,
+            load: None,
             kind,
             weighting: Weighting::Diagonal(None),
             metric: None,
             start: None,
             start_is_safe: false,
+            definite: false,
             inexact: 0.0,
             weighting_rounding: WeightingRounding::default(),
             gross_norm: None,
+            preconditioner: None,
+            accelerator: None,
+            basis: BasisLimits::default(),
+            trace: None,
             rows: Space::whole(shape.rows),
             cols: Space::whole(shape.cols),
         }
@@ -131,42 +156,25 @@ impl<'a, V: Vector + ?Sized> System<'a, V> {
     /// Says how the data (`rows`) and the unknown (`cols`) are split over processes. The operator
     /// maps this process's part of one to its part of the other, and does its own exchange.
     ///
-    /// The solve becomes collective, with two reductions an iteration. Time budgets, observers and
-    /// operator errors are not shared: each must act alike on all processes.
-    pub fn split<C: Communicator>(self, rows: Space<C>, cols: Space<C>) -> System<'a, V, C> {
-        let Self {
-            operator,
-            data,
-            gain,
-            kind,
-            weighting,
-            metric,
-            start,
-            start_is_safe,
-            inexact,
-            weighting_rounding,
-            gross_norm,
-            ..
-        } = self;
-        System {
-            operator,
-            data,
-            gain,
-            kind,
-            weighting,
-            metric,
-            start,
-            start_is_safe,
-            inexact,
-            weighting_rounding,
-            gross_norm,
-            rows,
-            cols,
-        }
+    /// The solve becomes collective, with two reductions an iteration. A time budget or an observer
+    /// stops all processes. An operator's error does not: see the `mpi` module for that.
+    pub fn split(self, rows: Space<'a>, cols: Space<'a>) -> Self {
+        Self { rows, cols, ..self }
     }
-}
 
-impl<'a, V: Vector + ?Sized, C: Communicator> System<'a, V, C> {
+    /// Iterates with `inverse`, a symmetric positive definite operator near H⁻¹, where H is
+    /// I + BᵀB for a ridge system. It changes the work, not the answer or the bound's validity.
+    /// A minimum-norm system refuses it.
+    pub fn preconditioner(self, inverse: &'a impl LinearOperator<V>) -> Self {
+        Self { preconditioner: Some(Preconditioner::given(inverse)), ..self }
+    }
+
+    /// Keeps the search directions orthogonal while they fit in `bytes`. That saves iterations,
+    /// and pays if the operator costs more than reading them. It needs whole vectors on the host.
+    pub fn reorthogonalised(self, bytes: usize) -> Self {
+        Self { basis: BasisLimits { bytes, iteration_work: f64::INFINITY }, ..self }
+    }
+
     /// Starts from `guess`, which changes the work and not the answer. A minimum-norm system
     /// refuses it, because the guess's part in the null space would stay.
     pub fn start(mut self, guess: &'a V) -> Self {
@@ -176,7 +184,8 @@ impl<'a, V: Vector + ?Sized, C: Communicator> System<'a, V, C> {
 
     /// Whether the equations can leave part of x undetermined.
     pub(crate) fn may_be_singular(&self) -> bool {
-        matches!(self.kind, Kind::LeastSquares(Penalty::None | Penalty::Masked(_) | Penalty::Regulariser(_)))
+        !self.definite
+            && matches!(self.kind, Kind::LeastSquares(Penalty::None | Penalty::Masked(_) | Penalty::Regulariser(_)))
     }
 
     /// The most steps that exact arithmetic could need.
@@ -188,7 +197,7 @@ impl<'a, V: Vector + ?Sized, C: Communicator> System<'a, V, C> {
     }
 
     pub(super) fn validate(&self) -> Result {
-        let shape = self.operator.shape();
+        let shape = self.operand.operator.shape();
         ensure_len("the data", self.data.len(), shape.rows, "rows of the operator")?;
         ensure_len("the row space", self.rows.held().len(), shape.rows, "rows of the operator")?;
         ensure_len("the column space", self.cols.held().len(), shape.cols, "columns of the operator")?;
@@ -200,6 +209,25 @@ impl<'a, V: Vector + ?Sized, C: Communicator> System<'a, V, C> {
                 self.start_is_safe || !self.may_be_singular(),
                 Unsupported,
                 "a start could change the minimum-norm answer, as its part in the null space would stay; leave it out"
+            );
+        }
+        if let Some(preconditioner) = &self.preconditioner {
+            let given = preconditioner.inverse.operator.shape();
+            ensure!(
+                given.rows == shape.cols && given.cols == shape.cols,
+                Shape,
+                "the preconditioner is {given}, but the solver has {} unknowns",
+                shape.cols
+            );
+            ensure!(
+                !self.may_be_singular(),
+                Unsupported,
+                "a preconditioner could change which of several answers is found; leave it out, or give a proper prior"
+            );
+            ensure!(
+                self.metric.is_none(),
+                Unsupported,
+                "this form has a covariance as its preconditioner already; use the weight-space or the precision form"
             );
         }
         if let Kind::Symmetric(shift) = self.kind {
@@ -216,7 +244,7 @@ impl<'a, V: Vector + ?Sized, C: Communicator> System<'a, V, C> {
     }
 }
 
-fn ensure_finite_everywhere<V: Vector + ?Sized, C: Communicator>(what: &str, x: &V, space: &Space<C>) -> Result {
+fn ensure_finite_everywhere<V: Vector + ?Sized>(what: &str, x: &V, space: &Space<'_>) -> Result {
     if !space.max_abs(x)?.is_finite() {
         ensure_finite(what, &x.to_host()?)?;
         fail!(NotFinite, "{what} is not finite on another process");

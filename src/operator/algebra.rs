@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use super::{Entries, Fused, LinearOperator, Origin, Shape};
+use super::{Entries, Fused, LinearOperator, Origin, Shape, diagonal_of, row_squares_of};
 use crate::Result;
 use crate::error::ensure;
 use crate::vector::{Pool, Vector};
@@ -88,6 +88,21 @@ impl<V: Vector + ?Sized, A: LinearOperator<V>, B: LinearOperator<V>> LinearOpera
         })
     }
 
+    fn apply_fused_block(&self, steps: &mut [Fused<'_, V>]) -> Result {
+        let inputs: Vec<&V> = steps.iter().map(|step| step.v).collect();
+        with_block(&inputs, self.inner_len(), |vs| {
+            self.right.apply_block(&inputs, vs)?;
+            with_block(&inputs, self.inner_len(), |zs| {
+                let inner = steps.iter_mut().zip(vs.iter().zip(zs.iter_mut())).map(|(step, (v, z))| step.through(v, z));
+                self.left.apply_fused_block(&mut inner.collect::<Vec<_>>())?;
+                self.right.apply_transpose_block(
+                    &shared(zs),
+                    &mut steps.iter_mut().map(|step| &mut *step.z).collect::<Vec<_>>(),
+                )
+            })
+        })
+    }
+
     fn origin(&self) -> Origin<'_, V> {
         Origin::Parts(vec![("the left factor".into(), &self.left), ("the right factor".into(), &self.right)])
     }
@@ -150,6 +165,20 @@ impl<V: Vector + ?Sized, A: LinearOperator<V>> LinearOperator<V> for Scaled<A, V
 
     fn apply_transpose_block(&self, ys: &[&V], xs: &mut [&mut V]) -> Result {
         self.operator.apply_transpose_block(ys, xs).map(|()| xs.iter_mut().for_each(|x| self.rescale(x)))
+    }
+
+    fn column_squares(&self, weights: Option<&V>) -> Result<Option<Vec<f64>>> {
+        let scaled =
+            |squares: Vec<f64>| squares.into_iter().map(|square| self.factor * (self.factor * square)).collect();
+        Ok(self.operator.column_squares(weights)?.map(scaled))
+    }
+
+    fn diagonal(&self) -> Option<Vec<f64>> {
+        Some(diagonal_of(&self.operator)?.into_iter().map(|entry| self.factor * entry).collect())
+    }
+
+    fn row_squares(&self) -> Option<Vec<f64>> {
+        Some(row_squares_of(&self.operator)?.into_iter().map(|square| self.factor * (self.factor * square)).collect())
     }
 
     fn entries(&self) -> Option<&dyn Entries> {
@@ -251,6 +280,14 @@ impl<V: Vector + ?Sized, A: LinearOperator<V>> LinearOperator<V> for LowRank<A, 
 
     fn apply_transpose_block(&self, ys: &[&V], xs: &mut [&mut V]) -> Result {
         self.apply_block(ys, xs)
+    }
+
+    fn diagonal(&self) -> Option<Vec<f64>> {
+        row_squares_of(&self.factor)
+    }
+
+    fn work(&self) -> Option<f64> {
+        Some(2.0 * super::work_of(&self.factor))
     }
 
     fn origin(&self) -> Origin<'_, V> {

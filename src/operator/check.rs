@@ -7,7 +7,7 @@
 use super::{Fused, LinearOperator, Origin, Shape};
 use crate::Result;
 use crate::error::{ensure, fail};
-use crate::vector::{Probes, Real, Vector, dot, ensure_finite, epsilon, norm, power_of_two_near, scaled};
+use crate::vector::{Probes, Real, Space, Vector, dot, ensure_finite, epsilon, norm, power_of_two_near, scaled};
 
 /// Tests that `apply_transpose` is the transpose of `apply`: ⟨Gx, y⟩ = ⟨x, Gᵀy⟩.
 pub fn adjoint<T: Real>(operator: &impl LinearOperator<[T]>) -> Result<f64> {
@@ -44,11 +44,18 @@ pub(crate) struct Tester<'a, V: ?Sized> {
     like: &'a V,
     tolerance: Option<f64>,
     probes: Probes,
+    /// Where the operator maps one split vector to another, what completes the sums.
+    space: Space<'a>,
 }
 
 impl<'a, V: Vector + ?Sized> Tester<'a, V> {
     pub(crate) fn new(like: &'a V) -> Self {
-        Self { like, tolerance: None, probes: Probes::new() }
+        Self { like, tolerance: None, probes: Probes::new(), space: Space::whole(0) }
+    }
+
+    /// For an operator between vectors that are split like `space`. The tests become collective.
+    pub(crate) fn over(self, space: Space<'a>) -> Self {
+        Self { probes: Probes::from_offset(space.held().start), space, ..self }
     }
 
     /// Tests each user's part of `operator` as a solver will use it. Returns the largest mismatch
@@ -61,7 +68,7 @@ impl<'a, V: Vector + ?Sized> Tester<'a, V> {
                 Ok(if mismatch > rounding_mismatch::<V>(operator.shape()) { mismatch } else { 0.0 })
             }
             Origin::Inexact(inner, tolerance) => {
-                Self { tolerance: Some(tolerance), ..Self::new(self.like) }.user_parts(inner)
+                Self { tolerance: Some(tolerance), ..Self::new(self.like).over(self.space.clone()) }.user_parts(inner)
             }
             Origin::Parts(parts) => parts.into_iter().try_fold(0.0, |worst, (name, part)| {
                 Ok(self.user_parts(part).map_err(|error| error.at(name))?.max(worst))
@@ -72,6 +79,10 @@ impl<'a, V: Vector + ?Sized> Tester<'a, V> {
     fn adjoint(&mut self, operator: &dyn LinearOperator<V>) -> Result<f64> {
         let (left, right, mismatch) =
             self.both_sides(operator, "apply_transpose", |y, x| operator.apply_transpose(y, x))?;
+        if !self.passes(mismatch, operator) && !self.space.is_shared() {
+            // A source term or a fixed boundary value looks like a wrong transpose.
+            self.linearity(operator)?;
+        }
         ensure!(
             self.passes(mismatch, operator),
             WrongTranspose,
@@ -102,7 +113,8 @@ impl<'a, V: Vector + ?Sized> Tester<'a, V> {
         let mut expected = self.forward(operator, &x)?;
         expected.axpby(b, &*self.forward(operator, &y)?, a);
         x.axpby(b, &y, a);
-        let mismatch = difference(&*self.forward(operator, &x)?, &*expected)?;
+        let found = self.forward(operator, &x)?;
+        let mismatch = self.difference(&found, &expected)?;
         ensure!(
             self.passes(mismatch, operator),
             NotLinear,
@@ -121,7 +133,7 @@ impl<'a, V: Vector + ?Sized> Tester<'a, V> {
 
         // In units where G·v is near 1, so that neither term of u hides the other.
         let mut expected_u = self.forward(operator, &v)?;
-        let unit = power_of_two_near(expected_u.max_abs()?);
+        let unit = power_of_two_near(self.space.max_abs(&*expected_u)?);
         let v = scaled(1.0 / unit, &*v)?;
         expected_u.axpby(-share, &u, 1.0 / unit);
         let mut y = scaled(1.0, &*expected_u)?;
@@ -132,7 +144,7 @@ impl<'a, V: Vector + ?Sized> Tester<'a, V> {
         let z = self.output("apply_fused", cols, |z| {
             operator.apply_fused(Fused { v: &v, alpha: share, u: &mut u, weights, z, scratch })
         })?;
-        let (in_u, in_z) = (difference(&*u, &*expected_u)?, difference(&*z, &*expected_z)?);
+        let (in_u, in_z) = (self.difference(&u, &expected_u)?, self.difference(&z, &expected_z)?);
         ensure!(
             self.passes(in_u, operator) && self.passes(in_z, operator),
             WrongFusedStep,
@@ -153,10 +165,22 @@ impl<'a, V: Vector + ?Sized> Tester<'a, V> {
         let (x, y) = (self.probe(cols)?, self.probe(rows)?);
         let forth = self.forward(operator, &x)?;
         let returned = self.output(method, cols, |output| back(&y, output))?;
-        let (left, right) = (dot(&*forth, &*y)?, dot(&*x, &*returned)?);
+        let [left, right] = self.space.sum([dot(&*forth, &*y)?, dot(&*x, &*returned)?])?;
         // The probes' entries are near 1, so these norms are the typical size of either side.
-        let size = norm(&*forth)?.max(norm(&*returned)?);
+        let size = self.length(&forth)?.max(self.length(&returned)?);
         Ok((left, right, if left == right { 0.0 } else { (left - right).abs() / size }))
+    }
+
+    fn length(&self, x: &V) -> Result<f64> {
+        self.space.length(norm(x)?)
+    }
+
+    /// ‖a − b‖ relative to the larger of the two.
+    fn difference(&self, a: &V, b: &V) -> Result<f64> {
+        let mut gap = scaled(1.0, a)?;
+        gap.axpby(-1.0, b, 1.0);
+        let gap = self.length(&gap)?;
+        Ok(if gap == 0.0 { 0.0 } else { gap / self.length(a)?.max(self.length(b)?) })
     }
 
     fn passes(&self, mismatch: f64, operator: &dyn LinearOperator<V>) -> bool {
@@ -179,6 +203,10 @@ impl<'a, V: Vector + ?Sized> Tester<'a, V> {
         };
         let output = onto(unset()?)?;
         let Err(error) = ensure_finite_output(method, &*output) else { return Ok(output) };
+        if self.space.is_shared() {
+            // The other processes would not join in a second call.
+            return Err(error.at("on a test vector, whose output must be overwritten"));
+        }
         let depends_on_old_output = onto(zeros)?.max_abs()?.is_finite() && !onto(unset()?)?.max_abs()?.is_finite();
         ensure!(
             !depends_on_old_output,
@@ -196,12 +224,4 @@ pub(crate) fn ensure_finite_output<V: Vector + ?Sized>(method: &str, output: &V)
         fail!(NotFinite, "the output of `{method}` is not finite");
     }
     Ok(())
-}
-
-/// ‖a − b‖ relative to the larger of the two.
-fn difference<V: Vector + ?Sized>(a: &V, b: &V) -> Result<f64> {
-    let mut gap = scaled(1.0, a)?;
-    gap.axpby(-1.0, b, 1.0);
-    let gap = norm(&*gap)?;
-    Ok(if gap == 0.0 { 0.0 } else { gap / norm(a)?.max(norm(b)?) })
 }

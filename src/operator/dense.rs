@@ -27,9 +27,17 @@ use crate::vector::{Pool, Real, Widen, first_not_finite};
 #[derive(Clone)]
 pub struct Dense<'a, S: Real = f64, T: Real = S> {
     shape: Shape,
-    row_major: bool,
-    values: Cow<'a, [S]>,
+    storage: Storage<'a, S>,
     accumulators: Pool<[T]>,
+}
+
+#[derive(Clone)]
+enum Storage<'a, S: Real> {
+    Rows(Cow<'a, [S]>),
+    Columns(Cow<'a, [S]>),
+    /// Columns with gaps between them.
+    #[cfg(any(feature = "faer", feature = "ndarray"))]
+    Spaced(Vec<&'a [S]>),
 }
 
 impl<'a, S: Real> Dense<'a, S> {
@@ -63,24 +71,38 @@ impl<'a, S: Real> Dense<'a, S> {
             let (i, j) = if row_major { (k / shape.cols, k % shape.cols) } else { (k % shape.rows, k / shape.rows) };
             fail!(NotFinite, "the matrix is {} at row {i}, column {j}; every entry must be finite", values[k]);
         }
-        Ok(Self { shape, row_major, values, accumulators: Pool::default() })
+        let storage = if row_major { Storage::Rows(values) } else { Storage::Columns(values) };
+        Ok(Self { shape, storage, accumulators: Pool::default() })
+    }
+
+    /// Borrows columns that have `rows` entries each.
+    #[cfg(any(feature = "faer", feature = "ndarray"))]
+    pub(super) fn of_columns(rows: usize, columns: Vec<&'a [S]>) -> Result<Self> {
+        for (j, column) in columns.iter().enumerate() {
+            crate::vector::ensure_finite("the matrix", column).map_err(|error| error.at(format!("column {j}")))?;
+        }
+        Ok(Self {
+            shape: Shape::new(rows, columns.len()),
+            storage: Storage::Spaced(columns),
+            accumulators: Pool::default(),
+        })
     }
 }
 
 impl<'a> Dense<'a, f32> {
     /// The same `f32` entries, applied to `f64` vectors in `f64` arithmetic.
     pub fn widened(self) -> Dense<'a, f32, f64> {
-        Dense { shape: self.shape, row_major: self.row_major, values: self.values, accumulators: Pool::default() }
+        Dense { shape: self.shape, storage: self.storage, accumulators: Pool::default() }
     }
 }
 
 impl<S: Widen<T>, T: Real> Dense<'_, S, T> {
-    fn on_threads(&self, product: impl FnOnce(Threaded<'_, T>) -> Result) -> Result {
-        let (shape, values, accumulators) = (self.shape, &*self.values, &self.accumulators);
-        if self.row_major {
+    fn on_threads<R>(&self, product: impl FnOnce(Threaded<'_, T>) -> R) -> R {
+        let (shape, accumulators) = (self.shape, &self.accumulators);
+        if let Storage::Rows(values) = &self.storage {
             return product(Threaded { kernel: &ByRows { shape, values }, accumulators });
         }
-        let column = |j: usize| &values[j * shape.rows..][..shape.rows];
+        let column = |j: usize| self.line(j);
         let kernel = &ByColumns::<_, T, false> { shape, column, centre: &[], scale: T::one() };
         product(Threaded { kernel, accumulators })
     }
@@ -98,19 +120,31 @@ impl<S: Widen<T>, T: Real> LinearOperator<[T]> for Dense<'_, S, T> {
     threaded_products!();
 }
 
+impl<S: Real, T: Real> Dense<'_, S, T> {
+    /// A row or a column, whichever is contiguous.
+    #[inline]
+    fn line(&self, index: usize) -> &[S] {
+        match &self.storage {
+            Storage::Rows(values) => &values[index * self.shape.cols..][..self.shape.cols],
+            Storage::Columns(values) => &values[index * self.shape.rows..][..self.shape.rows],
+            #[cfg(any(feature = "faer", feature = "ndarray"))]
+            Storage::Spaced(columns) => columns[index],
+        }
+    }
+}
+
 impl<S: Real, T: Real> Entries for Dense<'_, S, T> {
     fn for_each(&self, rows: Range<usize>, visit: &mut dyn FnMut(usize, usize, f64)) {
-        let Shape { rows: height, cols: width } = self.shape;
-        let rows = rows.start..rows.end.min(height);
-        if self.row_major {
-            rows.for_each(|i| (0..width).for_each(|j| visit(i, j, self.values[i * width + j].as_f64())));
+        let rows = rows.start.min(self.shape.rows)..rows.end.min(self.shape.rows);
+        if let Storage::Rows(_) = self.storage {
+            rows.for_each(|i| self.line(i).iter().enumerate().for_each(|(j, value)| visit(i, j, value.as_f64())));
         } else {
-            (0..width).for_each(|j| rows.clone().for_each(|i| visit(i, j, self.values[j * height + i].as_f64())));
+            (0..self.shape.cols).for_each(|j| rows.clone().for_each(|i| visit(i, j, self.line(j)[i].as_f64())));
         }
     }
 
     fn stored(&self) -> usize {
-        self.values.len()
+        self.shape.rows * self.shape.cols
     }
 
     fn epsilon(&self) -> f64 {

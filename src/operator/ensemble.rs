@@ -6,13 +6,13 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::kernel::lines::ByColumns;
+use super::kernel::lines::{ByColumns, centred};
 use super::kernel::{Threaded, threaded_products};
 use super::{LinearOperator, Shape};
 use crate::Result;
 use crate::error::{ensure, ensure_len, fail};
 use crate::vector::parallel::{for_chunks, vectorised};
-use crate::vector::{Pool, Real, Widen, ensure_finite, first_not_finite};
+use crate::vector::{Pool, Real, Widen, ensure_finite, first_not_finite, zeroed};
 
 /// The d × r factor of an ensemble's covariance, made by [`Prior::ensemble`](crate::Prior::ensemble).
 ///
@@ -22,6 +22,7 @@ pub struct Ensemble<M, S = f64, T: Real = S> {
     members: Vec<M>,
     /// NaN in masked cells.
     centre: Arc<Vec<T>>,
+    inflation: f64,
     accumulators: Pool<[T]>,
     stored: PhantomData<S>,
 }
@@ -37,47 +38,84 @@ impl<M: AsRef<[S]> + Sync, S: Widen<T>, T: Real> Ensemble<M, S, T> {
         }
         let lines: Vec<&[S]> = members.iter().map(AsRef::as_ref).collect();
         let is_gap = |value: S| gap.is_some_and(|gap| value == gap || value.is_nan() && gap.is_nan());
-        let mean: Vec<T> = mean_of(&lines, is_gap);
+        let mean: Vec<T> = mean_of(&lines, is_gap)?;
         if first_not_finite(&mean).is_some() {
             (0..cells).filter(|&i| !mean[i].is_finite()).try_for_each(|i| ensure_masked(&lines, i, is_gap))?;
         }
-        if let Some(centre) = &centre {
-            ensure_len("the prior mean", centre.len(), cells, "cells of a member")?;
-            ensure_finite("the prior mean", centre)?;
-        }
-        let centre = Arc::new(centre.unwrap_or(mean));
-        Ok(Self { members, centre, accumulators: Pool::default(), stored: PhantomData })
+        let centre = Arc::new(match centre {
+            None => mean,
+            Some(mut centre) => {
+                ensure_len("the prior mean", centre.len(), cells, "cells of a member")?;
+                let masked: Vec<usize> = (0..cells).filter(|&cell| mean[cell].is_nan()).collect();
+                masked.iter().for_each(|&cell| centre[cell] = T::zero());
+                ensure_finite("the prior mean", &centre)?;
+                masked.iter().for_each(|&cell| centre[cell] = T::nan());
+                centre
+            }
+        });
+        Ok(Self { members, centre, inflation: 1.0, accumulators: Pool::default(), stored: PhantomData })
     }
 
     pub(crate) fn centre(&self) -> &Arc<Vec<T>> {
         &self.centre
     }
 
-    fn on_threads(&self, product: impl FnOnce(Threaded<'_, T>) -> Result) -> Result {
+    pub(crate) fn inflated(self, factor: f64) -> Self {
+        Self { inflation: self.inflation * factor, ..self }
+    }
+
+    fn scale(&self) -> T {
+        T::of(self.inflation / ((self.members.len() - 1) as f64).sqrt())
+    }
+
+    /// outᵢ ← update(outᵢ, Aᵢⱼ·xᵢ), for the column j of `member`.
+    pub(super) fn with_column(&self, member: usize, x: &[T], out: &mut [T], update: impl Fn(T, T) -> T + Sync) {
+        let (member, scale) = (self.members[member].as_ref(), self.scale());
+        for_chunks(out, |cells, out| {
+            let terms = member[cells.clone()].iter().zip(&self.centre[cells.clone()]).zip(&x[cells]);
+            vectorised(
+                #[inline(always)]
+                || {
+                    for (out, ((&stored, &centre), &x)) in out.iter_mut().zip(terms) {
+                        *out = update(*out, scale * centred::<S, T, true>(stored, centre) * x);
+                    }
+                },
+            );
+        });
+    }
+
+    fn on_threads<R>(&self, product: impl FnOnce(Threaded<'_, T>) -> R) -> R {
         let kernel = &ByColumns::<_, T, true> {
             shape: self.shape(),
             column: |j: usize| self.members[j].as_ref(),
             centre: &self.centre,
-            scale: T::of(((self.members.len() - 1) as f64).sqrt().recip()),
+            scale: self.scale(),
         };
         product(Threaded { kernel, accumulators: &self.accumulators })
     }
 }
 
 /// The mean of each cell, which is not finite where any member is not, or has a gap.
-fn mean_of<S: Real, T: Real>(members: &[&[S]], is_gap: impl Fn(S) -> bool + Sync + Copy) -> Vec<T> {
-    const TILE: usize = 1024;
-    let mut mean = bytemuck::zeroed_vec(members[0].len());
+fn mean_of<S: Real, T: Real>(members: &[&[S]], is_gap: impl Fn(S) -> bool + Sync + Copy) -> Result<Vec<T>> {
+    const TILE: usize = 2048;
+    let mut mean = zeroed(members[0].len())?;
     for_chunks(&mut mean, |range, mean| {
         for (start, mean) in range.step_by(TILE).zip(mean.chunks_mut(TILE)) {
             // Offsets from the first member: identical members then have exactly no spread.
             let (origin, offsets) = (&members[0][start..], &mut [0.0; TILE][..mean.len()]);
-            for member in members {
+            let offset = |value: S, origin: S| if is_gap(value) { f64::NAN } else { value.as_f64() - origin.as_f64() };
+            // Several members at once keep more reads from memory in flight.
+            for group in members.chunks(4) {
+                let (len, origin) = (offsets.len(), &origin[..offsets.len()]);
+                let lines: [&[S]; 4] =
+                    std::array::from_fn(|k| group.get(k).map_or(origin, |member| &member[start..start + len]));
                 vectorised(
                     #[inline(always)]
                     || {
-                        for ((offset, &value), origin) in offsets.iter_mut().zip(&member[start..]).zip(origin) {
-                            *offset += if is_gap(value) { f64::NAN } else { value.as_f64() - origin.as_f64() };
+                        for i in 0..len {
+                            let [a, b, c, d] = [lines[0][i], lines[1][i], lines[2][i], lines[3][i]];
+                            offsets[i] += (offset(a, origin[i]) + offset(b, origin[i]))
+                                + (offset(c, origin[i]) + offset(d, origin[i]));
                         }
                     },
                 );
@@ -87,7 +125,7 @@ fn mean_of<S: Real, T: Real>(members: &[&[S]], is_gap: impl Fn(S) -> bool + Sync
             }
         }
     });
-    mean
+    Ok(mean)
 }
 
 /// A cell without a finite mean must be a gap in every member.

@@ -1,13 +1,9 @@
-//! Reading an operator as a matrix.
+//! Reading a stored matrix.
 
 use std::ops::Range;
 
-use faer::Mat;
-
 use super::LinearOperator;
-use crate::Result;
-use crate::error::ensure;
-use crate::vector::{Real, Vector};
+use crate::vector::Vector;
 
 /// Access to the entries of a stored matrix, by blocks of rows.
 pub trait Entries {
@@ -22,51 +18,32 @@ pub trait Entries {
     fn epsilon(&self) -> f64;
 }
 
-/// Columns that share one pass over an operator.
-const BLOCK: usize = 8;
-
-/// Calls `visit(j, G·eⱼ)` for each column j.
-fn columns_of<V: Vector + ?Sized>(
-    operator: &dyn LinearOperator<V>,
-    like: &V,
-    mut visit: impl FnMut(usize, &[V::Scalar]),
-) -> Result {
-    let shape = operator.shape();
-    let unit = |j| {
-        let mut unit = vec![V::Scalar::of(0.0); shape.cols];
-        unit[j] = V::Scalar::of(1.0);
-        like.upload(unit)
-    };
-    for first in (0..shape.cols).step_by(BLOCK) {
-        let block = first..shape.cols.min(first + BLOCK);
-        let units = block.clone().map(unit).collect::<Result<Vec<_>>>()?;
-        let mut columns = block.clone().map(|_| like.zeros_like(shape.rows)).collect::<Result<Vec<_>>>()?;
-        operator.apply_block(
-            &units.iter().map(|unit| &**unit).collect::<Vec<_>>(),
-            &mut columns.iter_mut().map(|column| &mut **column).collect::<Vec<_>>(),
-        )?;
-        for (j, column) in block.zip(columns) {
-            visit(j, &V::into_host(column)?);
-        }
-    }
-    Ok(())
+/// The diagonal of a square operator, as it states it or from its entries.
+pub(crate) fn diagonal_of<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>) -> Option<Vec<f64>> {
+    let rows = operator.shape().rows;
+    usable(operator.diagonal(), rows).or_else(|| {
+        let (entries, mut diagonal) = (operator.entries()?, vec![0.0; rows]);
+        entries.for_each(0..rows, &mut |i, j, value| diagonal[i] += if i == j { value } else { 0.0 });
+        Some(diagonal)
+    })
 }
 
-/// The operator as a dense matrix, for the direct methods.
-pub(crate) fn to_matrix<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>, like: &V) -> Result<Mat<f64>> {
-    let shape = operator.shape();
-    let mut matrix = Mat::new();
-    ensure!(
-        matrix.try_reserve(shape.rows, shape.cols).is_ok(),
-        Unsupported,
-        "a dense {shape} matrix does not fit in memory; use an iterative method"
-    );
-    matrix.resize_with(shape.rows, shape.cols, |_, _| 0.0);
-    match operator.entries() {
-        Some(entries) => entries.for_each(0..shape.rows, &mut |i, j, value| matrix[(i, j)] += value),
-        None => columns_of(operator, like, |j, column| {
-            matrix.col_as_slice_mut(j).iter_mut().zip(column).for_each(|(out, entry)| *out = entry.as_f64());
-        })?,
+/// The squared length of each row, as the operator states it or from its entries.
+pub(crate) fn row_squares_of<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>) -> Option<Vec<f64>> {
+    let rows = operator.shape().rows;
+    if let Some(stated) = usable(operator.row_squares(), rows) {
+        return Some(stated);
     }
-    Ok(matrix)
+    // Entries that repeat a position add up before they are squared.
+    let terms = super::Terms::<f64>::new(operator.entries()?, rows);
+    let square = |row: usize| {
+        let mut terms = terms.of_row(row).to_vec();
+        terms.sort_unstable_by_key(|term| term.0);
+        terms.chunk_by(|a, b| a.0 == b.0).map(|same| same.iter().map(|term| term.1).sum::<f64>().powi(2)).sum()
+    };
+    Some((0..rows).map(square).collect())
+}
+
+fn usable(stated: Option<Vec<f64>>, len: usize) -> Option<Vec<f64>> {
+    stated.filter(|stated| stated.len() == len && stated.iter().all(|value| value.is_finite()))
 }

@@ -1,8 +1,8 @@
 //! Small operators that the later layers build for any kind of vector.
 
-use super::{LinearOperator, Origin, Product, Shape};
+use super::{Fused, LinearOperator, Origin, Product, Shape};
 use crate::Result;
-use crate::vector::{Vector, convert};
+use crate::vector::{Communicator, Vector, convert, host_mut};
 
 /// A symmetric operator from the library's own closure.
 pub(crate) struct ByProducts<F> {
@@ -85,6 +85,46 @@ impl<V: Vector + ?Sized, F: Fn(Vec<f64>, bool) -> Vec<f64>> LinearOperator<V> fo
 
     fn apply_transpose(&self, y: &V, x: &mut V) -> Result {
         self.run(y, x, true)
+    }
+
+    fn origin(&self) -> Origin<'_, V> {
+        Origin::Library
+    }
+}
+
+/// This process's rows of an operator whose input every process holds. Its transpose adds up the
+/// processes' parts.
+pub(crate) struct Summed<'a, A> {
+    pub local: A,
+    pub group: &'a dyn Communicator,
+}
+
+impl<A> Summed<'_, A> {
+    fn complete<V: Vector + ?Sized>(&self, part: &mut V) -> Result {
+        let part = host_mut(part)?;
+        if size_of::<V::Scalar>() == size_of::<f64>() {
+            return self.group.sum(bytemuck::cast_slice_mut(part));
+        }
+        let mut sums = convert(part);
+        self.group.sum(&mut sums).map(|()| part.copy_from_slice(&convert(&sums)))
+    }
+}
+
+impl<V: Vector + ?Sized, A: LinearOperator<V>> LinearOperator<V> for Summed<'_, A> {
+    fn shape(&self) -> Shape {
+        self.local.shape()
+    }
+
+    fn apply(&self, x: &V, y: &mut V) -> Result {
+        self.local.apply(x, y)
+    }
+
+    fn apply_transpose(&self, y: &V, x: &mut V) -> Result {
+        self.local.apply_transpose(y, x).and_then(|()| self.complete(x))
+    }
+
+    fn apply_fused(&self, mut step: Fused<'_, V>) -> Result {
+        self.local.apply_fused(step.again()).and_then(|()| self.complete(step.z))
     }
 
     fn origin(&self) -> Origin<'_, V> {

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::Entries;
+use super::kernel::{Borrower, with_kernel};
 use crate::Result;
 use crate::error::ensure_len;
 use crate::vector::Vector;
@@ -101,6 +102,46 @@ pub trait LinearOperator<V: Vector + ?Sized = [f64]> {
         ys.iter().zip(xs).try_for_each(|(y, x)| self.apply_transpose(y, x))
     }
 
+    /// The fused step for many vectors. Override it where they can share one pass for both products.
+    fn apply_fused_block(&self, steps: &mut [Fused<'_, V>]) -> Result {
+        fuse_two_block_products(self, steps)
+    }
+
+    /// About how many multiply-adds one product takes.
+    ///
+    /// The library spends effort on saving iterations in proportion to this. Without it, an
+    /// operator that has no [`entries`](Self::entries) is taken to be as cheap as a short stencil.
+    fn work(&self) -> Option<f64> {
+        None
+    }
+
+    /// The diagonal, if it is known. That of a prior covariance makes posterior spreads cheaper.
+    fn diagonal(&self) -> Option<Vec<f64>> {
+        None
+    }
+
+    /// The diagonal of G·Gᵀ, if it is known. It serves a prior factor as `diagonal` does a covariance.
+    fn row_squares(&self) -> Option<Vec<f64>> {
+        None
+    }
+
+    /// The diagonal of Gᵀ·D·G, if that costs about one product. D is all ones without `weights`.
+    /// It lets the library even out the scales of the columns.
+    fn column_squares(&self, weights: Option<&V>) -> Result<Option<Vec<f64>>> {
+        let _ = weights;
+        Ok(None)
+    }
+
+    /// Shows the library its own stored matrices through references and boxes.
+    #[doc(hidden)]
+    fn lend_kernel(&self, _: Borrower<'_, V::Scalar>) {}
+
+    /// This times a stored dense factor, for an operator whose entries lie on many processes.
+    #[doc(hidden)]
+    fn times_dense(&self, _: &dyn LinearOperator<V>) -> Result<Option<super::Dense<'static, V::Scalar>>> {
+        Ok(None)
+    }
+
     /// Access to blocks of rows, if the operator is a stored matrix.
     fn entries(&self) -> Option<&dyn Entries> {
         None
@@ -140,6 +181,11 @@ impl<V: Vector + ?Sized> Fused<'_, V> {
         Fused { v, alpha: self.alpha, u: self.u, weights: self.weights, z, scratch: self.scratch }
     }
 
+    /// The same step, on loan.
+    pub(crate) fn again(&mut self) -> Fused<'_, V> {
+        Fused { v: self.v, alpha: self.alpha, u: self.u, weights: self.weights, z: self.z, scratch: self.scratch }
+    }
+
     /// The first half, u ← G·v − αu, by a plain product.
     pub(crate) fn update_u<G: LinearOperator<V> + ?Sized>(&mut self, operator: &G) -> Result {
         if self.alpha == 0.0 {
@@ -161,6 +207,45 @@ fn fuse_two_products<V: Vector + ?Sized, G: LinearOperator<V> + ?Sized>(
     let Some(weights) = step.weights else { return operator.apply_transpose(step.u, step.z) };
     step.scratch.set_product(weights, step.u);
     operator.apply_transpose(step.scratch, step.z)
+}
+
+fn fuse_two_block_products<V: Vector + ?Sized, G: LinearOperator<V> + ?Sized>(
+    operator: &G,
+    steps: &mut [Fused<'_, V>],
+) -> Result {
+    steps.iter().try_for_each(|step| step.ensure_fits(operator.shape()))?;
+    let (vs, mut products): (Vec<&V>, Vec<&mut V>) = steps.iter_mut().map(|step| (step.v, &mut *step.scratch)).unzip();
+    operator.apply_block(&vs, &mut products)?;
+    for Fused { alpha, u, weights, scratch, .. } in steps.iter_mut() {
+        u.axpby(1.0, scratch, -*alpha);
+        weights.inspect(|weights| scratch.set_product(weights, u));
+    }
+    let sides =
+        steps.iter_mut().map(|step| (if step.weights.is_some() { &*step.scratch } else { &*step.u }, &mut *step.z));
+    let (ys, mut zs): (Vec<&V>, Vec<&mut V>) = sides.unzip();
+    operator.apply_transpose_block(&ys, &mut zs)
+}
+
+/// The multiply-adds of one product: stated, counted, or summed over the parts.
+pub(crate) fn work_of<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>) -> f64 {
+    let shape = operator.shape();
+    let stated = operator.work().filter(|work| work.is_finite() && *work >= 0.0);
+    let counted = || {
+        with_kernel(operator, |kernel| kernel.entries_above(shape.rows)).or_else(|| Some(operator.entries()?.stored()))
+    };
+    stated.or_else(|| Some(counted()? as f64)).unwrap_or_else(|| match operator.origin() {
+        Origin::Parts(parts) => parts.into_iter().map(|(_, part)| work_of(part)).sum(),
+        _ => 2.0 * (shape.rows as f64 + shape.cols as f64),
+    })
+}
+
+/// The memory of the stored matrices in an operator.
+pub(crate) fn bytes_of<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>) -> f64 {
+    let of_kernel = with_kernel(operator, |kernel| kernel.entries_above(kernel.shape().rows) * kernel.entry_bytes());
+    of_kernel.map(|bytes| bytes as f64).unwrap_or_else(|| match operator.origin() {
+        Origin::Parts(parts) => parts.into_iter().map(|(_, part)| bytes_of(part)).sum(),
+        _ => 0.0,
+    })
 }
 
 /// The answer of [`LinearOperator::origin`].

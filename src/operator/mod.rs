@@ -8,10 +8,19 @@ mod dense;
 mod elementary;
 mod ensemble;
 mod entries;
+#[cfg(any(feature = "faer", feature = "ndarray"))]
+mod foreign;
+mod hosted;
 mod internal;
-mod kernel;
+pub(crate) mod kernel;
+mod kronecker;
 mod linear_operator;
+mod localised;
+pub(crate) mod lockstep;
+pub(crate) mod matrices;
+mod observed;
 mod pointers;
+mod source;
 mod sparse;
 mod stack;
 
@@ -22,9 +31,20 @@ pub use dense::Dense;
 pub use elementary::{Diagonal, Identity, NoOperator, Selection};
 pub use ensemble::Ensemble;
 pub use entries::Entries;
-pub(crate) use entries::to_matrix;
-pub(crate) use internal::{ByProducts, OnHost, Weights, masked};
+pub(crate) use entries::{diagonal_of, row_squares_of};
+pub(crate) use hosted::Hosted;
+pub(crate) use internal::{ByProducts, OnHost, Summed, Weights, masked};
+pub use kronecker::Kronecker;
 pub use linear_operator::{Fused, LinearOperator, Origin, Shape};
+pub(crate) use linear_operator::{bytes_of, work_of};
+pub use localised::Localised;
+pub(crate) use matrices::to_matrix;
+pub(crate) use observed::{Observed, Terms};
 pub use pointers::InexactAdjoint;
+#[cfg(any(feature = "io", feature = "mpi"))]
+pub(crate) use source::Source;
+pub(crate) use source::{Piece, Triplets};
 pub use sparse::Sparse;
+#[cfg(feature = "mpi")]
+pub(crate) use sparse::ensure_finite_entries;
 pub use stack::{Blocks, Stack};

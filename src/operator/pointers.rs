@@ -4,6 +4,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::kernel::Borrower;
 use super::{Entries, Fused, LinearOperator, Origin, Shape};
 use crate::Result;
 use crate::error::ensure;
@@ -29,6 +30,27 @@ macro_rules! pass_on {
         }
         fn apply_transpose_block(&$this, ys: &[&V], xs: &mut [&mut V]) -> Result {
             $inner.apply_transpose_block(ys, xs)
+        }
+        fn apply_fused_block(&$this, steps: &mut [Fused<'_, V>]) -> Result {
+            $inner.apply_fused_block(steps)
+        }
+        fn work(&$this) -> Option<f64> {
+            $inner.work()
+        }
+        fn diagonal(&$this) -> Option<Vec<f64>> {
+            $inner.diagonal()
+        }
+        fn row_squares(&$this) -> Option<Vec<f64>> {
+            $inner.row_squares()
+        }
+        fn column_squares(&$this, weights: Option<&V>) -> Result<Option<Vec<f64>>> {
+            $inner.column_squares(weights)
+        }
+        fn times_dense(&$this, factor: &dyn LinearOperator<V>) -> Result<Option<super::Dense<'static, V::Scalar>>> {
+            $inner.times_dense(factor)
+        }
+        fn lend_kernel(&$this, borrower: Borrower<'_, V::Scalar>) {
+            $inner.lend_kernel(borrower)
         }
         fn entries(&$this) -> Option<&dyn Entries> {
             $inner.entries()

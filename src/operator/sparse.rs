@@ -2,19 +2,20 @@
 
 use std::ops::{Deref, Range};
 
-use sprs::{CsMatBase, SpIndex, TriMat};
+use sprs::{CsMatBase, CsMatViewI, SpIndex};
 
 use super::kernel::panels::Panels;
 use super::kernel::{Threaded, threaded_products};
-use super::{Entries, LinearOperator, Shape};
+use super::source::Source;
+use super::{Entries, LinearOperator, Piece, Shape, Triplets};
 use crate::Result;
 use crate::error::{ensure, fail};
-use crate::vector::{Pool, Real, Vector, Widen, first_not_finite};
+use crate::vector::{Pool, Real, Widen, first_not_finite};
 
 /// A sparse matrix with entries of type `S`, which applies to vectors of type `T`.
 ///
-/// It holds one copy of the entries, re-ordered for speed, at 4 bytes of index each. The original
-/// can be dropped. It has at most 2³² columns.
+/// It holds one copy of the entries, re-ordered for speed, at no more than 4 bytes of index each. The original
+/// can be dropped. It has at most 2³² rows and columns.
 ///
 /// ```
 /// use weightspace::{LinearOperator, operator::Sparse};
@@ -36,13 +37,14 @@ impl<S: Real> Sparse<S> {
     pub fn new<I: SpIndex, P: SpIndex>(
         matrix: &CsMatBase<S, I, impl Deref<Target = [P]>, impl Deref<Target = [I]>, impl Deref<Target = [S]>, P>,
     ) -> Result<Self> {
-        ensure_supported(Shape::new(matrix.rows(), matrix.cols()))?;
-        if first_not_finite(matrix.data()).is_some()
-            && let Some((value, (i, j))) = matrix.iter().find(|(value, _)| !value.is_finite())
-        {
-            fail!(NotFinite, "the matrix is {value} at row {i:?}, column {j:?}; every entry must be finite");
-        }
-        Ok(Self { panels: Panels::new(matrix.view()), accumulators: Pool::default() })
+        ensure_finite_entries(&matrix.view())?;
+        Self::of_source(&matrix.view())
+    }
+
+    /// The entries must be finite.
+    pub(crate) fn of_source(source: &impl Source<S>) -> Result<Self> {
+        ensure_supported(source.shape())?;
+        Ok(Self { panels: Panels::new(source)?, accumulators: Pool::default() })
     }
 
     /// A matrix from (row, column, value), counted from 0 and in any order. Repeats are summed.
@@ -53,27 +55,40 @@ impl<S: Real> Sparse<S> {
     ) -> Result<Self> {
         let shape = Shape::new(rows, cols);
         ensure_supported(shape)?;
-        let mut matrix = TriMat::new((rows, cols));
+        let mut entries = Vec::new();
         for (k, (i, j, value)) in triplets.into_iter().enumerate() {
             ensure!(
                 i < rows && j < cols,
                 Shape,
                 "triplet {k}, at row {i} and column {j}, is outside the {shape} matrix; indices count from 0"
             );
-            matrix.add_triplet(i, j, value);
+            ensure!(
+                value.is_finite(),
+                NotFinite,
+                "the matrix is {value} at row {i}, column {j}; every entry must be finite"
+            );
+            entries.push((i as u32, j as u32, value));
         }
-        Self::new(&matrix.to_csr::<usize>())
+        Self::of_source(&Triplets { shape, pieces: vec![Piece::new(entries)] })
     }
+}
+
+pub(crate) fn ensure_finite_entries<S: Real, I: SpIndex, P: SpIndex>(matrix: &CsMatViewI<'_, S, I, P>) -> Result {
+    if first_not_finite(matrix.data()).is_some()
+        && let Some((value, (i, j))) = matrix.iter().find(|(value, _)| !value.is_finite())
+    {
+        fail!(NotFinite, "the matrix is {value} at row {i:?}, column {j:?}; every entry must be finite");
+    }
+    Ok(())
 }
 
 fn ensure_supported(shape: Shape) -> Result {
     ensure!(
-        u32::try_from(shape.cols.saturating_sub(1)).is_ok(),
+        u32::try_from(shape.rows.max(shape.cols).saturating_sub(1)).is_ok(),
         Unsupported,
-        "the sparse {shape} matrix has more than 2³² columns; split it and join the parts with `Stack::horizontal`"
+        "the sparse {shape} matrix has more than 2³² rows or columns; split it and join the parts with `Stack`"
     );
-    // Row offsets are as large as a vector of rows: find out now whether one fits.
-    <[f64]>::zeros_like(&[], shape.rows).map(drop)
+    Ok(())
 }
 
 impl Sparse<f32> {
@@ -84,7 +99,7 @@ impl Sparse<f32> {
 }
 
 impl<S: Widen<T>, T: Real> Sparse<S, T> {
-    fn on_threads(&self, product: impl FnOnce(Threaded<'_, T>) -> Result) -> Result {
+    fn on_threads<R>(&self, product: impl FnOnce(Threaded<'_, T>) -> R) -> R {
         product(Threaded { kernel: &self.panels, accumulators: &self.accumulators })
     }
 }
@@ -107,7 +122,7 @@ impl<S: Real, T: Real> Entries for Sparse<S, T> {
     }
 
     fn stored(&self) -> usize {
-        self.panels.values().len()
+        self.panels.count()
     }
 
     fn epsilon(&self) -> f64 {

@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use super::algebra::with_block;
-use super::{Entries, Fused, LinearOperator, Origin, Shape};
+use super::{Entries, Fused, LinearOperator, Origin, Shape, diagonal_of, row_squares_of};
 use crate::Result;
 use crate::error::{ensure, ensure_len};
 use crate::vector::{Pool, Real, Vector};
@@ -120,6 +120,14 @@ impl<T: Real, B: Blocks<T>> Stack<B, T> {
         self.places.iter().enumerate().filter_map(place)
     }
 
+    fn added_per_row(&self, of_block: fn(&dyn LinearOperator<[T]>) -> Option<Vec<f64>>) -> Option<Vec<f64>> {
+        let mut sums = vec![0.0; self.shape.rows];
+        for (block, rows, _) in self.placed() {
+            sums[rows].axpby(1.0, &of_block(block)?, 1.0);
+        }
+        Some(sums)
+    }
+
     /// Lets `product` overwrite `output`, or add to it.
     fn deliver(&self, add: bool, output: &mut [T], product: impl FnOnce(&mut [T]) -> Result) -> Result {
         if !add {
@@ -211,6 +219,38 @@ impl<T: Real, B: Blocks<T>> LinearOperator<[T]> for Stack<B, T> {
 
     fn apply_transpose_block(&self, ys: &[&[T]], xs: &mut [&mut [T]]) -> Result {
         self.block_product(ys, xs, true)
+    }
+
+    fn column_squares(&self, weights: Option<&[T]>) -> Result<Option<Vec<f64>>> {
+        ensure_len(
+            "the weights",
+            weights.map_or(self.shape.rows, <[T]>::len),
+            self.shape.rows,
+            "rows of the operator",
+        )?;
+        if self.shared_rows && self.shared_cols {
+            return Ok(None);
+        }
+        let mut sums = vec![0.0; self.shape.cols];
+        for (block, rows, cols) in self.placed() {
+            let weights = weights.map(|weights| &weights[rows]);
+            match (block.column_squares(weights)?, block.entries()) {
+                (Some(squares), _) => sums[cols].axpby(1.0, &squares, 1.0),
+                (None, Some(entries)) => entries.for_each(0..block.shape().rows, &mut |i, j, value| {
+                    sums[cols.start + j] += weights.map_or(1.0, |weights| weights[i].as_f64()) * value * value;
+                }),
+                (None, None) => return Ok(None),
+            }
+        }
+        Ok(Some(sums))
+    }
+
+    fn diagonal(&self) -> Option<Vec<f64>> {
+        self.placed().all(|(_, rows, cols)| rows == cols).then(|| self.added_per_row(diagonal_of))?
+    }
+
+    fn row_squares(&self) -> Option<Vec<f64>> {
+        (!self.shared_rows || !self.shared_cols).then(|| self.added_per_row(row_squares_of))?
     }
 
     fn entries(&self) -> Option<&dyn Entries> {

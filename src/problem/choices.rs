@@ -1,5 +1,6 @@
 //! The forms and methods, the options that pick them, and the library's own pick.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::rc::Rc;
 
@@ -9,7 +10,8 @@ use super::start::Start;
 use crate::Result;
 use crate::error::{ensure, fail};
 use crate::gaussian::{Prior, Role, Spread};
-use crate::krylov::Options;
+use crate::krylov::{Options, Tridiagonal};
+use crate::operator::{LinearOperator, Shape};
 use crate::vector::{Real, convert};
 
 /// The equations that are solved. All give the same u; they differ in what they need.
@@ -40,6 +42,28 @@ pub enum Method {
     Cg,
     /// A dense singular value decomposition, for a flat prior.
     Svd,
+}
+
+/// How iterations are saved. None changes the answer or weakens its bound.
+///
+/// The preconditioners serve the weight-space form without flat blocks. One that is asked for and
+/// cannot serve, or does not fit in the memory budget, is an error.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Acceleration {
+    /// Whichever the operators' sizes and the first iterations show to pay.
+    #[default]
+    Automatic,
+    /// Plain CG or LSQR.
+    None,
+    /// Keep the search directions orthogonal. It serves every form.
+    Reorthogonalised,
+    /// Scale by the diagonal of H. Needs a std prior and [column squares](crate::LinearOperator::column_squares).
+    Diagonal,
+    /// Factor H, or its counterpart in observation space if that is smaller.
+    Gram,
+    /// Remove the largest eigenvalues of H by a randomised approximation of this rank.
+    Nystrom(usize),
 }
 
 impl fmt::Display for Form {
@@ -75,7 +99,23 @@ pub struct Choices<'a> {
     pub(crate) start_may_persist: bool,
     pub(crate) missing: Missing<'a>,
     pub(crate) innovation: bool,
+    pub(crate) acceleration: Acceleration,
+    pub(crate) budget: Option<usize>,
+    pub(crate) preconditioner: Option<Given<'a>>,
+    /// A factor on Σ^(-½), which acts on u as one on the prior's std does.
+    pub(crate) strength: Option<f64>,
+    /// Receives the Lanczos matrix of the solve.
+    pub(crate) trace: Option<&'a RefCell<Tridiagonal>>,
 }
+
+/// A user's preconditioner, whose precision the options' type does not show.
+#[derive(Clone)]
+pub(crate) struct Given<'a> {
+    pub shape: Shape,
+    pub product: Rc<WideProduct<'a>>,
+}
+
+type WideProduct<'a> = dyn Fn(&[f64]) -> Result<Vec<f64>> + 'a;
 
 impl<'a> Options<'_, Choices<'a>> {
     /// Solve in this form, not the one that the library would pick.
@@ -119,6 +159,31 @@ impl<'a> Options<'_, Choices<'a>> {
         self
     }
 
+    /// Save iterations in this way, not the one that the library would pick.
+    pub fn acceleration(mut self, acceleration: Acceleration) -> Self {
+        self.choices.acceleration = acceleration;
+        self
+    }
+
+    /// The memory that may go to saving work: a preconditioner, a basis, the product GA, and the
+    /// vectors of solves that run together. Zero still solves.
+    ///
+    /// The default is a quarter of the stored matrices, from 64 MiB to 2 GiB.
+    pub fn memory_budget(mut self, bytes: usize) -> Self {
+        self.choices.budget = Some(bytes);
+        self
+    }
+
+    /// Iterate with `inverse`, a symmetric positive definite operator near H⁻¹. H is I + BᵀB on w
+    /// in the weight-space form, and GᵀΣ⁻¹G + C⁻¹ in the precision form. The other forms refuse it.
+    ///
+    /// A poor one costs iterations, and cannot make the answer or its bound wrong.
+    pub fn preconditioner<S: Real>(mut self, inverse: &'a impl LinearOperator<[S]>) -> Self {
+        let product = |x: &[f64]| Ok(convert(&super::product(inverse, &convert::<_, S>(x)[..])?));
+        self.choices.preconditioner = Some(Given { shape: inverse.shape(), product: Rc::new(product) });
+        self
+    }
+
     /// The data is y′ = y − G·m already.
     pub fn innovation(mut self) -> Self {
         self.choices.innovation = true;
@@ -127,6 +192,17 @@ impl<'a> Options<'_, Choices<'a>> {
 }
 
 impl Choices<'_> {
+    /// Refuses a preconditioner that was asked for, where `form` cannot have one.
+    pub(super) fn ensure_no_preconditioner(&self, form: Form) -> Result {
+        let asked = matches!(self.acceleration, Acceleration::Diagonal | Acceleration::Gram | Acceleration::Nystrom(_));
+        ensure!(
+            !asked && self.preconditioner.is_none(),
+            Unsupported,
+            "this preconditioner cannot serve the {form} form with this prior; leave the acceleration to the library"
+        );
+        Ok(())
+    }
+
     /// The form and method to use. `noise_has_inverse` is false for a Σ known by products alone.
     pub(super) fn pick<A, T: Real>(
         &self,

@@ -4,31 +4,35 @@ use std::time::Instant;
 
 use num_traits::Float;
 
-use super::observations::Observations;
-use super::solution::Provenance;
+use super::solution::{Provenance, Vectors};
 use super::watched::Watched;
-use super::{Choices, Erased, Form, Method, Report, Solution, product};
+use super::{Choices, Erased, Form, Method, Plan, Report, Solution, product};
 use crate::Result;
-use crate::error::{ensure, fail};
-use crate::gaussian::{BoxedOperator, NoiseWeights, Role, Spread};
-use crate::krylov::{INNER_SOLVE_ERROR, Inverse, Limits, Metric, Options, Stop, Summary, Tolerance};
-use crate::operator::{LinearOperator, LowRank, Transpose, Weights};
+use crate::error::ensure;
+use crate::gaussian::NoiseWeights;
+use crate::krylov::{Limits, Options, Stop, Summary, Tolerance};
+use crate::operator::lockstep::{Operand, Queue};
+use crate::operator::{LinearOperator, Transpose};
 use crate::vector::{Probes, Real, Vector, dot, epsilon, first_not_finite, scaled};
 
-pub(super) struct Job<'a, V: Vector + ?Sized> {
-    pub problem: &'a Erased<'a, V>,
-    pub like: &'a V,
-    pub forward: Watched<'a, V>,
+pub(crate) struct Job<'a, 'p, V: Vector + ?Sized> {
+    pub plan: &'a Plan<'p, V>,
+    pub problem: &'p Erased<'p, V>,
+    pub like: &'p V,
+    /// This process's rows of G. It counts the solve's products.
+    pub(super) forward: Watched<'p, V>,
     /// y′, zero where missing.
     pub data: V::Owned,
     pub missing: Vec<usize>,
     pub shares: Option<Vec<V::Scalar>>,
+    /// Whether every process has all its observations at full weight, as the problem's set-up assumes.
+    pub complete: bool,
     pub limits: Limits<'a>,
-    pub choices: &'a Choices<'a>,
+    pub choices: Choices<'a>,
 }
 
 /// What a form finds.
-pub(super) struct Answer<V: Vector + ?Sized> {
+pub(crate) struct Answer<V: Vector + ?Sized> {
     /// u − m.
     pub departure: V::Owned,
     pub w: Option<V::Owned>,
@@ -42,85 +46,78 @@ pub(super) struct Answer<V: Vector + ?Sized> {
     pub warm: bool,
 }
 
-/// C as an operator.
-pub(super) struct Covariance<'a, V: Vector + ?Sized> {
-    pub operator: BoxedOperator<'a, V>,
-    pub inexact: f64,
-    pub stored_epsilon: f64,
-    magnitudes: V::Owned,
-}
-
-impl<V: Vector + ?Sized> Covariance<'_, V> {
-    pub fn metric(&self) -> Metric<'_, V> {
-        let (name, stored_epsilon) = (Role::Covariance.name(), self.stored_epsilon);
-        Metric { operator: &self.operator, name, magnitudes: Some(&self.magnitudes), stored_epsilon }
-    }
-}
-
-impl<V: Vector + ?Sized> Erased<'_, V> {
-    /// y′, checked.
-    pub(super) fn observations(&self, y: &[V::Scalar], choices: &Choices<'_>) -> Result<Observations<V::Scalar>> {
-        let mut observations = Observations::new(y, self.forward.shape().rows, choices.missing)?;
-        if let Some(row) = self.pairing.masked_rows.iter().find(|row| observations.missing.binary_search(row).is_err())
-        {
-            fail!(
-                InvalidInput,
-                "observation {row} depends on a masked cell of the prior; declare it missing, or change `forward`"
-            );
-        }
-        if let Some(predicted) = self.pairing.predicted.as_ref().filter(|_| !choices.innovation) {
-            observations.subtract(predicted);
-        }
-        Ok(observations)
-    }
-
-    /// Solves with each observation's weight multiplied by its factor, which needs independent noise.
-    pub(crate) fn solve_reweighted(
-        &self,
+impl<'a, 'p, V: Vector + ?Sized> Job<'a, 'p, V> {
+    /// `factors` multiply the weights of the observations.
+    pub fn new(
+        plan: &'a Plan<'p, V>,
         y: &[V::Scalar],
-        options: Options<'_, Choices<'_>>,
+        options: Options<'a, Choices<'a>>,
         factors: Option<&[V::Scalar]>,
-    ) -> Result<Solution<V::Scalar>> {
-        let began = Instant::now();
-        let Options { mut limits, choices } = options;
-        limits.began.get_or_insert(began);
-        let observations = self.observations(y, &choices)?;
-        let (shares, like): (_, &V) = (observations.shares(factors), &self.like);
-        let (forward, data) = (Watched::new(&self.forward, "`forward`"), like.upload(observations.values)?);
-        let job = Job {
-            problem: self,
+    ) -> Result<Self> {
+        let (Options { limits, choices }, problem) = (options, plan.problem);
+        let observations = problem.observations(y, &choices)?;
+        let (shares, like) = (observations.shares(factors), problem.like);
+        let (forward, data) = (Watched::new(problem.forward, "`forward`"), like.upload(observations.values)?);
+        let complete = problem.spaces.everywhere(shares.is_none())? && choices.strength.is_none();
+        Ok(Self {
+            plan,
+            problem,
             like,
             forward,
             data,
             missing: observations.missing,
             shares,
+            complete,
             limits,
-            choices: &choices,
-        };
+            choices,
+        })
+    }
 
-        let noise_has_inverse = self.noise.covariance_alone().is_none();
-        let mut route = choices.pick(&self.prior, noise_has_inverse, job.suits_svd())?;
-        let mut answer = job.run(route)?;
+    pub async fn solve(
+        plan: &'a Plan<'p, V>,
+        y: &[V::Scalar],
+        mut options: Options<'a, Choices<'a>>,
+        factors: Option<&[V::Scalar]>,
+    ) -> Result<Solution<V::Scalar>> {
+        let began = Instant::now();
+        options.limits.began.get_or_insert(began);
+        let job = Self::new(plan, y, options, factors)?;
+        let (problem, choices, alone) = (job.problem, &job.choices, job.problem.spaces.group.is_none());
+
+        let avoids_inverse = alone
+            && problem.noise.covariance_alone().is_some()
+            && choices.preconditioner.is_none()
+            && choices.strength.is_none();
+        let mut route = choices.pick(&problem.prior, !avoids_inverse, alone && job.suits_svd())?;
+        let mut answer = job.run(route).await?;
         // The observation-space form squares the condition number. Inner solves cost more, and do not.
         let tolerance = Tolerance::relative(job.limits.tolerance, epsilon::<V>());
         let Summary { stop, accuracy, iterations } = answer.summary;
         let falls_short = stop == Stop::PrecisionLimit || stop.converged() && accuracy.relative() > tolerance;
         if route.0 == Form::ObservationSpace && choices.form.is_none() && falls_short {
-            route = choices.pick(&self.prior, true, false)?;
-            answer = job.run(route)?;
+            route = choices.pick(&problem.prior, true, false)?;
+            answer = Box::pin(job.run(route)).await?;
             answer.summary.iterations += iterations;
         }
         job.conclude(answer, route, began)
     }
-}
 
-impl<'a, V: Vector + ?Sized> Job<'a, V> {
-    fn run(&self, (form, method): (Form, Method)) -> Result<Answer<V>> {
-        match (form, method) {
-            (_, Method::Svd) => self.by_svd(),
-            (Form::ObservationSpace, _) => self.in_observation_space(),
-            _ => self.by_least_squares(form, method),
+    async fn run(&self, (form, method): (Form, Method)) -> Result<Answer<V>> {
+        if method != Method::Svd && form != Form::ObservationSpace {
+            return self.by_least_squares(form, method).await;
         }
+        ensure!(
+            self.problem.spaces.group.is_none(),
+            Unsupported,
+            "{method} on the {form} form cannot work on split vectors; leave the choice to the library"
+        );
+        self.choices.ensure_no_preconditioner(form)?;
+        if method == Method::Svd { self.by_svd() } else { self.in_observation_space() }
+    }
+
+    /// The `queue`, if other solves run beside this one.
+    pub fn queue<'q>(&self, queue: &'q Queue<V>) -> Option<&'q Queue<V>> {
+        (self.plan.width > 1).then_some(queue)
     }
 
     fn conclude(
@@ -134,12 +131,17 @@ impl<'a, V: Vector + ?Sized> Job<'a, V> {
         ensure!(first_not_finite(&departure).is_none(), NotFinite, "the answer overflows; use other units, or f64");
         let mut residual = V::into_host(residual)?;
         self.missing.iter().for_each(|&row| residual[row] = V::Scalar::of(f64::NAN));
+        let observations =
+            self.problem.spaces.observations.sum([(residual.len() - self.missing.len()) as f64])?[0] as usize;
         let solution = Solution {
-            u: layout.restore(departure),
-            w: w.map(V::into_host).transpose()?,
-            b: V::into_host(b)?,
-            iterate: iterate.map(V::into_host).transpose()?,
-            blocks: layout.blocks.iter().map(|block| block.cells.clone()).collect(),
+            vectors: Vectors {
+                u: layout.restore(departure),
+                w: w.map(V::into_host).transpose()?,
+                b: V::into_host(b)?,
+                iterate: iterate.map(V::into_host).transpose()?,
+                residual,
+            },
+            blocks: layout.block_cells(),
             report: Report {
                 form,
                 method,
@@ -147,14 +149,13 @@ impl<'a, V: Vector + ?Sized> Job<'a, V> {
                 iterations: summary.iterations,
                 accuracy: summary.accuracy,
                 applications: self.forward.products.get(),
-                observations: residual.len() - self.missing.len(),
+                observations,
                 misfit,
                 penalty,
                 warm_start: warm,
                 time: began.elapsed(),
             },
-            residual,
-            provenance: Provenance { pairing: self.problem.pairing.id, missing: self.missing },
+            provenance: Provenance { pairing: Some(self.problem.pairing.id), missing: self.missing },
         };
         match summary.failure() {
             None => Ok(solution),
@@ -167,58 +168,32 @@ impl<'a, V: Vector + ?Sized> Job<'a, V> {
         self.problem.inexact.into_iter().fold(others, f64::max)
     }
 
-    pub fn noise_weights(&self) -> Result<NoiseWeights<'a, V>> {
-        self.problem.noise.weights(self.data.len(), self.shares.as_deref(), self.like)
-    }
-
-    pub fn diagonal(&self, entry: impl Fn(usize) -> V::Scalar) -> Result<BoxedOperator<'a, V>> {
-        Ok(Box::new(Weights::<V>(self.like.upload((0..self.forward.shape().cols).map(entry).collect())?)))
-    }
-
-    /// The prior's factor A, if it has one.
-    pub fn factor(&self) -> Result<Option<BoxedOperator<'a, V>>> {
-        Ok(match &self.problem.prior.spread {
-            Spread::Std(std) => Some(self.diagonal(|cell| std.at(cell))?),
-            Spread::Operator(Role::Factor, factor) => Some(Box::new(Watched::new(factor, Role::Factor.name()))),
-            _ => None,
-        })
-    }
-
-    pub fn covariance(&self) -> Result<Covariance<'a, V>> {
-        let (prior, mut inexact) = (&self.problem.prior, 0.0);
-        let operator: BoxedOperator<'a, V> = match (self.factor()?, &prior.spread) {
-            (Some(factor), _) => Box::new(LowRank::new(factor)),
-            (_, Spread::Operator(role @ Role::Covariance, covariance)) => {
-                Box::new(Watched::new(covariance, role.name()))
-            }
-            (_, Spread::Operator(role @ Role::Precision, precision)) => {
-                inexact = INNER_SOLVE_ERROR * epsilon::<V>();
-                Box::new(Inverse { operator: Watched::new(precision, role.name()), name: role.name() })
-            }
-            _ => fail!(Unsupported, "this prior has no covariance"),
-        };
-        let rounding = prior.rounding(self.like)?;
-        let magnitudes = self.like.upload(rounding.magnitudes.to_vec(self.forward.shape().cols))?;
-        Ok(Covariance { operator, inexact, stored_epsilon: rounding.stored_epsilon, magnitudes })
+    pub fn noise_weights(&self) -> Result<NoiseWeights<'p, V>> {
+        let mut weights = self.problem.noise_weights(self.shares.as_deref())?;
+        weights.gain *= self.choices.strength.unwrap_or(1.0);
+        Ok(weights)
     }
 
     /// About ‖Σ^(-1/2)·G·A‖ with the prior's correlations left out, so that G cannot cancel them.
     pub fn gross_norm(&self, weights: &NoiseWeights<'_, V>) -> Result<f64> {
         let (prior, shape) = (&self.problem.prior, self.forward.shape());
         let variances = &prior.rounding(self.like)?.magnitudes;
-        let (mut probes, mut longest) = (Probes::new(), 0.0f64);
+        let spaces = &self.problem.spaces;
+        let (mut probes, mut longest) = (Probes::from_offset(spaces.state.held().start), 0.0f64);
         for _ in 0..3 {
             let mut probe: Vec<V::Scalar> = probes.host(shape.cols);
             probe.iter_mut().enumerate().for_each(|(cell, entry)| *entry = *entry * variances.at(cell).sqrt());
-            longest = longest.max(weights.norm_of(&*product(&self.forward, &*self.like.upload(probe)?)?)?);
+            let image = product(&self.forward, &*self.like.upload(probe)?)?;
+            longest = longest.max(spaces.observations.length(weights.norm_of(&image)?)?);
         }
-        let rank = shape.rows.min(shape.cols).min(prior.weight_count(shape.cols)).max(1);
+        let rank =
+            spaces.observations.total().min(spaces.state.total()).min(prior.weight_count(spaces.state.total())).max(1);
         Ok(weights.gain * longest / (rank as f64).sqrt())
     }
 
     /// w = Aᵀb, if the prior has a factor.
     pub fn weights_of(&self, b: &V) -> Result<Option<V::Owned>> {
-        self.factor()?.map(|factor| product(&Transpose::new(factor), b)).transpose()
+        self.problem.local_factor()?.map(|factor| product(&Transpose::new(factor), b)).transpose()
     }
 
     /// y′ − G·`departure`.
@@ -229,12 +204,22 @@ impl<'a, V: Vector + ?Sized> Job<'a, V> {
     }
 
     /// b = GᵀΣ⁻¹r and ‖r‖²_Σ, for the residual r.
-    pub fn pull_of(&self, residual: &V, weights: &NoiseWeights<'_, V>) -> Result<(V::Owned, f64)> {
+    pub async fn pull_of(
+        &self,
+        residual: &V,
+        weights: &NoiseWeights<'_, V>,
+        queue: Option<&Queue<V>>,
+    ) -> Result<(V::Owned, f64)> {
         let whitened = scaled(weights.gain, residual)?;
         let weighted = weights.weigh(&whitened)?;
         let mut b = self.like.zeros_like(self.forward.shape().cols)?;
-        self.forward.apply_transpose(&weighted, &mut b)?;
+        let spaces = &self.problem.spaces;
+        let forward =
+            spaces.summed(std::rc::Rc::new(Watched::new(self.problem.forward, "`forward`")), !spaces.state.is_split());
+        Operand { operator: &forward, queue, tally: Some(&self.forward.products) }
+            .apply_transpose(&weighted, &mut b)
+            .await?;
         b.scale(weights.gain);
-        Ok((b, dot(&*whitened, &weighted)?))
+        Ok((b, spaces.observations.sum([dot(&*whitened, &weighted)?])?[0]))
     }
 }

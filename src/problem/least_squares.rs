@@ -1,129 +1,116 @@
-//! The forms that are least-squares systems: all but observation space.
-//!
-//! Each is a map from the solver's unknown x to u − m, a penalty on x, and perhaps a metric. A flat
-//! block is a part of x that the penalty leaves out.
+//! Solves the forms that are least-squares systems: all but observation space.
 
-use std::ops::Range;
-
-use super::job::{Answer, Covariance, Job};
-use super::watched::Watched;
-use super::{Form, Method, product};
+use super::accelerate::{Hessian, Strategy};
+use super::job::{Answer, Job};
+use super::{Form, Mapping, Method, product};
 use crate::Result;
-use crate::gaussian::{BoxedOperator, Role, Spread};
-use crate::krylov::{INNER_SOLVE_ERROR, Kind, Penalty, Solved, Solver, System, solve};
-use crate::operator::{LinearOperator, Product, Scaled, Weights};
-use crate::vector::{PerEntry, Probes, Real, Vector, epsilon, norm, power_of_two_near, scaled};
+use crate::error::ensure;
+use crate::gaussian::{NoiseWeights, Spread};
+use crate::krylov::{INNER_SOLVE_ERROR, Kind, Solved, Solver, System, solve_in_turn};
+use crate::operator::Transpose;
+use crate::operator::check::ensure_finite_output;
+use crate::operator::lockstep::Operand;
+use crate::vector::{Vector, epsilon, scaled};
 
-/// The typical singular value that flat columns are scaled to. Unit penalties start the spectrum
-/// at 1, and flat unknowns converge fastest from inside it.
-const FLAT_STRENGTH: f64 = 16.0;
-
-/// u − m = scalar·factor·x, with the penalty that goes with it.
-pub(super) struct Unknown<'a, V: Vector + ?Sized> {
-    pub scalar: f64,
-    pub factor: Option<BoxedOperator<'a, V>>,
-    covariance: Option<Covariance<'a, V>>,
-    penalty: Option<(Role, BoxedOperator<'a, V>)>,
-    /// The entries of x that have no prior, unless that is all of them.
-    flat: Vec<Range<usize>>,
-}
-
-impl<'a, V: Vector + ?Sized> Job<'a, V> {
-    fn unknown(&self, form: Form) -> Result<Unknown<'a, V>> {
-        let prior = &self.problem.prior;
-        let mut unknown = Unknown { scalar: 1.0, factor: None, covariance: None, penalty: None, flat: Vec::new() };
-        match (form, &prior.spread) {
-            (_, Spread::Flat) => return Ok(unknown),
-            (Form::Constrained, _) => unknown.covariance = Some(self.covariance()?),
-            (Form::Precision, Spread::Std(std)) => {
-                let inverse = self.diagonal(|cell| V::Scalar::of(std.at(cell).as_f64().recip()))?;
-                unknown.penalty = Some((Role::Regulariser, inverse));
-            }
-            (Form::Precision, Spread::Operator(role, operator)) => {
-                unknown.penalty = Some((*role, Box::new(Watched::new(operator, role.name()))));
-            }
-            (Form::Pseudoinverse, Spread::Operator(..)) => {
-                unknown.factor = Some(Box::new(prior.root(self.like)?.factor()))
-            }
-            (_, Spread::Std(PerEntry::All(std))) => unknown.scalar = std.as_f64(),
-            _ => unknown.factor = self.factor()?,
+impl<V: Vector + ?Sized> Job<'_, '_, V> {
+    pub async fn by_least_squares(&self, form: Form, method: Method) -> Result<Answer<V>> {
+        let weights = self.noise_weights()?;
+        let mapping = self.plan.mapping(form, &weights)?;
+        let has_flat = !mapping.flat.is_empty();
+        let mut start = self.start_for(form, mapping)?;
+        if has_flat {
+            start = start.map(|start| mapping.scaled(&start, 1.0 / mapping.flat_unit, 1.0)).transpose()?;
         }
-        let in_x = |block: &crate::gaussian::Block| {
-            if form == Form::WeightSpace { block.weights.clone() } else { block.cells.clone() }
+        let start_is_safe = self.problem.spaces.everywhere(self.start_is_safe())?;
+        let has_start = self.problem.spaces.everywhere(start.is_some())?;
+        let start = start.as_deref().filter(|_| has_start).map(|start| (start, start_is_safe));
+        let solver = if method == Method::Cg { Solver::Cg } else { Solver::Lsqr };
+        let Solved { x, summary, penalty, residual, warm } =
+            self.solve_mapped((form, mapping), &weights, solver, start, None).await?;
+
+        let (departure, w, iterate) = if form == Form::Constrained {
+            let b = mapping.with_flat_unit(&x.dual)?;
+            (mapping.with_flat_unit(x.primal())?, self.weights_of(&b)?, Some(b))
+        } else {
+            let x = if has_flat { mapping.with_flat_unit(&x.dual)? } else { x.dual };
+            match form {
+                Form::Precision | Form::MinimumNorm => (x, None, None),
+                _ => {
+                    let is_w = form == Form::WeightSpace || mapping.factor.is_none();
+                    (self.departure_at(mapping, &x).await?, is_w.then_some(x), None)
+                }
+            }
         };
-        unknown.flat = prior.layout.flat_blocks().map(in_x).collect();
-        Ok(unknown)
+        let (b, misfit) = self.pull_of(&residual, &weights, self.queue(&mapping.queues.forward)).await?;
+        Ok(Answer { departure, w, b, iterate, residual, misfit, penalty: penalty * penalty, summary, warm })
     }
 
-    pub fn by_least_squares(&self, form: Form, method: Method) -> Result<Answer<V>> {
-        let (unknown, weights) = (self.unknown(form)?, self.noise_weights()?);
-        let mut mapped: BoxedOperator<'_, V> = Box::new(&self.forward);
-        if let Some(factor) = &unknown.factor {
-            mapped = Box::new(Product::new(mapped, factor)?);
-        }
-        let mut whitened: BoxedOperator<'_, V> = Box::new(Scaled::new(weights.gain * unknown.scalar, mapped)?);
-        let len = whitened.shape().cols;
-        let on_flat = |flat: f64, other: f64| {
-            let mut values = vec![V::Scalar::of(other); len];
-            unknown.flat.iter().for_each(|range| values[range.clone()].fill(V::Scalar::of(flat)));
-            self.like.upload(values)
-        };
-        let times = |x: &V, flat: f64, other: f64| {
-            let (mut result, diagonal) = (x.zeros_like(len)?, on_flat(flat, other)?);
-            result.set_product(x, &diagonal);
-            Ok(result)
-        };
+    /// u − m alone. With a `load` v in place of the data, that is the posterior covariance times v.
+    pub async fn respond(&self, load: Option<&V>) -> Result<V::Owned> {
+        let (form, weights) = (self.choices.pick(&self.problem.prior, true, false)?.0, self.noise_weights()?);
+        let mapping = self.plan.mapping(form, &weights)?;
+        let load = load
+            .map(|load| match &mapping.factor {
+                Some(factor) => mapping.with_flat_unit(&*product(&Transpose::new(factor), load)?),
+                None => mapping.with_flat_unit(&*scaled(mapping.scalar, load)?),
+            })
+            .transpose()?;
+        let solver = if load.is_some() { Solver::Cg } else { Solver::Lsqr };
+        let Solved { x, summary, .. } =
+            self.solve_mapped((form, mapping), &weights, solver, None, load.as_deref()).await?;
+        summary.failure().map_or(Ok(()), Err)?;
+        let departure = self.departure_at(mapping, &*mapping.with_flat_unit(x.primal())?).await?;
+        ensure!(departure.max_abs()?.is_finite(), NotFinite, "the answer overflows; use other units, or f64");
+        Ok(departure)
+    }
 
-        let mut start = self.start_for(form, &unknown, len)?;
-        let (mut flat_unit, mut mask) = (1.0, None);
-        if !unknown.flat.is_empty() {
-            let probe = Probes::new().next(self.like, len)?;
-            let probe = times(&probe, 1.0, 0.0)?;
-            flat_unit =
-                power_of_two_near(FLAT_STRENGTH * norm(&*probe)? / weights.norm_of(&*product(&whitened, &*probe)?)?);
-            whitened = Box::new(Product::new(whitened, Weights::<V>(on_flat(flat_unit, 1.0)?))?);
-            start = start.map(|start| times(&start, 1.0 / flat_unit, 1.0)).transpose()?;
-            mask = Some(on_flat(0.0, 1.0)?);
-        }
-        let penalty = match (&unknown.penalty, &mask) {
-            _ if form == Form::MinimumNorm => Penalty::None,
-            (Some((Role::Precision, precision)), _) => Penalty::Precision(precision),
-            (Some((_, regulariser)), _) => Penalty::Regulariser(regulariser),
-            (None, Some(mask)) => Penalty::Masked(&**mask),
-            (None, None) => Penalty::Unit,
-        };
+    /// scalar·factor·x.
+    pub async fn departure_at(&self, mapping: &Mapping<'_, V>, x: &V) -> Result<V::Owned> {
+        let Some(factor) = &mapping.factor else { return scaled(mapping.scalar, x) };
+        let mut departure = x.zeros_like(factor.shape().rows)?;
+        Operand { queue: self.queue(&mapping.queues.prior), ..Operand::alone(factor) }.apply(x, &mut departure).await?;
+        ensure_finite_output("apply", &*departure).map(|()| departure)
+    }
 
-        let mut system = System::new(&whitened, &*self.data, Kind::LeastSquares(penalty));
-        (system.gain, system.weighting, system.weighting_rounding) =
-            (weights.gain, weights.weighting(), weights.rounding);
-        system.metric = unknown.covariance.as_ref().map(Covariance::metric);
-        system.start_is_safe = self.start_is_safe();
-        system.start = start.as_deref().filter(|_| system.start_is_safe || !system.may_be_singular());
+    /// Runs the solver on the mapping's unknown. A `start` comes with whether it is safe in a null space.
+    pub async fn solve_mapped(
+        &self,
+        (form, mapping): (Form, &Mapping<'_, V>),
+        weights: &NoiseWeights<'_, V>,
+        solver: Solver,
+        start: Option<(&V, bool)>,
+        load: Option<&V>,
+    ) -> Result<Solved<V>> {
+        let strategy = Strategy::new(self, form, Hessian::new(self.problem, mapping, weights))?;
+        let mut system = System::new(&mapping.mapped, &*self.data, Kind::LeastSquares(mapping.penalty()));
+        system = system.split(self.problem.spaces.observations.clone(), mapping.space.clone());
+        (system.operand.queue, system.operand.tally) =
+            (self.queue(&mapping.queues.mapped), Some(&self.forward.products));
+        (system.name, system.factor, system.gain, system.load) =
+            ("`forward`", weights.gain * mapping.scalar, if load.is_some() { 1.0 } else { weights.gain }, load);
+        (system.weighting, system.weighting_rounding) = (weights.weighting(), weights.rounding);
+        system.metric =
+            mapping.covariance.as_ref().map(|covariance| covariance.metric(self.queue(&mapping.queues.prior)));
+        system.definite = matches!(self.problem.prior.spread, Spread::Std(_));
+        system.start_is_safe = start.is_some_and(|(_, safe)| safe);
+        system.start = start.map(|(start, _)| start).filter(|_| system.start_is_safe || !system.may_be_singular());
         // Dropping eigenvalues changes C by rounding, which the bound knows nothing of.
-        let in_prior = match &unknown.covariance {
+        let in_prior = match &mapping.covariance {
             Some(covariance) => covariance.inexact,
             None if form == Form::Pseudoinverse => INNER_SOLVE_ERROR * epsilon::<V>(),
             None => 0.0,
         };
         system.inexact = self.inexact(weights.inexact.max(in_prior));
-        let gross_norm = || self.gross_norm(&weights);
-        system.gross_norm = matches!(self.problem.prior.spread, Spread::Operator(..)).then_some(&gross_norm);
-        let solver = if method == Method::Cg { Solver::Cg } else { Solver::Lsqr };
-        let Solved { x, summary, penalty, residual, warm } = solve(&system, solver, &self.limits)?;
-
-        let in_user_units = |x: &V| if mask.is_some() { times(x, flat_unit, 1.0) } else { scaled(1.0, x) };
-        let primal = in_user_units(x.primal())?;
-        let (departure, w, iterate) = match (form, &unknown.factor) {
-            (Form::Constrained, _) => {
-                let b = in_user_units(&x.dual)?;
-                (primal, self.weights_of(&b)?, Some(b))
+        if system.rows.is_shared() {
+            let rounding = &mut system.weighting_rounding;
+            for figure in [&mut system.inexact, &mut rounding.per_misfit, &mut rounding.per_data] {
+                *figure = system.rows.max(*figure)?;
             }
-            (Form::Precision | Form::MinimumNorm, _) => (primal, None, None),
-            (_, Some(factor)) => (product(factor, &*primal)?, (form == Form::WeightSpace).then_some(primal), None),
-            (_, None) => (scaled(unknown.scalar, &*primal)?, Some(primal), None),
-        };
-        drop(x);
-        let (b, misfit) = self.pull_of(&residual, &weights)?;
-        Ok(Answer { departure, w, b, iterate, residual, misfit, penalty: penalty * penalty, summary, warm })
+        }
+        let gross_norm = || self.gross_norm(weights);
+        system.gross_norm = matches!(self.problem.prior.spread, Spread::Operator(..)).then_some(&gross_norm);
+        system.trace = self.choices.trace;
+        strategy.equip(&mut system);
+        solve_in_turn(&system, solver, &self.limits).await
     }
 }

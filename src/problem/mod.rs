@@ -1,31 +1,43 @@
 //! [`Problem`]: chooses the form and the method, solves, and reports.
 
+pub(crate) mod accelerate;
 mod choices;
+mod erased;
 mod job;
 mod least_squares;
+mod mapping;
 mod observation_space;
 mod observations;
+mod pairing;
+mod plan;
 mod report;
+#[cfg(feature = "io")]
+mod restore;
 mod solution;
 mod start;
 mod svd;
 mod watched;
 
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-pub use choices::{Choices, Form, Method};
-pub(crate) use observations::Observations;
+pub use choices::{Acceleration, Choices, Form, Method};
+use erased::Setup;
+pub(crate) use erased::{Erased, SharedOperator, Spaces};
+pub(crate) use mapping::Mapping;
+pub(crate) use observations::{Missing, Observations};
+use pairing::Pairing;
+use plan::Plan;
 pub use report::Report;
 pub use solution::Solution;
+#[cfg(feature = "io")]
+pub(crate) use solution::Vectors;
 
 use crate::Result;
-use crate::error::ensure_len;
-use crate::gaussian::{Borrowed, Layout, Noise, Prior};
+use crate::gaussian::{Noise, Prior};
 use crate::krylov::Options;
 use crate::operator::check::{Tester, ensure_finite_output};
 use crate::operator::{LinearOperator, NoOperator};
-use crate::vector::{Probes, Real, Vector, dot, ensure_finite};
+use crate::vector::{Real, Vector};
 
 /// The model y = G·u + noise, with a prior on u. It holds no data, and solves for any y.
 ///
@@ -51,20 +63,7 @@ pub struct Problem<G, W = NoOperator, A = NoOperator, V: Vector + ?Sized = [f64]
     pairing: Arc<Pairing<V::Scalar>>,
     /// How far each of the three operators is from exact, beyond rounding.
     inexact: [f64; 3],
-    svd: Arc<OnceLock<svd::Factored>>,
-}
-
-/// A borrowed problem without its operators' types. The work is done on this, and compiled once.
-pub(crate) type Erased<'a, V> = Problem<Borrowed<'a, V>, Borrowed<'a, V>, Borrowed<'a, V>, V>;
-
-/// What follows from the forward operator and the prior together.
-struct Pairing<T> {
-    /// Tells this pairing's solutions from those of others.
-    id: u64,
-    /// G·m, unless m is zero.
-    predicted: Option<Vec<T>>,
-    /// The observations that depend on masked cells.
-    masked_rows: Vec<usize>,
+    setup: Arc<Setup>,
 }
 
 impl<T: Real, G, W, A> Problem<G, W, A, [T]>
@@ -113,14 +112,15 @@ where
     }
 
     pub(crate) fn erased(&self) -> Erased<'_, V> {
-        Problem {
-            forward: Arc::new(&*self.forward),
+        Erased {
+            forward: &*self.forward,
             noise: self.noise.erased(),
             prior: self.prior.erased(),
-            like: self.like.clone(),
-            pairing: self.pairing.clone(),
+            like: &self.like,
+            pairing: &self.pairing,
             inexact: self.inexact,
-            svd: self.svd.clone(),
+            setup: &self.setup,
+            spaces: Spaces::local(self.forward.shape()),
         }
     }
 
@@ -135,24 +135,48 @@ where
         prior: Prior<A, V::Scalar>,
         pairing: Option<Arc<Pairing<V::Scalar>>>,
     ) -> Result<Self> {
+        let spaces = Spaces::local(forward.shape());
+        Self::assemble_in(&spaces, like, (forward, tested), noise, prior, pairing)
+    }
+
+    /// A problem of which this process holds the parts that `spaces` name. Collective.
+    #[cfg(feature = "mpi")]
+    pub(crate) fn part(
+        spaces: &Spaces<'_>,
+        like: &V,
+        forward: G,
+        noise: Noise<W, V::Scalar>,
+        prior: Prior<A, V::Scalar>,
+    ) -> Result<Self> {
+        Self::assemble_in(spaces, Arc::new(like.zeros_like(0)?), (Arc::new(forward), None), noise, prior, None)
+    }
+
+    fn assemble_in(
+        spaces: &Spaces<'_>,
+        like: Arc<V::Owned>,
+        (forward, tested): (Arc<G>, Option<f64>),
+        noise: Noise<W, V::Scalar>,
+        prior: Prior<A, V::Scalar>,
+        pairing: Option<Arc<Pairing<V::Scalar>>>,
+    ) -> Result<Self> {
         let (shape, storage): (_, &V) = (forward.shape(), &like);
         let at_forward = |error: crate::Error| error.at("`forward`");
         let (in_noise, in_prior) =
             (noise.erased().prepare(shape.rows, storage)?, prior.erased().prepare(shape.cols, storage)?);
-        let in_forward = tested.map_or_else(|| Tester::new(storage).user_parts(&forward).map_err(at_forward), Ok)?;
+        let mut tester = Tester::new(storage);
+        if spaces.state.is_split() {
+            tester = tester.over(spaces.state.clone());
+        }
+        let in_forward = tested.map_or_else(|| tester.user_parts(&forward).map_err(at_forward), Ok)?;
         let pairing = match pairing {
             Some(pairing) => pairing,
-            None => Arc::new(Pairing::new(&forward, &prior.layout, storage).map_err(at_forward)?),
+            None => Arc::new(Pairing::new(&forward, &prior.layout, storage, &spaces.state).map_err(at_forward)?),
         };
-        Ok(Self {
-            forward,
-            noise,
-            prior,
-            like,
-            pairing,
-            inexact: [in_forward, in_noise, in_prior],
-            svd: Arc::default(),
-        })
+        let mut inexact = [in_forward, in_noise, in_prior];
+        for mismatch in &mut inexact {
+            *mismatch = spaces.observations.max(*mismatch)?;
+        }
+        Ok(Self { forward, noise, prior, like, pairing, inexact, setup: Arc::default() })
     }
 
     /// The forward operator G.
@@ -183,6 +207,24 @@ where
         self.erased().solve_reweighted(y, options, None)
     }
 
+    /// The posterior mean for each of several data vectors, with default options.
+    ///
+    /// The solves share each pass over the operators, and each stops by its own bound.
+    pub fn solve_many(&self, ys: &[impl AsRef<[V::Scalar]>]) -> Result<Vec<Solution<V::Scalar>>> {
+        let named = |(k, result): (usize, Result<_>)| result.map_err(|error| error.at(format!("data vector {k}")));
+        self.solve_many_with(ys, |_| Options::new()).into_iter().enumerate().map(named).collect()
+    }
+
+    /// [`solve_many`](Self::solve_many) with the options that `options` gives for each index, and a
+    /// result for each. The first one's memory budget holds for all.
+    pub fn solve_many_with<'o>(
+        &self,
+        ys: &[impl AsRef<[V::Scalar]>],
+        mut options: impl FnMut(usize) -> Options<'o, Choices<'o>>,
+    ) -> Vec<Result<Solution<V::Scalar>>> {
+        self.erased().solve_all(ys.iter().enumerate().map(|(k, y)| (y.as_ref(), options(k))).collect())
+    }
+
     /// ½‖y − Gu‖²_Σ + ½⟨C†(u − m), u − m⟩ at any `u`: the function that the answer minimises.
     ///
     /// It is infinite where u − m is outside the range of C. A singular C given as a covariance
@@ -195,45 +237,6 @@ where
     /// observations, and an innovation.
     pub fn objective_with(&self, y: &[V::Scalar], u: &[V::Scalar], options: Options<'_, Choices<'_>>) -> Result<f64> {
         self.erased().objective_at(y, u, &options.choices)
-    }
-}
-
-impl<V: Vector + ?Sized> Erased<'_, V> {
-    fn objective_at(&self, y: &[V::Scalar], u: &[V::Scalar], choices: &Choices<'_>) -> Result<f64> {
-        let (shape, like): (_, &V) = (self.forward.shape(), &self.like);
-        ensure_len("u", u.len(), shape.cols, "columns of `forward`")?;
-        let departure = self.prior.layout.departure(u);
-        ensure_finite("u", &departure)?;
-        let observations = self.observations(y, choices)?;
-        let weights = self.noise.weights(shape.rows, observations.shares(None).as_deref(), like)?;
-        let mut residual = product(&self.forward, &*like.upload(departure)?)?;
-        residual.axpby(weights.gain, &*like.upload(observations.values)?, -weights.gain);
-        Ok(0.5 * (dot(&*residual, &*weights.weigh(&residual)?)? + self.prior.penalty_at(u, like)?))
-    }
-}
-
-impl<T: Real> Pairing<T> {
-    fn new<V: Vector<Scalar = T> + ?Sized>(
-        forward: &dyn LinearOperator<V>,
-        layout: &Layout<T>,
-        like: &V,
-    ) -> Result<Self> {
-        static PAIRINGS: AtomicU64 = AtomicU64::new(0);
-        let cols = forward.shape().cols;
-        let predict = |u: Vec<T>| V::into_host(product(forward, &*like.upload(u)?)?);
-        let has_mean = layout.mean.values().iter().any(|mean| !mean.is_zero());
-        let predicted = has_mean.then(|| predict(layout.plain_mean(cols))).transpose()?;
-        let mut masked_rows = Vec::new();
-        if !layout.masked.is_empty() {
-            let mut probe = vec![T::zero(); cols];
-            layout
-                .masked
-                .iter()
-                .zip(Probes::new().host(layout.masked.len()))
-                .for_each(|(&(cell, _), value)| probe[cell] = value);
-            masked_rows.extend(predict(probe)?.iter().enumerate().filter(|(_, y)| !y.is_zero()).map(|(row, _)| row));
-        }
-        Ok(Self { id: PAIRINGS.fetch_add(1, Ordering::Relaxed), predicted, masked_rows })
     }
 }
 
@@ -253,7 +256,7 @@ impl<G, W, A, V: Vector + ?Sized> Clone for Problem<G, W, A, V> {
             like: self.like.clone(),
             pairing: self.pairing.clone(),
             inexact: self.inexact,
-            svd: self.svd.clone(),
+            setup: self.setup.clone(),
         }
     }
 }

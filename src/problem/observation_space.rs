@@ -3,19 +3,22 @@
 //! Where Σ⁻¹ is known it is the metric: CG then iterates on Σz, which is the residual, needs no
 //! product with Σ, and has an error bound.
 
+use super::accelerate::basis_limits;
 use super::job::{Answer, Job};
 use super::product;
 use super::watched::Watched;
 use crate::Result;
 use crate::gaussian::{BoxedOperator, Role};
 use crate::krylov::{Kind, Metric, Shift, Solved, Solver, System, solve};
-use crate::operator::{ByProducts, LinearOperator, Product, Scaled, Transpose, masked};
+use crate::operator::lockstep::Operand;
+use crate::operator::{ByProducts, LinearOperator, Product, Scaled, Transpose, masked, work_of};
 use crate::vector::{Pool, Vector, dot, epsilon};
 
-impl<V: Vector + ?Sized> Job<'_, V> {
+impl<V: Vector + ?Sized> Job<'_, '_, V> {
     pub fn in_observation_space(&self) -> Result<Answer<V>> {
-        let (covariance, rows) = (self.covariance()?, self.data.len());
-        let alone = self.problem.noise.covariance_alone().map(|noise| Watched::new(noise, "the noise covariance"));
+        let (covariance, rows) = (self.problem.covariance()?, self.data.len());
+        let scaled = |noise| Scaled::new(self.problem.noise.scale.powi(2), Watched::new(noise, "the noise covariance"));
+        let alone = self.problem.noise.covariance_alone().map(|noise| scaled(*noise)).transpose()?;
         let weights = alone.is_none().then(|| self.noise_weights()).transpose()?;
         let gain = weights.as_ref().map_or(1.0, |weights| weights.gain);
         let forward = Scaled::new(gain, &self.forward)?;
@@ -42,18 +45,28 @@ impl<V: Vector + ?Sized> Job<'_, V> {
         (system.gain, system.start, system.inexact) = (gain, start.as_deref(), self.inexact(covariance.inexact));
         if let Some(weights) = &weights {
             let (name, stored_epsilon) = ("the noise precision", epsilon::<V>());
-            system.metric =
-                weights.operator().map(|operator| Metric { operator, name, magnitudes: None, stored_epsilon });
+            system.metric = weights.operator().map(|operator| Metric {
+                operand: Operand::alone(operator),
+                name,
+                magnitudes: None,
+                stored_epsilon,
+            });
             (system.weighting, system.weighting_rounding) = (weights.weighting(), weights.rounding);
             system.inexact = system.inexact.max(weights.inexact);
         }
         let gross_norm = || weights.as_ref().map_or(Ok(0.0), |weights| self.gross_norm(weights));
         system.gross_norm = Some(&gross_norm);
+        system.basis = basis_limits(
+            self,
+            self.plan.budget,
+            2.0 * work_of(self.problem.forward) + self.problem.prior.operator().map_or(0.0, |prior| work_of(prior)),
+            rows,
+        );
         let Solved { x: z, summary, warm, .. } = solve(&system, Solver::Cg, &self.limits)?;
 
         let b = product(&Transpose::new(&forward), z.primal())?;
         let w = self.weights_of(&b)?;
-        let departure = match (self.factor()?, &w) {
+        let departure = match (self.problem.local_factor()?, &w) {
             (Some(factor), Some(w)) => product(&factor, &**w)?,
             _ => product(&covariance.operator, &*b)?,
         };

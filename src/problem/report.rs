@@ -58,9 +58,10 @@ impl fmt::Display for Figure {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { form, method, stop, iterations, accuracy, applications, observations, time, .. } = self;
+        let plural = if *iterations == 1 { "" } else { "s" };
         let start = if self.warm_start { ", from a warm start" } else { "" };
         writeln!(f, "method  {method} on the {form} form: {stop}")?;
-        writeln!(f, "work    {iterations} iterations{start}, {applications} operator applications, {time:.2?}")?;
+        writeln!(f, "work    {iterations} iteration{plural}{start}, {applications} operator applications, {time:.2?}")?;
         writeln!(f, "error   {accuracy}")?;
         let (chi_square, misfit, penalty) = (Figure(self.chi_square()), Figure(self.misfit), Figure(self.penalty));
         write!(f, "fit     χ² = {chi_square} for {observations} observations (misfit {misfit} + ‖w‖² {penalty})")

@@ -9,65 +9,70 @@ use crate::vector::{Real, convert};
 /// The posterior mean u, the other views of it, and a [`Report`]. It can start a later solve.
 #[derive(Clone)]
 pub struct Solution<T = f64> {
-    pub(crate) u: Vec<T>,
-    pub(crate) w: Option<Vec<T>>,
-    pub(crate) b: Vec<T>,
-    /// The iterated b of the constrained form, or z where Σ is known by products alone.
-    pub(crate) iterate: Option<Vec<T>>,
-    pub(crate) residual: Vec<T>,
+    pub(crate) vectors: Vectors<T>,
     pub(super) blocks: Vec<Range<usize>>,
     pub(crate) report: Report,
     pub(super) provenance: Provenance,
 }
 
+#[derive(Clone)]
+pub(crate) struct Vectors<T> {
+    pub u: Vec<T>,
+    pub w: Option<Vec<T>>,
+    pub b: Vec<T>,
+    /// The iterated b of the constrained form, or z where Σ is known by products alone.
+    pub iterate: Option<Vec<T>>,
+    pub residual: Vec<T>,
+}
+
 /// The equations that a solution came from.
 #[derive(Clone)]
 pub(crate) struct Provenance {
-    pub pairing: u64,
+    pub pairing: Option<u64>,
     pub missing: Vec<usize>,
 }
 
 impl<T: Real> Solution<T> {
     /// The unknown u.
     pub fn u(&self) -> &[T] {
-        &self.u
+        &self.vectors.u
     }
 
     /// The unknown u, without a copy.
     pub fn into_u(self) -> Vec<T> {
-        self.u
+        self.vectors.u
     }
 
     /// The part of u that belongs to block `index` of the prior, counted from 0 in the order of
     /// [`followed_by`](crate::Prior::followed_by).
     pub fn block(&self, index: usize) -> Option<&[T]> {
         match self.blocks.get(index) {
-            Some(cells) => Some(&self.u[cells.clone()]),
-            None => (index == 0).then_some(&self.u),
+            Some(cells) => Some(&self.vectors.u[cells.clone()]),
+            None => (index == 0).then_some(&self.vectors.u),
         }
     }
 
     /// The weights w, with u = m + Aw, if the prior has a factor A. The precision and
     /// pseudoinverse forms do not use A, and give none.
     pub fn w(&self) -> Option<&[T]> {
-        self.w.as_deref()
+        self.vectors.w.as_deref()
     }
 
     /// b = GᵀΣ⁻¹(y − Gu). At the exact answer, u = m + Cb and w = Aᵀb.
     ///
     /// Computed from u, it magnifies u's error: use it for its own sake, not to rebuild u.
     pub fn b(&self) -> &[T] {
-        &self.b
+        &self.vectors.b
     }
 
     /// The Lagrange multiplier −b/2 of the constraint Cb = u − m.
     pub fn multiplier(&self) -> Vec<T> {
-        self.b.iter().map(|&b| T::of(-0.5) * b).collect()
+        self.vectors.b.iter().map(|&b| T::of(-0.5) * b).collect()
     }
 
     /// y − Gu, with NaN for missing observations.
     pub fn residual(&self) -> &[T] {
-        &self.residual
+        &self.vectors.residual
     }
 
     /// How the solve went.
@@ -77,14 +82,15 @@ impl<T: Real> Solution<T> {
 
     /// The b with u = m + Cb, as exactly as it is known.
     pub(crate) fn iterated_b(&self) -> &Vec<T> {
-        self.iterate.as_ref().filter(|_| self.report.form == Form::Constrained).unwrap_or(&self.b)
+        self.vectors.iterate.as_ref().filter(|_| self.report.form == Form::Constrained).unwrap_or(&self.vectors.b)
     }
 
     pub(crate) fn widened(self) -> Solution {
-        let Self { u, w, b, iterate, residual, blocks, report, provenance } = self;
+        let Self { vectors: Vectors { u, w, b, iterate, residual }, blocks, report, provenance } = self;
         let widen = |values: Vec<T>| convert(&values);
         let (w, iterate) = (w.map(widen), iterate.map(widen));
-        Solution { u: widen(u), w, b: widen(b), iterate, residual: widen(residual), blocks, report, provenance }
+        let vectors = Vectors { u: widen(u), w, b: widen(b), iterate, residual: widen(residual) };
+        Solution { vectors, blocks, report, provenance }
     }
 }
 

@@ -3,9 +3,8 @@
 use std::rc::Rc;
 
 use super::job::Job;
-use super::least_squares::Unknown;
 use super::solution::Provenance;
-use super::{Form, Solution, product};
+use super::{Form, Mapping, Solution, product};
 use crate::Result;
 use crate::error::ensure_len;
 use crate::gaussian::Spread;
@@ -39,16 +38,16 @@ pub(crate) trait Earlier {
 impl<T: Real> Earlier for Solution<T> {
     fn part(&self, part: Part) -> Option<Vec<f64>> {
         Some(convert(match part {
-            Part::U => &self.u,
-            Part::W => self.w.as_ref()?,
+            Part::U => &self.vectors.u,
+            Part::W => self.vectors.w.as_ref()?,
             Part::B => self.iterated_b(),
-            Part::Z => self.iterate.as_ref().filter(|_| self.report.form == Form::ObservationSpace)?,
-            Part::Residual => &self.residual,
+            Part::Z => self.vectors.iterate.as_ref().filter(|_| self.report.form == Form::ObservationSpace)?,
+            Part::Residual => &self.vectors.residual,
         }))
     }
 
     fn unknowns(&self) -> usize {
-        self.u.len()
+        self.vectors.u.len()
     }
 
     fn provenance(&self) -> &Provenance {
@@ -56,7 +55,7 @@ impl<T: Real> Earlier for Solution<T> {
     }
 }
 
-impl<V: Vector + ?Sized> Job<'_, V> {
+impl<V: Vector + ?Sized> Job<'_, '_, V> {
     fn checked_start(&self) -> Result<Option<&Start<'_>>> {
         let Some(start) = &self.choices.start else { return Ok(None) };
         let len = match start {
@@ -73,11 +72,12 @@ impl<V: Vector + ?Sized> Job<'_, V> {
         let Some(Start::Solution(earlier)) = &self.choices.start else { return self.choices.start_may_persist };
         let Provenance { pairing, missing } = earlier.provenance();
         let no_new_gap = || self.missing.iter().all(|row| missing.binary_search(row).is_ok());
-        self.choices.start_may_persist || *pairing == self.problem.pairing.id && no_new_gap()
+        self.choices.start_may_persist || *pairing == Some(self.problem.pairing.id) && no_new_gap()
     }
 
-    /// The start for a least-squares form whose unknown has `len` entries.
-    pub fn start_for(&self, form: Form, unknown: &Unknown<'_, V>, len: usize) -> Result<Option<V::Owned>> {
+    /// The start for a least-squares form.
+    pub fn start_for(&self, form: Form, mapping: &Mapping<'_, V>) -> Result<Option<V::Owned>> {
+        let len = mapping.space.held().len();
         let Some(start) = self.checked_start()? else { return Ok(None) };
         let (prior, part) = (&self.problem.prior, |part| match start {
             Start::Solution(earlier) => earlier.part(part),
@@ -106,8 +106,10 @@ impl<V: Vector + ?Sized> Job<'_, V> {
                             .flat_blocks()
                             .for_each(|flat| b[flat.cells.clone()].copy_from_slice(&departure[flat.cells.clone()]));
                     }
-                    let Some(b) = self.usable(&b)? else { return Ok(None) };
-                    let Some(factor) = &unknown.factor else { return Ok(Some(b)) };
+                    let b = self.usable(&b)?;
+                    let all_usable = self.problem.spaces.everywhere(b.is_some())?;
+                    let Some(b) = b.filter(|_| all_usable) else { return Ok(None) };
+                    let Some(factor) = &mapping.factor else { return Ok(Some(b)) };
                     return product(&Transpose::new(factor), &*b).map(Some);
                 }
                 (None, None) => return Err(needs_a_solution()),

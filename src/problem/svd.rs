@@ -8,6 +8,7 @@ use crate::direct::{Pseudoinverse, Root, SMALL_ORDER};
 use crate::error::ensure;
 use crate::gaussian::{NoiseWeights, once};
 use crate::krylov::{Accuracy, Stop, Summary, Tolerance, Weighting};
+use crate::operator::lockstep::run_alone;
 use crate::operator::{LinearOperator, to_matrix};
 use crate::vector::{Real, Vector, convert, epsilon};
 
@@ -39,7 +40,7 @@ pub(super) struct Factored {
     inverse: Pseudoinverse,
 }
 
-impl<V: Vector + ?Sized> Job<'_, V> {
+impl<V: Vector + ?Sized> Job<'_, '_, V> {
     /// Whether the forward operator is a small dense matrix, and the noise is independent.
     pub fn suits_svd(&self) -> bool {
         let (rows, cols) = (self.forward.shape().rows as f64, self.forward.shape().cols as f64);
@@ -53,7 +54,7 @@ impl<V: Vector + ?Sized> Job<'_, V> {
         let weights = self.noise_weights()?;
         let own;
         let Factored { whitener, inverse } = if self.shares.is_none() {
-            once(&self.problem.svd, || self.factor_by_svd(&weights))?
+            once(&self.problem.setup.svd, || self.factor_by_svd(&weights))?
         } else {
             own = self.factor_by_svd(&weights)?;
             &own
@@ -61,7 +62,7 @@ impl<V: Vector + ?Sized> Job<'_, V> {
         let (x, change) = inverse.refined(&whitener.apply(convert(&self.data.to_host()?)))?;
         let departure = self.like.upload(convert(&x))?;
         let residual = self.residual_at(&departure)?;
-        let (b, misfit) = self.pull_of(&residual, &weights)?;
+        let (b, misfit) = run_alone(self.pull_of(&residual, &weights, None))?;
         let accuracy = Accuracy::Estimate { relative: change + self.inexact(weights.inexact) + epsilon::<V>() };
         let summary = Summary { stop: Stop::Converged, iterations: 0, accuracy };
         Ok(Answer { departure, w: None, b, iterate: None, residual, misfit, penalty: 0.0, summary, warm: false })

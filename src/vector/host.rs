@@ -1,7 +1,7 @@
 //! Slices in host memory as vectors. Arithmetic is in `f64` for both precisions: these loops are
 //! bound by memory, and a sum of `f32` squares would lose digits and range.
 
-use super::parallel::{for_chunks, reduce_chunks, vectorised};
+use super::parallel::{for_chunks, reduce_chunks, sum_over_chunks, vectorised};
 use super::{Dot, Real, Vector};
 use crate::Result;
 use crate::error::{ensure_len, fail};
@@ -18,10 +18,7 @@ impl<T: Real> Vector for [T] {
     }
 
     fn zeros_like(&self, len: usize) -> Result<Vec<T>> {
-        match bytemuck::allocation::try_zeroed_vec(len) {
-            Ok(zeros) => Ok(zeros),
-            Err(()) => fail!(Shape, "a vector of {len} entries does not fit in memory; check the operator's shape"),
-        }
+        super::zeroed(len)
     }
 
     fn dots<const N: usize>(terms: [Dot<'_, Self>; N]) -> Result<[f64; N]> {
@@ -82,6 +79,22 @@ impl<T: Real> Vector for [T] {
 
     fn into_host(owned: Vec<T>) -> Result<Vec<T>> {
         Ok(owned)
+    }
+
+    fn axpby_square(&mut self, a: f64, x: &Self, b: f64) -> Result<f64> {
+        ensure_len("a vector in a sum", x.len(), self.len(), "entries of the other")?;
+        Ok(sum_over_chunks(self, &|range, chunk| {
+            chunk.axpby(a, &x[range], b);
+            dot(chunk, chunk, None)
+        }))
+    }
+
+    fn as_host(&self) -> Option<&[T]> {
+        Some(self)
+    }
+
+    fn as_host_mut(&mut self) -> Option<&mut [T]> {
+        Some(self)
     }
 }
 

@@ -4,6 +4,7 @@
 //! memory, needs this module.
 
 mod host;
+mod memory;
 pub(crate) mod parallel;
 mod per_entry;
 mod pool;
@@ -16,12 +17,13 @@ use std::ops::DerefMut;
 use crate::Result;
 
 pub(crate) use host::{ensure_finite, first_not_finite, sum_lanes};
+pub(crate) use memory::{HUGE_PAGE, prefetch, zeroed};
 pub use per_entry::PerEntry;
 pub(crate) use pool::Pool;
 pub(crate) use probes::Probes;
 pub use real::{Real, Widen};
 pub(crate) use real::{convert, power_of_two_near};
-pub use space::{Communicator, Local, Space};
+pub use space::{Communicator, Space};
 
 /// Storage for a vector, with the few primitives that the solvers need.
 ///
@@ -57,6 +59,31 @@ pub trait Vector: 'static {
     fn into_host(owned: Self::Owned) -> Result<Vec<Self::Scalar>> {
         owned.to_host()
     }
+    /// [`axpby`](Self::axpby), and then ⟨self, self⟩. Override it where one pass can do both.
+    fn axpby_square(&mut self, a: f64, x: &Self, b: f64) -> Result<f64> {
+        self.axpby(a, x, b);
+        dot(self, self)
+    }
+    /// The entries, if they are in host memory. Only then are iterations saved automatically.
+    fn as_host(&self) -> Option<&[Self::Scalar]> {
+        None
+    }
+    /// The same, to write to.
+    fn as_host_mut(&mut self) -> Option<&mut [Self::Scalar]> {
+        None
+    }
+}
+
+fn not_on_host() -> crate::Error {
+    crate::Error::new(crate::ErrorKind::Unsupported, "this needs vectors in host memory")
+}
+
+pub(crate) fn host<V: Vector + ?Sized>(x: &V) -> Result<&[V::Scalar]> {
+    x.as_host().ok_or_else(not_on_host)
+}
+
+pub(crate) fn host_mut<V: Vector + ?Sized>(x: &mut V) -> Result<&mut [V::Scalar]> {
+    x.as_host_mut().ok_or_else(not_on_host)
 }
 
 /// One term for [`Vector::dots`]: Σ xᵢ·weightsᵢ·yᵢ.

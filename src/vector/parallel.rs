@@ -19,7 +19,7 @@ pub(crate) fn vectorised<R>(kernel: impl FnOnce() -> R) -> R {
 
 /// Calls `update` on consecutive chunks of `values`, each with its range.
 pub(crate) fn for_chunks<T: Send>(values: &mut [T], update: impl Fn(Range<usize>, &mut [T]) + Sync) {
-    if values.len() < THREADED_FROM || rayon::current_num_threads() == 1 {
+    if !is_threaded(values.len()) {
         return update(0..values.len(), values);
     }
     let update = |(index, chunk): (usize, &mut [T])| update(index * CHUNK..index * CHUNK + chunk.len(), chunk);
@@ -40,8 +40,33 @@ pub(crate) fn reduce_chunks<R: Send>(len: usize, leaf: &(dyn Fn(Range<usize>) ->
         let middle = range.start + (range.len() / 2).next_multiple_of(CHUNK);
         let left = || halve(range.start..middle, threaded, leaf, merge);
         let right = || halve(middle..range.end, threaded, leaf, merge);
-        let (left, right) = if threaded { rayon::join(left, right) } else { (left(), right()) };
+        let (left, right) = both(threaded, left, right);
         merge(left, right)
     }
-    halve(0..len, len >= THREADED_FROM && rayon::current_num_threads() > 1, leaf, merge)
+    halve(0..len, is_threaded(len), leaf, merge)
+}
+
+/// Updates consecutive chunks of `values`, and adds up what `leaf` returns for them, pairwise.
+pub(crate) fn sum_over_chunks<T: Send>(values: &mut [T], leaf: Leaf<'_, T>) -> f64 {
+    fn halve<T: Send>(start: usize, values: &mut [T], threaded: bool, leaf: Leaf<'_, T>) -> f64 {
+        if values.len() <= CHUNK {
+            return leaf(start..start + values.len(), values);
+        }
+        let middle = (values.len() / 2).next_multiple_of(CHUNK);
+        let (left, right) = values.split_at_mut(middle);
+        let (left, right) =
+            both(threaded, || halve(start, left, threaded, leaf), || halve(start + middle, right, threaded, leaf));
+        left + right
+    }
+    halve(0, values, is_threaded(values.len()), leaf)
+}
+
+type Leaf<'a, T> = &'a (dyn Fn(Range<usize>, &mut [T]) -> f64 + Sync);
+
+fn is_threaded(len: usize) -> bool {
+    len >= THREADED_FROM && rayon::current_num_threads() > 1
+}
+
+fn both<R: Send>(threaded: bool, left: impl FnOnce() -> R + Send, right: impl FnOnce() -> R + Send) -> (R, R) {
+    if threaded { rayon::join(left, right) } else { (left(), right()) }
 }

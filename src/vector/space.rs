@@ -1,5 +1,7 @@
 //! A vector's length and how it is split over processes. Every global sum goes through here.
 
+use std::ops::Range;
+
 use super::{Dot, Vector};
 use crate::Result;
 
@@ -11,55 +13,51 @@ pub trait Communicator {
     fn max(&self, value: f64) -> Result<f64>;
 }
 
-impl<C: Communicator + ?Sized> Communicator for &C {
-    fn sum(&self, values: &mut [f64]) -> Result {
-        (**self).sum(values)
-    }
-    fn max(&self, value: f64) -> Result<f64> {
-        (**self).max(value)
-    }
-}
-
-/// The group of one process.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Local;
-
-impl Communicator for Local {
-    fn sum(&self, _: &mut [f64]) -> Result {
-        Ok(())
-    }
-    fn max(&self, value: f64) -> Result<f64> {
-        Ok(value)
-    }
-}
-
 /// A length, and the part of it that this process holds.
-#[derive(Clone, Debug)]
-pub struct Space<C = Local> {
-    held: std::ops::Range<usize>,
+#[derive(Clone)]
+pub struct Space<'a> {
+    held: Range<usize>,
     total: usize,
-    split_over: Option<C>,
+    group: Option<&'a dyn Communicator>,
+    /// Whether another process answers for these entries in sums.
+    replica: bool,
+    is_split: bool,
 }
 
-impl<C: Communicator> Space<C> {
+impl<'a> Space<'a> {
     /// Every process holds all `len` entries.
     pub fn whole(len: usize) -> Self {
-        Self { held: 0..len, total: len, split_over: None }
+        Self { held: 0..len, total: len, group: None, replica: false, is_split: false }
     }
 
     /// This process holds the entries `held` out of `total`.
-    pub fn split(held: std::ops::Range<usize>, total: usize, communicator: C) -> Self {
-        Self { held, total, split_over: Some(communicator) }
+    pub fn split(held: Range<usize>, total: usize, communicator: &'a dyn Communicator) -> Self {
+        Self { held, total, group: Some(communicator), replica: false, is_split: true }
+    }
+
+    /// Every process holds all entries, and takes the leader's sums, so that none decides otherwise
+    /// by a last bit.
+    pub(crate) fn replicated(len: usize, communicator: &'a dyn Communicator, leads: bool) -> Self {
+        Self { group: Some(communicator), replica: !leads, ..Self::whole(len) }
     }
 
     /// The entries that this process holds.
-    pub fn held(&self) -> std::ops::Range<usize> {
+    pub fn held(&self) -> Range<usize> {
         self.held.clone()
     }
 
     /// The length over all processes.
     pub fn total(&self) -> usize {
         self.total
+    }
+
+    pub(crate) fn is_split(&self) -> bool {
+        self.is_split
+    }
+
+    /// Whether sums over this space involve other processes.
+    pub(crate) fn is_shared(&self) -> bool {
+        self.group.is_some()
     }
 
     /// Several global dot products, in one reduction. Collective.
@@ -69,22 +67,45 @@ impl<C: Communicator> Space<C> {
 
     /// The largest magnitude over all processes. Collective.
     pub fn max_abs<V: Vector + ?Sized>(&self, x: &V) -> Result<f64> {
-        let mine = x.max_abs()?;
-        self.split_over.as_ref().map_or(Ok(mine), |group| group.max(mine))
+        self.max(x.max_abs()?)
+    }
+
+    pub(crate) fn max(&self, mine: f64) -> Result<f64> {
+        self.group.map_or(Ok(mine), |group| group.max(mine))
+    }
+
+    /// The length of a vector from that of this process's part.
+    pub(crate) fn length(&self, mine: f64) -> Result<f64> {
+        let longest = self.max(mine)?;
+        if !self.is_shared() || longest == 0.0 {
+            return Ok(longest);
+        }
+        Ok(longest * self.sum([(mine / longest).powi(2)])?[0].sqrt())
     }
 
     /// Completes this process's parts of sums over this space.
     pub(crate) fn sum<const N: usize>(&self, mut parts: [f64; N]) -> Result<[f64; N]> {
-        if let Some(group) = &self.split_over {
-            group.sum(&mut parts)?;
+        self.sum_all(&mut parts).map(|()| parts)
+    }
+
+    pub(crate) fn sum_all(&self, parts: &mut [f64]) -> Result {
+        let len = parts.len();
+        self.sum_with_votes(parts, len)
+    }
+
+    /// As `sum_all` for the first `count` values. The others are added up over every process.
+    pub(crate) fn sum_with_votes(&self, values: &mut [f64], count: usize) -> Result {
+        if self.replica {
+            values[..count].fill(0.0);
         }
-        Ok(parts)
+        self.group.map_or(Ok(()), |group| group.sum(values))
     }
 
     /// Completes one sum over this space and one over `other`, in a single reduction.
     pub(crate) fn sum_beside(&self, mine: f64, other: &Self, theirs: f64) -> Result<[f64; 2]> {
-        if self.split_over.is_some() && other.split_over.is_some() {
-            return self.sum([mine, theirs]);
+        if self.is_shared() && other.is_shared() {
+            let mut both = [mine, if other.replica { 0.0 } else { theirs }];
+            return self.sum_with_votes(&mut both, 1).map(|()| both);
         }
         Ok([self.sum([mine])?[0], other.sum([theirs])?[0]])
     }

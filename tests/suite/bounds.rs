@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use weightspace::vector::Real;
-use weightspace::{ErrorKind, Form, Method, Noise, Options, Prior, Problem, Result, Solution, Stop};
+use weightspace::{Acceleration, ErrorKind, Form, Method, Noise, Options, Prior, Problem, Result, Solution, Stop};
 
 use crate::support::*;
 
@@ -80,7 +80,15 @@ fn bound_holds<T: Real>(seed: u64, bits: f64) {
         .take(5)
         .map(|route| (&by_factor, route))
         .chain(routes().skip(2).take(3).map(|route| (&by_products, route)));
-    for (problem, route) in all {
+    // A preconditioner that is named and cannot be built is refused.
+    let accelerated =
+        [Acceleration::None, Acceleration::Reorthogonalised, Acceleration::Gram, Acceleration::Nystrom(3)]
+            .into_iter()
+            .flat_map(|acceleration| SOLVERS.map(|method| by(method).acceleration(acceleration)))
+            .filter(|route| {
+                !by_factor.solve_with(&y, route.clone()).is_err_and(|error| error.kind() == ErrorKind::Unsupported)
+            });
+    for (problem, route) in all.chain(accelerated.map(|route| (&by_factor, route))) {
         let earlier = problem.solve_with(&other, route.clone().iteration_budget(9));
         let variants = [
             route.clone(),
@@ -106,6 +114,20 @@ proptest! {
     #[test]
     fn the_bound_holds_in_f32(seed: u64, bits in 0.0..4.0) {
         bound_holds::<f32>(seed, bits);
+    }
+
+    #[test]
+    fn the_bound_holds_with_diagonal_scaling(seed: u64, bits in 0.0..12.0) {
+        let mut random = Random::new(seed);
+        let mut case = Case::new::<f64>(&mut random, bits);
+        let std = random.scales(case.g.cols, bits);
+        case.a = Matrix::diagonal(&std);
+        let problem = Problem::new(case.g.sparse(), Noise::std(&case.std).unwrap(), Prior::std(std).unwrap()).unwrap();
+        for scaled in SOLVERS.map(|method| by(method).acceleration(Acceleration::Diagonal)) {
+            for options in [scaled.clone(), scaled.clone().tolerance(1e-30), scaled.iteration_budget(random.below(6))] {
+                case.assert_honest(&case.noise(), problem.solve_with(&case.y.vec(), options));
+            }
+        }
     }
 
     #[test]

@@ -50,14 +50,18 @@ fn the_default_cap_allows_more_steps_than_unknowns() {
     for method in SOLVERS {
         let solution = white(&Matrix::diagonal(&g)).solve_with(&[1.0; 6], by(method)).unwrap();
         assert_near(solution.u(), &g.map(|g| g / (g * g + 1.0)), 1e-6);
-        assert!(solution.report().iterations > 6);
+        let plain = white(&Matrix::diagonal(&g))
+            .solve_with(&[1.0; 6], by(method).acceleration(weightspace::Acceleration::None))
+            .unwrap();
+        assert_near(plain.u(), solution.u(), 2e-6);
+        assert!(plain.report().iterations > 6);
     }
 }
 
 #[test]
 fn the_cap_is_an_error_with_the_last_iterate_unless_the_last_step_converges() {
     let problem = white(&base());
-    for route in routes() {
+    for route in routes().map(|route| route.acceleration(weightspace::Acceleration::None)) {
         let capped = |cap| problem.solve_with(&BASE_Y, route.clone().iteration_cap(cap));
         assert_fails(capped(0), ErrorKind::NotConverged, &["cap", "raise"]);
         let error = capped(1).unwrap_err();

@@ -163,3 +163,14 @@ fn a_state_runs_on_the_calling_thread_and_comes_back() {
     // The tests of a problem's set-up take three products each way.
     assert_eq!(operator.into_state(), vec![std::thread::current().id(); solution.report().applications + 6]);
 }
+
+#[test]
+fn a_source_term_is_not_blamed_on_the_transpose() {
+    let (matrix, transpose) = (base().dense(), base().t().dense());
+    let forced = |x: &[f64], y: &mut [f64]| matrix.apply(x, y).map(|()| y[0] += 1.0);
+    assert_fails(
+        problem(Closures::new(matrix.shape(), forced, |y, x| transpose.apply(y, x))),
+        ErrorKind::NotLinear,
+        &["constant term"],
+    );
+}

@@ -48,12 +48,15 @@ fn robust_fits_match_dense_reweighting_and_warm_starts_halve_the_last_pass() {
             assert_eq!((fit.weights[5], fit.stop), (0.0, Stop::Converged));
 
             let std: Vec<f64> = fit.weights.iter().map(|weight| 0.5 / weight.max(1e-9).sqrt()).collect();
-            let cold = problem
-                .with_noise(Noise::std(std).unwrap())
-                .unwrap()
-                .solve_with(&y.vec(), Options::new().missing(&flags));
-            let (warm, cold) = (fit.solution.report().iterations, cold.unwrap().report().iterations);
-            println!("{loss:?}: {} passes, the last {warm} iterations against {cold}", fit.steps.len());
+            let reweighted = problem.with_noise(Noise::std(std).unwrap()).unwrap();
+            let cold = |options| reweighted.solve_with(&y.vec(), options).unwrap().report().iterations;
+            // An orthogonal basis ends any solve within the 40 unknowns, which leaves a start less to save.
+            assert!(fit.solution.report().iterations < cold(Options::new().missing(&flags)));
+            let plain = Options::new().missing(&flags).acceleration(weightspace::Acceleration::None);
+            let (warm, cold) = (
+                problem.solve_robust(&y.vec(), loss, plain.clone()).unwrap().solution.report().iterations,
+                cold(plain),
+            );
             assert!(2 * warm <= cold, "{warm} iterations against {cold}");
         }
     }

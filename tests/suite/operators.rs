@@ -229,7 +229,7 @@ fn bad_matrices_are_refused_with_the_place() {
     let sparse = |rows, cols, entry| Sparse::from_triplets(rows, cols, [entry]).map(|_| ());
     assert_fails(sparse(2, 3, (1, 2, f64::INFINITY)), ErrorKind::NotFinite, &["inf", "row 1, column 2"]);
     assert_fails(sparse(2, 3, (2, 0, 1.0)), ErrorKind::Shape, &["triplet 0", "2 × 3"]);
-    assert_fails(sparse(1 << 50, 3, (0, 0, 1.0)), ErrorKind::Shape, &["memory"]);
+    assert_fails(sparse(1 << 50, 3, (0, 0, 1.0)), ErrorKind::Unsupported, &["rows"]);
     assert_fails(sparse(2, 1 << 40, (0, 0, 1.0)), ErrorKind::Unsupported, &["columns"]);
     assert_fails(Selection::<f64>::new([0, 3], 3), ErrorKind::Shape, &["entry 1", "cell 3"]);
     assert_fails(Diagonal::new([1.0, f64::NAN]), ErrorKind::NotFinite, &["index 1"]);

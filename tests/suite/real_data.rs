@@ -9,7 +9,7 @@ use weightspace::{LinearOperator, LinearRegression, Method, Noise, Prior, Proble
 
 use crate::support::*;
 
-fn path(name: &str) -> PathBuf {
+pub fn path(name: &str) -> PathBuf {
     PathBuf::from(std::env::var_os("WEIGHTSPACE_DATA").expect("set WEIGHTSPACE_DATA to the data's folder")).join(name)
 }
 

@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use weightspace::krylov::{Outcome, System, cg, lsqr};
 use weightspace::operator::{Closures, Product, Stack};
-use weightspace::vector::{Communicator, Dot, Local, Space, Vector};
+use weightspace::vector::{Communicator, Dot, Space, Vector};
 use weightspace::{ErrorKind, LinearOperator, Noise, Options, Prior, Problem, Result, Shape, Stop};
 
 use crate::support::*;
 
-type Solver<V, C> = fn(System<'_, V, C>, Options<'_>) -> Result<Outcome<V>>;
+type Solver<V> = fn(System<'_, V>, Options<'_>) -> Result<Outcome<V>>;
 
-fn solvers<V: Vector + ?Sized, C: Communicator>() -> [Solver<V, C>; 2] {
+fn solvers<V: Vector + ?Sized>() -> [Solver<V>; 2] {
     [lsqr, cg]
 }
 
@@ -94,7 +94,7 @@ impl LinearOperator<Opaque> for OnOpaque {
 fn both_solvers_and_a_problem_run_on_an_opaque_vector() {
     let (g, y, exact) = ridge_case();
     let (operator, data) = (OnOpaque(g), Opaque(VecDeque::new()).upload(y.clone()).unwrap());
-    for solver in solvers::<Opaque, Local>() {
+    for solver in solvers::<Opaque>() {
         let outcome = solver(System::ridge(&operator, &*data), Options::new()).unwrap();
         assert_near(&outcome.x.to_host().unwrap(), &exact, 1e-6);
     }
@@ -149,8 +149,7 @@ fn split_vectors_take_two_reductions_an_iteration() {
         );
         let start: Vec<f64> = exact[cols.clone()].iter().map(|x| 1.1 * x).collect();
         let mut results = Vec::new();
-        for (solver, warm) in solvers::<[f64], &Rank>().into_iter().flat_map(|solver| [(solver, false), (solver, true)])
-        {
+        for (solver, warm) in solvers::<[f64]>().into_iter().flat_map(|solver| [(solver, false), (solver, true)]) {
             let system = System::ridge(&operator, &y[rows.clone()]);
             let system = system.split(Space::split(rows.clone(), 60, &rank), Space::split(cols.clone(), 50, &rank));
             let mut counts = Vec::new();
@@ -175,7 +174,7 @@ fn split_vectors_take_two_reductions_an_iteration() {
 fn a_stop_that_was_asked_for_is_a_success_with_its_bound() {
     let (g, y, exact) = ridge_case();
     let operator = g.dense();
-    for solver in solvers::<[f64], Local>() {
+    for solver in solvers::<[f64]>() {
         let solve = |options| solver(System::ridge(&operator, &y), options).unwrap();
         let mut seen = Vec::new();
         let watched = solver(

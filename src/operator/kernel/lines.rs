@@ -4,10 +4,14 @@
 //! adds multiples of others, so the fused step keeps memory streaming through both of its halves.
 
 use std::array::from_fn;
+use std::ops::Range;
 
-use super::{RowKernel, blend};
+use faer::MatRef;
+
+use super::{DenseRows, Form, RowKernel, RowSum, blend};
 use crate::operator::{Fused, Shape};
 use crate::vector::parallel::vectorised;
+use crate::vector::prefetch;
 use crate::vector::{Real, Widen, sum_lanes};
 
 /// Lines that share one pass over the vectors.
@@ -17,9 +21,18 @@ const LANES: usize = 8;
 /// The size of a block that a second pass finds in the level-2 cache.
 const CACHED_BYTES: usize = 256 << 10;
 
+/// An entry less its `centre`, if `CENTRED`. A NaN centre makes it zero.
+#[inline(always)]
+pub(in crate::operator) fn centred<S: Widen<T>, T: Real, const CENTRED: bool>(stored: S, centre: T) -> T {
+    match CENTRED {
+        false => stored.widen(),
+        true if centre.is_nan() => T::zero(),
+        true => stored.widen() - centre,
+    }
+}
+
 /// Returns the dot product of each line in `dotted` with `x`, and adds each line in `added`, times
-/// its coefficient, to `sum`. If `CENTRED`, `centre` is first subtracted from each line, and a NaN
-/// in `centre` makes that entry zero. A side with no lines may have an empty vector.
+/// its coefficient, to `sum`. A side with no lines may have an empty vector.
 #[inline(always)]
 fn sweep<S: Widen<T>, T: Real, const DOTS: usize, const ADDS: usize, const CENTRED: bool>(
     (dotted, x): ([&[S]; DOTS], &[T]),
@@ -27,12 +40,11 @@ fn sweep<S: Widen<T>, T: Real, const DOTS: usize, const ADDS: usize, const CENTR
     centre: &[T],
 ) -> [T; DOTS] {
     let len = if DOTS > 0 { x.len() } else { sum.len() };
-    let entry = |stored: S, centre: T| match CENTRED {
-        false => stored.widen(),
-        true if centre.is_nan() => T::zero(),
-        true => stored.widen() - centre,
-    };
-    let steps = len / LANES;
+    let entry = centred::<S, T, CENTRED>;
+    let (dotted, added) = (dotted.map(|line| &line[..len]), added.map(|line| &line[..len]));
+    let (centre, sum) = (&centre[..if CENTRED { len } else { 0 }], &mut sum[..if ADDS > 0 { len } else { 0 }]);
+    // With no dot product the compiler vectorises the plain loop below, and would make gathers of this one.
+    let steps = if DOTS > 0 { len / LANES } else { 0 };
     let mut partial = [[T::zero(); LANES]; DOTS];
     {
         let dotted = dotted.map(|line| &line.as_chunks::<LANES>().0[..steps]);
@@ -66,8 +78,12 @@ fn sweep<S: Widen<T>, T: Real, const DOTS: usize, const ADDS: usize, const CENTR
         for k in 0..DOTS {
             dots[k] += entry(dotted[k][i], centre) * x[i];
         }
-        for k in 0..ADDS {
-            sum[i] += entry(added[k][i], centre) * coefficients[k];
+        if ADDS > 0 {
+            let mut total = sum[i];
+            for k in 0..ADDS {
+                total += entry(added[k][i], centre) * coefficients[k];
+            }
+            sum[i] = total;
         }
     }
     dots
@@ -131,6 +147,10 @@ impl<S: Widen<T>, T: Real> RowKernel<T> for ByRows<'_, S> {
         self.shape
     }
 
+    fn entry_bytes(&self) -> usize {
+        size_of::<S>()
+    }
+
     fn alignment(&self) -> usize {
         GROUP
     }
@@ -183,6 +203,24 @@ impl<S: Widen<T>, T: Real> RowKernel<T> for ByRows<'_, S> {
         last.iter_mut().zip(piped..).for_each(|(y, i)| *y = weighted(i, u[i]));
         self.scatter(first + piped, last, z);
     }
+
+    fn form(&self) -> Form<'_, T> {
+        Form::Dense(self)
+    }
+}
+
+impl<S: Widen<T>, T: Real> DenseRows<T> for ByRows<'_, S> {
+    fn tile<'a>(&'a self, rows: Range<usize>, buffer: &'a mut Vec<f64>) -> MatRef<'a, f64> {
+        let stored = &self.values[rows.start * self.shape.cols..rows.end * self.shape.cols];
+        let values = if S::EPSILON == f64::EPSILON {
+            bytemuck::cast_slice(stored)
+        } else {
+            buffer.clear();
+            buffer.extend(stored.iter().map(|value| value.as_f64()));
+            &buffer[..]
+        };
+        MatRef::from_row_major_slice(values, rows.len(), self.shape.cols)
+    }
 }
 
 /// A matrix whose column j is scale·(column(j) − centre), with the centre only if `CENTRED`.
@@ -195,6 +233,8 @@ pub(in crate::operator) struct ByColumns<'a, F, T, const CENTRED: bool> {
 
 /// Rows for which the vectors stay in the level-1 cache while the columns stream past.
 const TILE: usize = 2048;
+/// How many sums ahead the entries of scattered rows are fetched.
+const SUMS_AHEAD: usize = 24;
 /// Shorter pieces of columns defeat the prefetcher.
 const SHORTEST_PIECE: usize = 512;
 
@@ -203,6 +243,10 @@ impl<'a, S: Widen<T>, T: Real, F: Fn(usize) -> &'a [S] + Sync, const CENTRED: bo
 {
     fn shape(&self) -> Shape {
         self.shape
+    }
+
+    fn entry_bytes(&self) -> usize {
+        size_of::<S>()
     }
 
     fn alignment(&self) -> usize {
@@ -233,6 +277,61 @@ impl<'a, S: Widen<T>, T: Real, F: Fn(usize) -> &'a [S] + Sync, const CENTRED: bo
                 #[inline(always)]
                 || dot_lines::<S, T, CENTRED>(|j| &(self.column)(j)[start..], centre, (self.scale, y), (T::one(), z)),
             );
+        }
+    }
+
+    fn form(&self) -> Form<'_, T> {
+        Form::Dense(self)
+    }
+}
+
+impl<'a, S: Widen<T>, T: Real, F: Fn(usize) -> &'a [S] + Sync, const CENTRED: bool> DenseRows<T>
+    for ByColumns<'a, F, T, CENTRED>
+{
+    fn tile<'b>(&'b self, rows: Range<usize>, buffer: &'b mut Vec<f64>) -> MatRef<'b, f64> {
+        let (height, scale) = (rows.len(), self.scale.as_f64());
+        buffer.resize(height * self.shape.cols, 0.0);
+        let centre = if CENTRED { &self.centre[rows.clone()] } else { &[] };
+        for (j, out) in buffer.chunks_mut(height.max(1)).enumerate() {
+            let column = &(self.column)(j)[rows.clone()];
+            vectorised(
+                #[inline(always)]
+                || {
+                    for (i, (out, &stored)) in out.iter_mut().zip(column).enumerate() {
+                        let centre = if CENTRED { centre[i] } else { T::zero() };
+                        *out = scale * centred::<S, T, CENTRED>(stored, centre).as_f64();
+                    }
+                },
+            );
+        }
+        MatRef::from_column_major_slice(buffer, height, self.shape.cols)
+    }
+
+    fn combine(&self, sums: &mut [RowSum<'_, T>]) {
+        let count = self.shape.cols;
+        let centre = if CENTRED { &self.centre[..self.shape.rows] } else { &[] };
+        for first in (0..count).step_by(GROUP) {
+            // The last group overlaps the one before it, or repeats a column.
+            let first = first.min(count.saturating_sub(GROUP));
+            let columns: [&[S]; GROUP] = from_fn(|k| &(self.column)((first + k).min(count - 1))[..self.shape.rows]);
+            for index in 0..sums.len() {
+                if let Some(&(row, _)) = sums.get(index + SUMS_AHEAD).and_then(|ahead| ahead.terms.last()) {
+                    columns.iter().for_each(|column| prefetch(column.as_ptr().wrapping_add(row), false));
+                }
+                let (RowSum { terms, out }, mut total) = (&mut sums[index], [T::zero(); GROUP]);
+                for &(row, weight) in *terms {
+                    let centre = if CENTRED { centre[row] } else { T::zero() };
+                    let values: [S; GROUP] = from_fn(|k| columns[k][row]);
+                    if !centre.is_nan() {
+                        total = from_fn(|k| total[k] + weight * (values[k].widen() - centre));
+                    }
+                }
+                let total = total.map(|total| self.scale * total);
+                match out[first..].first_chunk_mut() {
+                    Some(out) => *out = total,
+                    None => out.copy_from_slice(&total[..count]),
+                }
+            }
         }
     }
 }

@@ -68,6 +68,22 @@ impl Matrix {
         Self::from_fn(rows.len(), N, |i, j| rows[i][j])
     }
 
+    pub fn of_operator(operator: &impl weightspace::LinearOperator) -> Self {
+        let weightspace::Shape { rows, cols } = operator.shape();
+        let (units, mut columns) = (Self::identity(cols).vec(), vec![vec![f64::NAN; rows]; cols]);
+        let units: Vec<&[f64]> = units.chunks(cols).collect();
+        operator.apply_block(&units, &mut columns.iter_mut().map(Vec::as_mut_slice).collect::<Vec<_>>()).unwrap();
+        Self::from_fn(rows, cols, |i, j| columns[j][i])
+    }
+
+    pub fn diagonal_entries(&self) -> Vec<f64> {
+        (0..self.rows).map(|i| self.at(i, i)).collect()
+    }
+
+    pub fn log_determinant(&self) -> f64 {
+        self.cholesky().diagonal_entries().iter().map(|pivot| 2.0 * pivot.ln()).sum()
+    }
+
     pub fn column<T: Real>(values: &[T]) -> Self {
         Self::from_fn(values.len(), 1, |i, _| values[i].as_f64())
     }

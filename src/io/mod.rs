@@ -1,0 +1,47 @@
+//! Files, by their extension: Matrix Market (`.mtx`, `.mtx.gz`), NumPy (`.npy`), SciPy's sparse
+//! `.npz`, and text tables (`.csv`, `.tsv`, `.txt`). Needs the feature `io`.
+//!
+//! A file gives the numbers that its author meant, or an error that names the file, the place and
+//! the cause. Writing is atomic, and loses no digits.
+//!
+//! ```
+//! use weightspace::io::{Array, Reader};
+//!
+//! # let folder = tempfile::tempdir().unwrap();
+//! # let path = folder.path().join("y.csv");
+//! Array::from(vec![0.1, 2.0, 4.0]).write(&path)?;
+//! assert_eq!(Reader::new().vector(&path)?, [0.1, 2.0, 4.0]);
+//! # Ok::<(), weightspace::Error>(())
+//! ```
+
+mod array;
+mod format;
+mod limits;
+mod matrix_market;
+mod npy;
+mod npz;
+mod number;
+mod output;
+mod reader;
+mod state;
+mod table;
+
+pub use array::{Array, Values};
+pub use limits::ensure_fits;
+pub use output::{ensure_writable, write_atomically};
+pub use reader::{Reader, StoredMatrix};
+pub use state::{read_state, write_state};
+
+use crate::{Error, ErrorKind};
+
+/// The error for a failed read. Decoders report damaged contents through the same type.
+fn unreadable(error: std::io::Error) -> Error {
+    use std::io::ErrorKind::{InvalidData, InvalidInput, UnexpectedEof};
+    match error.kind() {
+        UnexpectedEof => Error::new(ErrorKind::InvalidFile, "the file is cut short; copy or save it again"),
+        InvalidData | InvalidInput => {
+            Error::new(ErrorKind::InvalidFile, format!("damaged, or not in the format of its extension: {error}"))
+        }
+        _ => Error::new(ErrorKind::Io, format!("cannot be read: {error}")),
+    }
+}

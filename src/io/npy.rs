@@ -1,0 +1,87 @@
+//! NumPy's `.npy`. Numbers in this machine's own form go straight into their final memory.
+
+use std::io::{self, BufReader, Read, Write};
+
+use npyz::{DType, Deserialize, Endianness, NpyFile, NpyHeader, Order, TypeChar, WriterBuilder};
+
+use super::array::with_values;
+use super::{Array, Values, limits, unreadable};
+use crate::Result;
+use crate::error::{ensure, fail};
+use crate::vector::zeroed;
+
+pub(super) fn read(mut file: impl Read) -> Result<Array> {
+    let header = NpyHeader::from_reader(&mut file).map_err(unreadable)?;
+    let DType::Plain(kind) = header.dtype() else {
+        fail!(InvalidFile, "it holds records with named fields; save one field as a plain array");
+    };
+    let shape: Vec<usize> = header.shape().iter().map(|&len| len as usize).collect();
+    let (count, size) = (shape.iter().map(|&len| len as f64).product::<f64>(), kind.size_field());
+    ensure!(shape.len() <= 64, InvalidFile, "it declares {} axes, and NumPy allows 64", shape.len());
+    let stays_single = (kind.type_char(), size) == (TypeChar::Float, 4);
+    let longest = shape.iter().max().map_or(0.0, |&len| len as f64);
+    let bytes = count.max(longest) * if stays_single { 4.0 } else { 8.0 };
+    limits::ensure_fits(format_args!("an array of shape {shape:?}"), bytes)?;
+
+    let (fortran_order, count) = (header.order() == Order::Fortran, count as usize);
+    let native = kind.endianness() == Endianness::of_machine();
+    let body = NpyFile::with_header(header, BufReader::new(file));
+    macro_rules! widened {
+        ($stored:ty) => {
+            Values::F64(decoded(body, count, |value: $stored| value as f64)?)
+        };
+    }
+    let values = match (kind.type_char(), size) {
+        (TypeChar::Float, 8) if native => Values::F64(raw(body.into_inner(), count)?),
+        (TypeChar::Float, 4) if native => Values::F32(raw(body.into_inner(), count)?),
+        (TypeChar::Float, 8) => Values::F64(decoded(body, count, |value: f64| value)?),
+        (TypeChar::Float, 4) => Values::F32(decoded(body, count, |value: f32| value)?),
+        (TypeChar::Int, 1) => widened!(i8),
+        (TypeChar::Int, 2) => widened!(i16),
+        (TypeChar::Int, 4) => widened!(i32),
+        (TypeChar::Int, 8) => widened!(i64),
+        (TypeChar::Uint, 1) => widened!(u8),
+        (TypeChar::Uint, 2) => widened!(u16),
+        (TypeChar::Uint, 4) => widened!(u32),
+        (TypeChar::Uint, 8) => widened!(u64),
+        (TypeChar::Bool, _) => Values::F64(decoded(body, count, |value: bool| value.into())?),
+        (TypeChar::Complex, _) => {
+            fail!(InvalidFile, "it holds complex numbers; save the real and imaginary parts as reals")
+        }
+        (TypeChar::Object, _) => fail!(
+            InvalidFile,
+            "it holds Python objects; save a plain array with `numpy.save`, or a sparse one with `scipy.sparse.save_npz`"
+        ),
+        _ => fail!(InvalidFile, "it holds data of type {kind}; convert it with `astype(float)`"),
+    };
+    Ok(Array { shape, fortran_order, values })
+}
+
+fn raw<T: bytemuck::Pod>(mut body: impl Read, count: usize) -> Result<Vec<T>> {
+    let mut values = zeroed(count)?;
+    body.read_exact(bytemuck::cast_slice_mut(&mut values)).map_err(unreadable)?;
+    Ok(values)
+}
+
+fn decoded<S: Deserialize, T: bytemuck::Pod>(
+    body: NpyFile<impl Read>,
+    count: usize,
+    convert: impl Fn(S) -> T,
+) -> Result<Vec<T>> {
+    let stored = body.data::<S>().map_err(|error| unreadable(io::Error::new(io::ErrorKind::InvalidData, error)))?;
+    let mut values = zeroed(count)?;
+    for (value, stored) in values.iter_mut().zip(stored) {
+        *value = convert(stored.map_err(unreadable)?);
+    }
+    Ok(values)
+}
+
+pub(super) fn write(array: &Array, file: &mut dyn Write) -> io::Result<()> {
+    let shape: Vec<u64> = array.shape.iter().map(|&len| len as u64).collect();
+    let order = if array.fortran_order { Order::Fortran } else { Order::C };
+    with_values!(&array.values, values => {
+        let mut writer = npyz::WriteOptions::new().default_dtype().shape(&shape).order(order).writer(file).begin_nd()?;
+        writer.extend(values.iter().copied())?;
+        writer.finish()
+    })
+}

@@ -1,0 +1,194 @@
+//! Opens a file, and gives its contents the shape that the caller asks for.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+
+use super::array::{Contents, with_values};
+use super::format::Format;
+use super::table::Expect;
+use super::{Array, Values, matrix_market, npy, npz, number, table, unreadable};
+use crate::Result;
+use crate::error::{ensure, fail};
+use crate::operator::{Dense, LinearOperator, Sparse};
+use crate::vector::{Real, first_not_finite};
+
+/// A dense or sparse matrix from a file. `f32` entries stay `f32`, and apply to `f64` vectors.
+pub type StoredMatrix = Box<dyn LinearOperator + Send + Sync>;
+
+/// Reads files in any of the formats.
+#[derive(Clone, Copy, Default)]
+#[must_use]
+pub struct Reader<'a> {
+    missing: Option<f64>,
+    progress: Option<&'a (dyn Fn(u64) + Sync)>,
+}
+
+impl<'a> Reader<'a> {
+    /// A reader that accepts only finite numbers.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Lets arrays and vectors hold `marker`, which may be NaN. A table's empty cells read as it.
+    pub fn missing(mut self, marker: f64) -> Self {
+        self.missing = Some(marker);
+        self
+    }
+
+    /// Calls `progress` with the number of the file's bytes that each read has taken.
+    pub fn progress(mut self, progress: &'a (dyn Fn(u64) + Sync)) -> Self {
+        self.progress = Some(progress);
+        self
+    }
+
+    /// A matrix, as an operator. A file with one axis is a column.
+    pub fn matrix(&self, path: impl AsRef<Path>) -> Result<StoredMatrix> {
+        Self { missing: None, ..*self }.read(path.as_ref(), Expect::Matrix, |contents| -> Result<StoredMatrix> {
+            let array = match contents {
+                Contents::Sparse(triplets) => return Ok(Box::new(Sparse::of_source(&triplets)?)),
+                Contents::SparseF32(triplets) => return Ok(Box::new(Sparse::of_source(&triplets)?.widened())),
+                Contents::Dense(array) => array,
+            };
+            let (rows, cols) = array.sides()?;
+            Ok(match array.values {
+                Values::F32(values) => Box::new(dense(rows, cols, array.fortran_order, values)?.widened()),
+                Values::F64(values) => Box::new(dense(rows, cols, array.fortran_order, values)?),
+            })
+        })
+    }
+
+    /// An array with any number of axes.
+    pub fn array(&self, path: impl AsRef<Path>) -> Result<Array> {
+        self.read(path.as_ref(), Expect::Matrix, |contents| self.checked(contents))
+    }
+
+    /// A vector, saved as one row or one column.
+    pub fn vector(&self, path: impl AsRef<Path>) -> Result<Vec<f64>> {
+        self.read(path.as_ref(), Expect::Vector(None), |contents| {
+            let array = self.checked(contents)?;
+            let shape = array.shape();
+            ensure!(array.long_axes() < 2, Shape, "it has shape {shape:?}, but must be one row or one column");
+            Ok(self.numbers(array))
+        })
+    }
+
+    /// `len` numbers, saved as a vector or as a grid whose last axis runs fastest.
+    pub fn field(&self, path: impl AsRef<Path>, len: usize) -> Result<Vec<f64>> {
+        self.read(path.as_ref(), Expect::Vector(Some(len)), |contents| {
+            let array = self.checked(contents)?;
+            let (shape, found) = (array.shape(), array.len());
+            ensure!(found == len, Shape, "it has {found} numbers, in shape {shape:?}, but {len} are needed");
+            Ok(self.numbers(array))
+        })
+    }
+
+    /// One or more vectors of `len` numbers, saved as columns. One alone may be a row or a grid.
+    pub fn columns(&self, path: impl AsRef<Path>, len: usize) -> Result<Vec<Vec<f64>>> {
+        self.read(path.as_ref(), Expect::Columns(len), |contents| {
+            let array = self.checked(contents)?;
+            match *array.shape() {
+                _ if array.len() == len => Ok(vec![self.numbers(array)]),
+                [rows, cols] if rows == len && cols > 0 => {
+                    Ok(self.numbers(array.transposed()).chunks(len).map(<[f64]>::to_vec).collect())
+                }
+                [rows, cols] if cols == len => {
+                    fail!(Shape, "it is {rows} × {cols}, but must have {len} rows; save each vector as a column")
+                }
+                [found] | [found, 1] | [1, found] => fail!(Shape, "it has {found} numbers, but {len} are needed"),
+                ref shape => fail!(Shape, "it has shape {shape:?}, but must have {len} rows"),
+            }
+        })
+    }
+
+    /// In `f64`, where a marker that was rounded to `f32` is the marker again.
+    fn numbers(&self, array: Array) -> Vec<f64> {
+        match (array.into_values(), self.missing) {
+            (Values::F32(values), Some(marker)) => {
+                values.into_iter().map(|value| if value == marker as f32 { marker } else { value.into() }).collect()
+            }
+            (values, _) => values.into_f64(),
+        }
+    }
+
+    fn checked(&self, contents: Contents) -> Result<Array> {
+        let array = contents.into_array()?;
+        let refused = with_values!(&array.values, values => first_not_finite(values).and_then(|_| {
+            let offset = values.iter().position(|&value| !number::is_allowed(value, self.missing))?;
+            Some((offset, values[offset].as_f64()))
+        }));
+        match refused {
+            Some((offset, value)) => number::refuse(&format!("{value}, at index {:?},", array.index_of(offset))),
+            None => Ok(array),
+        }
+    }
+
+    fn read<R>(&self, path: &Path, expect: Expect, shaped: impl FnOnce(Contents) -> Result<R>) -> Result<R> {
+        self.contents(path, expect).and_then(shaped).map_err(|error| error.at(path.display()))
+    }
+
+    fn contents(&self, path: &Path, expect: Expect) -> Result<Contents> {
+        let file = File::open(path).map_err(unreadable)?;
+        let (format, gzipped) = Format::of(path)?;
+        let text = |file| {
+            let bytes: Box<dyn Read + Send> =
+                if gzipped { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
+            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
+        };
+        let file = Counted { file, progress: self.progress };
+        match format {
+            Format::Npy => npy::read(file).map(Contents::Dense),
+            Format::Npz => npz::read(file),
+            Format::MatrixMarket => matrix_market::read(text(file), self.missing),
+            Format::Table(_) => table::read(text(file), self.missing, expect).map(Contents::Dense),
+        }
+    }
+}
+
+fn dense<S: Real>(rows: usize, cols: usize, fortran_order: bool, values: Vec<S>) -> Result<Dense<'static, S>> {
+    if fortran_order { Dense::column_major(rows, cols, values) } else { Dense::row_major(rows, cols, values) }
+}
+
+impl Array {
+    fn len(&self) -> usize {
+        with_values!(&self.values, values => values.len())
+    }
+
+    fn long_axes(&self) -> usize {
+        self.shape.iter().filter(|&&len| len != 1).count()
+    }
+
+    /// The rows and columns of an array with at most two axes.
+    pub(super) fn sides(&self) -> Result<(usize, usize)> {
+        match *self.shape() {
+            [] => Ok((1, 1)),
+            [rows] => Ok((rows, 1)),
+            [rows, cols] => Ok((rows, cols)),
+            ref shape => fail!(Shape, "it has shape {shape:?}, but a matrix has two axes"),
+        }
+    }
+}
+
+/// A file that reports how much is read from it.
+struct Counted<'a> {
+    file: File,
+    progress: Option<&'a (dyn Fn(u64) + Sync)>,
+}
+
+impl Read for Counted<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let most = buffer.len().min(32 << 20);
+        let count = self.file.read(&mut buffer[..most])?;
+        self.progress.inspect(|progress| progress(count as u64));
+        Ok(count)
+    }
+}
+
+impl io::Seek for Counted<'_> {
+    fn seek(&mut self, position: io::SeekFrom) -> io::Result<u64> {
+        self.file.seek(position)
+    }
+}

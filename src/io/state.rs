@@ -1,0 +1,145 @@
+//! Solutions on disk, to resume from. docs/command-line.md gives the format.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use zip::write::{SimpleFileOptions, ZipWriter};
+
+use super::npz::Archive;
+use super::{Array, npy, unreadable, write_atomically};
+use crate::Result;
+use crate::error::{ensure, fail};
+use crate::krylov::{Accuracy, Stop};
+use crate::operator::LinearOperator;
+use crate::problem::{Form, Method, Problem, Report, Solution, Vectors};
+
+const FORMAT_VERSION: f64 = 1.0;
+
+// A file holds places in these lists. Add to their ends only.
+const FORMS: [Form; 6] = [
+    Form::WeightSpace,
+    Form::Constrained,
+    Form::ObservationSpace,
+    Form::Precision,
+    Form::Pseudoinverse,
+    Form::MinimumNorm,
+];
+const METHODS: [Method; 3] = [Method::Lsqr, Method::Cg, Method::Svd];
+const STOPS: [Stop; 8] = [
+    Stop::Converged,
+    Stop::RoundingFloor,
+    Stop::ZeroAnswer,
+    Stop::IterationBudget,
+    Stop::TimeBudget,
+    Stop::Observer,
+    Stop::IterationCap,
+    Stop::PrecisionLimit,
+];
+
+/// Saves `solutions` of `problem`, finished or not, as an `.npz` that [`read_state`] opens.
+pub fn write_state<'a>(
+    path: impl AsRef<Path>,
+    problem: &Problem<impl LinearOperator, impl LinearOperator, impl LinearOperator>,
+    solutions: impl IntoIterator<Item = &'a Solution>,
+) -> Result {
+    let fingerprint = problem.erased().fingerprint()?;
+    write_atomically(path, |file| {
+        let mut archive = ZipWriter::new(file);
+        let mut add = |name: &str, values: &[f64]| -> io::Result<()> {
+            let stored = SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
+            archive.start_file(format!("{name}.npy"), stored.large_file(true))?;
+            let mut buffered = io::BufWriter::new(&mut archive);
+            npy::write(&Array::from(values.to_vec()), &mut buffered)?;
+            io::Write::flush(&mut buffered)
+        };
+        add("format_version", &[FORMAT_VERSION])?;
+        add("fingerprint", &fingerprint)?;
+        for (k, solution) in solutions.into_iter().enumerate() {
+            let Vectors { u, w, b, iterate, residual } = &solution.vectors;
+            let report = encode(solution.report());
+            let always = [("u", u), ("b", b), ("residual", residual), ("report", &report)];
+            let optional = [("w", w), ("iterate", iterate)].map(|(name, values)| Some((name, values.as_ref()?)));
+            for (name, values) in always.into_iter().chain(optional.into_iter().flatten()) {
+                add(&format!("{name}_{k}"), values)?;
+            }
+        }
+        Ok(archive.finish().map(drop)?)
+    })
+}
+
+/// The solutions that [`write_state`] saved, ready to [start](crate::Options::start) `problem` from.
+pub fn read_state(
+    path: impl AsRef<Path>,
+    problem: &Problem<impl LinearOperator, impl LinearOperator, impl LinearOperator>,
+) -> Result<Vec<Solution>> {
+    let read = || {
+        let mut archive = Archive::open(File::open(&path).map_err(unreadable)?)?;
+        ensure!(archive.has("format_version"), InvalidFile, "this .npz is not a solver's state");
+        let version = archive.numbers("format_version")?;
+        ensure!(version == [FORMAT_VERSION], InvalidFile, "format version {version:?} needs a newer weightspace");
+        let problem = problem.erased();
+        let (same_pairing, mut solutions) = (problem.has_fingerprint(&archive.numbers("fingerprint")?)?, Vec::new());
+        while solutions.is_empty() || archive.has(&format!("u_{}", solutions.len())) {
+            let mut part = |name: &str| {
+                let name = format!("{name}_{}", solutions.len());
+                archive.has(&name).then(|| archive.numbers(&name)).transpose()
+            };
+            let (Some(u), Some(b), Some(residual), Some(report)) =
+                (part("u")?, part("b")?, part("residual")?, part("report")?.as_deref().and_then(decode))
+            else {
+                fail!(InvalidFile, "the state of column {} is incomplete", solutions.len());
+            };
+            let vectors = Vectors { u, w: part("w")?, b, iterate: part("iterate")?, residual };
+            solutions.push(problem.restored(vectors, report, same_pairing)?);
+        }
+        Ok(solutions)
+    };
+    read().map_err(|error| error.at(path.as_ref().display()))
+}
+
+fn encode(report: &Report) -> Vec<f64> {
+    fn place<T: PartialEq>(list: &[T], item: T) -> f64 {
+        list.iter().position(|listed| *listed == item).map_or(f64::NAN, |place| place as f64)
+    }
+    vec![
+        place(&FORMS, report.form),
+        place(&METHODS, report.method),
+        place(&STOPS, report.stop),
+        report.iterations as f64,
+        report.accuracy.relative(),
+        report.accuracy.bound().unwrap_or(f64::NAN),
+        report.applications as f64,
+        report.observations as f64,
+        report.misfit,
+        report.penalty,
+        report.warm_start.into(),
+        report.time.as_secs_f64(),
+    ]
+}
+
+fn decode(numbers: &[f64]) -> Option<Report> {
+    let [form, method, stop, iterations, relative, absolute, applications, observations, misfit, penalty, warm, time] =
+        *numbers
+    else {
+        return None;
+    };
+    Some(Report {
+        form: *FORMS.get(form as usize)?,
+        method: *METHODS.get(method as usize)?,
+        stop: *STOPS.get(stop as usize)?,
+        iterations: iterations as usize,
+        accuracy: if absolute.is_nan() {
+            Accuracy::Estimate { relative }
+        } else {
+            Accuracy::Bound { absolute, relative }
+        },
+        applications: applications as usize,
+        observations: observations as usize,
+        misfit,
+        penalty,
+        warm_start: warm != 0.0,
+        time: Duration::try_from_secs_f64(time).ok()?,
+    })
+}

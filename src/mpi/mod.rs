@@ -1,0 +1,12 @@
+#![doc = include_str!("../../docs/mpi.md")]
+
+mod group;
+mod guarded;
+mod problem;
+mod sparse;
+
+/// The `mpi` crate, in the version that this one uses.
+pub use ::mpi as rsmpi;
+pub use group::Traffic;
+pub use problem::SplitProblem;
+pub use sparse::SplitSparse;

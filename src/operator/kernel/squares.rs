@@ -1,0 +1,100 @@
+//! Sums of squares over a stored matrix A, in one streamed pass and in `f64`.
+
+use faer::linalg::matmul::triangular::{BlockStructure, matmul};
+use faer::{Accum, Mat, MatMut, MatRef, Par};
+
+use super::lanes::tile_height;
+use super::threads::{blocks, over_rows};
+use super::{Form, RowKernel};
+use crate::Result;
+use crate::error::ensure_len;
+use crate::vector::{Pool, Real, zeroed};
+
+/// With more columns, the threads share one Gram matrix.
+const OWN_GRAM_UP_TO: usize = 1024;
+
+/// The diagonal of AᵀDA.
+pub(crate) fn of_columns<T: Real>(kernel: &dyn RowKernel<T>, weights: Option<&[T]>) -> Result<Vec<f64>> {
+    weights.map_or(Ok(()), |weights| {
+        ensure_len("the weights", weights.len(), kernel.shape().rows, "rows of the operator")
+    })?;
+    let mut sums = zeroed(kernel.shape().cols)?;
+    over_rows(kernel, (), (&mut sums, &Pool::default()), &|rows, (), sums| {
+        let (mut buffer, mut block_weights) = (Vec::new(), Vec::new());
+        for block in blocks(rows, kernel.cached_rows()) {
+            block_weights.clear();
+            block_weights.extend(block.clone().map(|row| weights.map_or(1.0, |weights| weights[row].as_f64())));
+            match kernel.form() {
+                Form::Sparse(sparse) => sparse.add_column_squares(block.start, &block_weights, sums),
+                Form::Dense(dense) => {
+                    for_entries(dense.tile(block, &mut buffer), |i, j, value| {
+                        sums[j] += block_weights[i] * value * value
+                    });
+                }
+            }
+        }
+    })?;
+    Ok(sums)
+}
+
+/// The lower triangle of AᵀDA, if A is dense.
+pub(crate) fn gram<T: Real>(kernel: &dyn RowKernel<T>, weights: Option<&[T]>) -> Result<Option<Mat<f64>>> {
+    let (Form::Dense(dense), order) = (kernel.form(), kernel.shape().cols) else { return Ok(None) };
+    let add = |rows, mut sum: MatMut<'_, f64>, height, threads| {
+        let (mut buffer, mut weighted) = (Vec::new(), Mat::<f64>::new());
+        for block in blocks(rows, height) {
+            let tile = dense.tile(block.clone(), &mut buffer);
+            let left = weights.map_or(tile.transpose(), |weights| {
+                weighted.resize_with(order, block.len(), |_, _| 0.0);
+                for_entries(tile, |i, j, value| weighted[(j, i)] = weights[block.start + i].as_f64() * value);
+                weighted.as_ref()
+            });
+            let (lower, full) = (BlockStructure::TriangularLower, BlockStructure::Rectangular);
+            matmul(sum.as_mut(), lower, Accum::Add, left, full, tile, full, 1.0, threads);
+        }
+    };
+    if order > OWN_GRAM_UP_TO {
+        let mut sum = Mat::zeros(order, order);
+        add(0..kernel.shape().rows, sum.as_mut(), 512, Par::rayon(0));
+        return Ok(Some(sum));
+    }
+    let mut sum = zeroed(order * order)?;
+    over_rows(kernel, (), (&mut sum, &Pool::default()), &|rows, (), sum| {
+        add(rows, MatMut::from_column_major_slice_mut(sum, order, order), tile_height(order), Par::Seq);
+    })?;
+    Ok(Some(MatRef::from_column_major_slice(&sum, order, order).to_owned()))
+}
+
+/// The squared length of each row of A·`upper`, or of A itself, if A is dense.
+pub(crate) fn of_rows<T: Real>(kernel: &dyn RowKernel<T>, upper: Option<MatRef<'_, f64>>) -> Result<Option<Vec<f64>>> {
+    let (Form::Dense(dense), shape) = (kernel.form(), kernel.shape()) else { return Ok(None) };
+    let mut squares = zeroed(shape.rows)?;
+    over_rows::<T, f64, _>(kernel, &mut squares[..], (&mut [], &Pool::default()), &|rows, squares: &mut [f64], _| {
+        let (mut buffer, mut product, height) = (Vec::new(), Mat::<f64>::new(), tile_height(shape.cols));
+        for (block, squares) in blocks(rows, height).zip(squares.chunks_mut(height)) {
+            let mut tile = dense.tile(block.clone(), &mut buffer);
+            if let Some(upper) = upper {
+                product.resize_with(block.len(), shape.cols, |_, _| 0.0);
+                let (triangle, full) = (BlockStructure::TriangularUpper, BlockStructure::Rectangular);
+                matmul(product.as_mut(), full, Accum::Replace, tile, full, upper, triangle, 1.0, Par::Seq);
+                tile = product.as_ref();
+            }
+            for_entries(tile, |i, _, value| squares[i] += value * value);
+        }
+    })?;
+    Ok(Some(squares))
+}
+
+/// Visits a tile in the order of its storage.
+#[inline(always)]
+fn for_entries(tile: MatRef<'_, f64>, mut visit: impl FnMut(usize, usize, f64)) {
+    if let Some(columns) = tile.try_as_col_major() {
+        for j in 0..tile.ncols() {
+            columns.col(j).as_slice().iter().enumerate().for_each(|(i, &value)| visit(i, j, value));
+        }
+    } else {
+        for (i, row) in tile.row_iter().enumerate() {
+            row.iter().enumerate().for_each(|(j, &value)| visit(i, j, value));
+        }
+    }
+}

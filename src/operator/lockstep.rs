@@ -1,0 +1,206 @@
+//! Lets many solves share each pass over an operator, with each solver still written for one.
+//!
+//! The solvers are `async`, but there is no runtime and no thread. A solve that needs a product
+//! leaves its vectors in the operator's [`Queue`] and gives way. When every solve has had its turn,
+//! the first to come back serves all that wait with one block product. A solve that runs alone has
+//! no queue, and never gives way.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::mem::{discriminant, replace};
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
+
+use super::{Fused, LinearOperator};
+use crate::Result;
+use crate::vector::{Pool, Vector};
+
+/// Runs one solve.
+pub(crate) fn run_alone<R>(task: impl Future<Output = R>) -> R {
+    let mut task = pin!(task);
+    loop {
+        if let Poll::Ready(result) = task.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+            return result;
+        }
+    }
+}
+
+/// Runs solves in turns, up to `width` at a time, and gives their results in order.
+pub(crate) fn run_together<R>(mut tasks: impl Iterator<Item = impl Future<Output = R>>, width: usize) -> Vec<R> {
+    let mut results = Vec::new();
+    // A whole group starts together, so that its solves ask for the same products at the same time.
+    loop {
+        let mut group: Vec<_> = tasks.by_ref().take(width.max(1)).map(|task| (Box::pin(task), None)).collect();
+        if group.is_empty() {
+            return results;
+        }
+        while group.iter().any(|(_, result)| result.is_none()) {
+            for (task, result) in group.iter_mut().filter(|(_, result)| result.is_none()) {
+                if let Poll::Ready(ready) = task.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+                    *result = Some(ready);
+                }
+            }
+        }
+        results.extend(group.into_iter().filter_map(|(_, result)| result));
+    }
+}
+
+async fn give_way() {
+    let mut given = false;
+    poll_fn(|_| if replace(&mut given, true) { Poll::Ready(()) } else { Poll::Pending }).await;
+}
+
+enum Product<V: Vector + ?Sized> {
+    Forward,
+    Transposed,
+    Fused { alpha: f64, u: V::Owned, weights: Option<V::Owned>, scratch: V::Owned },
+}
+
+struct Request<V: Vector + ?Sized> {
+    ticket: usize,
+    product: Product<V>,
+    input: V::Owned,
+    output: V::Owned,
+    result: Option<Result>,
+}
+
+/// The products that solves are waiting for, from one operator.
+pub(crate) struct Queue<V: Vector + ?Sized> {
+    requests: RefCell<Vec<Request<V>>>,
+    tickets: Cell<usize>,
+    spares: Pool<V>,
+}
+
+impl<V: Vector + ?Sized> Default for Queue<V> {
+    fn default() -> Self {
+        Self { requests: RefCell::default(), tickets: Cell::new(0), spares: Pool::default() }
+    }
+}
+
+impl<V: Vector + ?Sized> Queue<V> {
+    fn copy(&self, x: &V) -> Result<V::Owned> {
+        let mut copy = self.spares.take(x, x.len())?;
+        copy.axpby(1.0, x, 0.0);
+        Ok(copy)
+    }
+
+    /// Waits for the product, and hands back what was lent for it.
+    async fn ask(&self, operator: &dyn LinearOperator<V>, product: Product<V>, x: &V, y: &mut V) -> Result<Product<V>> {
+        let (ticket, input, output) =
+            (self.tickets.replace(self.tickets.get() + 1), self.copy(x)?, self.spares.take(x, y.len())?);
+        self.requests.borrow_mut().push(Request { ticket, product, input, output, result: None });
+        give_way().await;
+
+        let mut requests = self.requests.borrow_mut();
+        let mine = requests.partition_point(|request| request.ticket < ticket);
+        if requests[mine].result.is_none() {
+            let kind = discriminant(&requests[mine].product);
+            let waits = |request: &&mut Request<V>| request.result.is_none() && discriminant(&request.product) == kind;
+            let mut batch: Vec<_> = requests.iter_mut().filter(waits).collect();
+            let result = serve(operator, &mut batch);
+            batch.into_iter().for_each(|request| request.result = Some(result.clone()));
+        }
+        let Request { product, input, output, result, .. } = requests.remove(mine);
+        y.axpby(1.0, &output, 0.0);
+        [input, output].into_iter().for_each(|spare| self.spares.give_back(spare));
+        result.unwrap_or(Ok(())).map(|()| product)
+    }
+}
+
+/// One block product for requests of one kind.
+fn serve<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>, batch: &mut [&mut Request<V>]) -> Result {
+    let (mut inputs, mut outputs, mut steps, mut transposed) = (Vec::new(), Vec::new(), Vec::new(), false);
+    for Request { product, input, output, .. } in batch.iter_mut().map(|request| &mut **request) {
+        transposed = matches!(product, Product::Transposed);
+        if let Product::Fused { alpha, u, weights, scratch } = product {
+            steps.push(Fused {
+                v: &**input,
+                alpha: *alpha,
+                u: &mut **u,
+                weights: weights.as_deref(),
+                z: &mut **output,
+                scratch: &mut **scratch,
+            });
+        } else {
+            inputs.push(&**input);
+            outputs.push(&mut **output);
+        }
+    }
+    match &mut steps[..] {
+        [] if transposed => operator.apply_transpose_block(&inputs, &mut outputs),
+        [] => operator.apply_block(&inputs, &mut outputs),
+        [step] => operator.apply_fused(step.again()),
+        steps => operator.apply_fused_block(steps),
+    }
+}
+
+/// An operator as one solve sees it.
+pub(crate) struct Operand<'a, V: Vector + ?Sized> {
+    pub operator: &'a dyn LinearOperator<V>,
+    /// Shared by the solves that run together.
+    pub queue: Option<&'a Queue<V>>,
+    /// Counts this solve's products.
+    pub tally: Option<&'a Cell<usize>>,
+}
+
+impl<V: Vector + ?Sized> Copy for Operand<'_, V> {}
+
+impl<V: Vector + ?Sized> Clone for Operand<'_, V> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<'a, V: Vector + ?Sized> Operand<'a, V> {
+    pub fn alone(operator: &'a dyn LinearOperator<V>) -> Self {
+        Self { operator, queue: None, tally: None }
+    }
+
+    fn count(&self, products: usize) {
+        self.tally.inspect(|tally| tally.set(tally.get() + products));
+    }
+
+    pub async fn apply(&self, x: &V, y: &mut V) -> Result {
+        self.count(1);
+        match self.queue {
+            None => self.operator.apply(x, y),
+            Some(queue) => queue.ask(self.operator, Product::Forward, x, y).await.map(drop),
+        }
+    }
+
+    pub async fn apply_transpose(&self, y: &V, x: &mut V) -> Result {
+        self.count(1);
+        match self.queue {
+            None => self.operator.apply_transpose(y, x),
+            Some(queue) => queue.ask(self.operator, Product::Transposed, y, x).await.map(drop),
+        }
+    }
+
+    /// [`LinearOperator::apply_fused`]. The long vectors are lent to the queue, and lost on an error.
+    pub async fn apply_fused(
+        &self,
+        (v, alpha): (&V, f64),
+        [u, scratch]: [&mut V::Owned; 2],
+        weights: Option<&V>,
+        z: &mut V,
+    ) -> Result {
+        self.count(2);
+        let Some(queue) = self.queue else {
+            return self.operator.apply_fused(Fused { v, alpha, u: &mut **u, weights, z, scratch: &mut **scratch });
+        };
+        let weights = weights.map(|weights| queue.copy(weights)).transpose()?;
+        let lent = Product::Fused {
+            alpha,
+            u: replace(u, v.zeros_like(0)?),
+            weights,
+            scratch: replace(scratch, v.zeros_like(0)?),
+        };
+        if let Product::Fused { u: new_u, weights, scratch: old_scratch, .. } =
+            queue.ask(self.operator, lent, v, z).await?
+        {
+            (*u, *scratch) = (new_u, old_scratch);
+            weights.into_iter().for_each(|spare| queue.spares.give_back(spare));
+        }
+        Ok(())
+    }
+}

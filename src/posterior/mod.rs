@@ -1,0 +1,188 @@
+//! How sure the answer is: its spread, samples, the updated ensemble, and the prior's strength.
+//!
+//! ```
+//! use weightspace::{Noise, Prior, Problem, operator::Diagonal};
+//!
+//! let problem = Problem::new(Diagonal::new([2.0; 3])?, Noise::std(1.0)?, Prior::std(1.0)?)?;
+//! let solution = problem.solve(&[1.0, 2.0, 2.0])?;
+//! let posterior = problem.posterior(&solution)?;
+//! assert!(f64::abs(posterior.std()?.values[0] - f64::sqrt(0.2)) < 1e-12);
+//! let average = posterior.linear(&[1.0 / 3.0; 3])?;
+//! println!("{:.2} ± {:.2}", average.mean, average.std);
+//! assert_eq!(posterior.samples(10)?.len(), 10);
+//! # Ok::<(), weightspace::Error>(())
+//! ```
+
+mod diagonals;
+mod ensemble;
+mod evidence;
+mod figures;
+mod gain;
+mod model;
+mod operators;
+mod sampled;
+mod spectrum;
+mod tuning;
+
+pub use evidence::Evidence;
+pub use figures::{Figure, Figures, Marginal};
+use model::Model;
+pub use tuning::{Criterion, Tuned, Tuning};
+
+use crate::Result;
+use crate::error::{ensure, ensure_len};
+use crate::gaussian::{Prior, Variates};
+use crate::operator::{Ensemble, LinearOperator};
+use crate::problem::{Erased, Problem, Solution};
+use crate::vector::{Real, Widen, dot, ensure_finite};
+
+/// The distribution of u given the data, made by [`Problem::posterior`].
+///
+/// Everything here reuses the problem's set-up, and leaves out the observations that the solution
+/// left out. With a flat prior, a flat block or a regulariser, the data must determine what the
+/// prior does not; otherwise the spread is infinite, and that is an error.
+#[must_use]
+pub struct Posterior<'a, T: Real = f64> {
+    model: Model<'a, T>,
+    mean: &'a [T],
+    seed: u64,
+    accuracy: f64,
+}
+
+impl<T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOperator<[T]>> Problem<G, W, A, [T]> {
+    /// The posterior around a `solution` of this problem. Nothing is computed until it is asked for.
+    pub fn posterior<'a>(&'a self, solution: &'a Solution<T>) -> Result<Posterior<'a, T>> {
+        Posterior::new(self.erased(), solution)
+    }
+}
+
+impl<'a, T: Real> Posterior<'a, T> {
+    pub(crate) fn new(problem: Erased<'a, [T]>, solution: &'a Solution<T>) -> Result<Self> {
+        problem.ensure_own(solution)?;
+        let missing = solution.residual().iter().map(|residual| residual.is_nan()).collect();
+        Ok(Self { model: Model::new(problem, missing), mean: solution.u(), seed: 0, accuracy: 0.05 })
+    }
+
+    /// The seed of everything that is sampled. The default is 0.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// The largest standard error of a sampled figure: relative for a std, and absolute for a
+    /// resolution or a leverage. The default is 0.05. Halving it takes four times the work.
+    pub fn accuracy(self, accuracy: f64) -> Self {
+        Self { accuracy, ..self }
+    }
+
+    /// The memory for saving work, as in [`Options::memory_budget`](crate::Options::memory_budget).
+    ///
+    /// Figures are exact while the weights or the observations number at most 4,096. A budget set
+    /// here lowers that to the order of a square that fits in it.
+    pub fn memory_budget(mut self, bytes: usize) -> Self {
+        self.model.budget = Some(bytes);
+        self
+    }
+
+    /// The posterior covariance. A product is one solve.
+    pub fn covariance(&self) -> impl LinearOperator<[T]> {
+        operators::Covariance(&self.model)
+    }
+
+    /// The resolution R: without noise, the answer departs from m by R times what the truth does.
+    /// A product is one solve.
+    pub fn resolution(&self) -> impl LinearOperator<[T]> {
+        operators::Resolution(&self.model)
+    }
+
+    /// The mean and std of Σ `weights`ᵢ·uᵢ, such as a regional average or a forecast. It is one solve.
+    pub fn linear(&self, weights: &[T]) -> Result<Marginal> {
+        ensure_len("the list of weights", weights.len(), self.mean.len(), "unknowns")?;
+        ensure_finite("the list of weights", weights)?;
+        let (problem, mut mean) = (&self.model.problem, self.mean.to_vec());
+        for &(cell, _) in problem.prior.layout.masked.iter() {
+            ensure!(
+                weights[cell].is_zero(),
+                InvalidInput,
+                "the weight of cell {cell} is not zero, but that cell is masked"
+            );
+            mean[cell] = T::zero();
+        }
+        let image = self.model.covariance_times(&[weights])?.concat();
+        let [mean, variance] = problem.spaces.state.sum([dot(weights, &mean)?, dot(weights, &image)?])?;
+        Ok(Marginal { mean, std: variance.max(0.0).sqrt() })
+    }
+
+    /// The std of each unknown. Masked cells hold their mark.
+    pub fn std(&self) -> Result<Figures<T>> {
+        let mut std = self.model.std(self.sampling()?)?.finite()?;
+        std.values = self.model.problem.prior.layout.marked(std.values);
+        Ok(std)
+    }
+
+    /// The diagonal of the [resolution](Self::resolution).
+    pub fn resolution_diagonal(&self) -> Result<Figures<T>> {
+        let mut diagonal = self.model.influence(diagonals::Side::State, self.sampling()?)?.finite()?;
+        diagonal.values = self.model.problem.prior.layout.marked(diagonal.values);
+        Ok(diagonal)
+    }
+
+    /// How much of each observation is in its own fitted value, and zero for a missing one. The sum
+    /// is the degrees of freedom for signal.
+    pub fn leverage(&self) -> Result<Figures<T>> {
+        self.model.influence(diagonals::Side::Observations, self.sampling()?)?.finite()
+    }
+
+    /// Independent draws of u. They lie in m + range(C), and cost one solve each, in blocks.
+    pub fn samples(&self, count: usize) -> Result<Vec<Vec<T>>> {
+        drop(crate::vector::zeroed::<T>(count.saturating_mul(self.mean.len().max(4)))?);
+        let (sampler, mut variates) = (self.model.sampler()?, Variates::normal(self.seed));
+        let mut samples = Vec::new();
+        while samples.len() < count {
+            let draws = sampler.draw(self.model.batch().min(count - samples.len()), &mut variates)?;
+            samples.extend(draws.into_iter().map(|draw| self.around_mean(draw.error)));
+        }
+        Ok(samples)
+    }
+
+    /// The members of an ensemble prior, updated by the symmetric square-root transform.
+    ///
+    /// Their mean is the answer, and their sample covariance is the posterior's: give them to
+    /// [`Prior::ensemble`] for the next step. If the prior was around a given mean, they are around
+    /// the answer in the same sense.
+    pub fn ensemble(&self) -> Result<Vec<Vec<T>>> {
+        Ok(self.model.transformed_anomalies()?.into_iter().map(|anomaly| self.around_mean(anomaly)).collect())
+    }
+
+    /// The members of `ensemble`, each updated with its own perturbed data, for a problem whose prior
+    /// is localised or hybrid. Their mean is the answer. It is one solve for each, in blocks.
+    ///
+    /// Give the ensemble prior as it was before it was localised, with its inflation.
+    pub fn perturbed_ensemble<M: AsRef<[S]> + Sync, S: Widen<T>>(
+        &self,
+        ensemble: &Prior<Ensemble<M, S, T>, T>,
+    ) -> Result<Vec<Vec<T>>> {
+        let anomalies = self.model.perturbed_anomalies(&ensemble.erased::<[T]>(), self.seed)?;
+        Ok(anomalies.into_iter().map(|anomaly| self.around_mean(anomaly)).collect())
+    }
+
+    fn around_mean(&self, mut departure: Vec<T>) -> Vec<T> {
+        crate::vector::Vector::axpby(&mut departure[..], 1.0, self.mean, 1.0);
+        self.model.problem.prior.layout.marked(departure)
+    }
+
+    fn sampling(&self) -> Result<sampled::Sampling> {
+        let accuracy = self.accuracy;
+        ensure!(
+            (1e-3..=1.0).contains(&accuracy),
+            InvalidInput,
+            "the accuracy is {accuracy}; it must be from 0.001 to 1"
+        );
+        Ok(sampled::Sampling { seed: self.seed, accuracy })
+    }
+}
+
+impl<T: Real> std::fmt::Debug for Posterior<'_, T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Posterior").field("seed", &self.seed).field("accuracy", &self.accuracy).finish_non_exhaustive()
+    }
+}

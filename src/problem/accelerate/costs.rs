@@ -1,0 +1,96 @@
+//! What each preconditioner would cost, in iterations.
+//!
+//! The model counts entries read from memory. It uses sizes and never a clock, so that every run
+//! makes the same choice.
+
+use super::Hessian;
+use super::sparse_gram::COST_PER_PAIR;
+use crate::Result;
+use crate::krylov::Outlook;
+use crate::operator::kernel::is_dense;
+use crate::vector::Vector;
+
+/// Multiply-adds of a dense matrix product that take as long as reading one entry.
+const DENSE_SPEED: f64 = 12.0;
+/// What one of many vectors costs in a sparse block product, beside one alone.
+const SPARSE_BLOCK_SHARE: f64 = 0.6;
+/// The calls and scalars of an iteration.
+const OVERHEAD: f64 = 2000.0;
+
+/// The cost of an iteration whose products take `work` multiply-adds, on vectors of `len` in all.
+pub(super) fn of_iteration(work: f64, len: usize) -> f64 {
+    work + 3.0 * len as f64 + OVERHEAD
+}
+
+/// Each figure is the largest over the processes.
+pub(super) struct Costs {
+    pub iteration: f64,
+    order: f64,
+    rows: f64,
+    /// One of many products with H.
+    per_column: f64,
+    /// Forming H, in iterations.
+    forming: f64,
+}
+
+impl Costs {
+    pub fn new<V: Vector + ?Sized>(hessian: &Hessian<'_, V>) -> Result<Self> {
+        let (mapping, most) = (hessian.mapping, |mine: f64| hessian.spaces.observations.max(mine));
+        let (shape, order) = (mapping.local.shape(), mapping.space.total() as f64);
+        let iteration = most(of_iteration(mapping.work, shape.rows + shape.cols))?;
+        let dense_work = |operator| if is_dense(operator) { crate::operator::work_of(operator) } else { 0.0 };
+        let stored = &mapping.parts.0;
+        let dense = if is_dense(stored) {
+            dense_work(stored)
+        } else {
+            mapping.factor.as_ref().map_or(0.0, |factor| dense_work(factor))
+        };
+        let share = if stored.entries().is_some() { SPARSE_BLOCK_SHARE } else { 1.0 };
+        let per_column = most((2.0 * dense / DENSE_SPEED + share * (iteration - dense).max(0.0)) / iteration)?;
+        let streamed = 1.0 + 0.6 * shape.rows as f64 * order * order / DENSE_SPEED / iteration;
+        let forming = most(if hessian.streams()? { streamed } else { order * per_column })?;
+        Ok(Self { iteration, order, rows: hessian.spaces.observations.total() as f64, per_column, forming })
+    }
+
+    fn factoring(&self, order: f64) -> f64 {
+        (order.powi(3) / 3.0 / DENSE_SPEED + 16.0 * order * order) / self.iteration
+    }
+
+    /// Each total includes the few iterations that are left afterwards.
+    pub fn gram(&self) -> f64 {
+        self.forming + self.factoring(self.order) + 3.0
+    }
+
+    pub fn dual(&self) -> f64 {
+        1.5 * self.rows * self.per_column + self.factoring(self.rows) + 8.0
+    }
+
+    /// Forming and ordering a sparse H, if the rows of B are equally long.
+    pub fn sparse_analysis(&self, entries: usize) -> f64 {
+        let ordering = 250.0 * self.order * (self.order.log2() - 7.0).max(1.0);
+        (COST_PER_PAIR * (entries as f64).powi(2) / self.rows / 2.0 + 60.0 * entries as f64 + ordering) / self.iteration
+    }
+
+    /// The share of the remaining iterations to stake on that. A large factor may prove too full to use.
+    pub fn sparse_stake(&self) -> f64 {
+        if self.order > 1000.0 { 0.15 } else { 1.0 }
+    }
+
+    pub fn sparse_factoring(&self, work: f64) -> f64 {
+        2.0 * work / DENSE_SPEED / self.iteration + 3.0
+    }
+
+    /// The best rank up to `most`, and its total.
+    pub fn nystrom(&self, outlook: &Outlook, most: f64) -> Option<(usize, f64)> {
+        let total = |rank: f64| {
+            // A random sketch leaves a few times the first eigenvalue that it has no room for.
+            let left = 1.0 + 3.0 * outlook.unfound * (rank / outlook.iterations).powf(-outlook.decay);
+            let building = rank * self.per_column + 8.0 * self.order * rank * rank / DENSE_SPEED / self.iteration;
+            // The basis goes on finding eigenvalues, which saves about half of the usual count.
+            building + (outlook.distance / 4.0 * left.sqrt() + 3.0) * (1.0 + 2.0 * self.order * rank / self.iteration)
+        };
+        let ranks =
+            (6..12).map(|power| 1 << power).filter(|&rank| rank as f64 <= most.min(self.order.min(self.rows) / 4.0));
+        ranks.map(|rank| (rank, total(rank as f64))).min_by(|a, b| a.1.total_cmp(&b.1))
+    }
+}

@@ -1,0 +1,49 @@
+//! The preconditioners that a problem keeps.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use super::{Analysed, Built, Gram, Hessian};
+use crate::Result;
+use crate::problem::Acceleration;
+use crate::vector::Vector;
+
+/// What has been built or tried for one H.
+#[derive(Default)]
+pub(crate) struct Preconditioners {
+    pub(super) chosen: OnceLock<Arc<Built>>,
+    /// One that the user asked for by name.
+    pub(super) named: Mutex<Option<(Acceleration, Arc<Built>)>>,
+    /// The dense factor, which the posterior uses too.
+    gram: Mutex<Option<Arc<Gram>>>,
+    /// A sparse H whose factor has not been worth its cost so far.
+    pub(super) analysed: Mutex<Option<Analysed>>,
+    tried: [AtomicBool; 4],
+}
+
+// Places in `Preconditioners::tried`.
+pub(super) const DIAGONAL: usize = 0;
+pub(super) const SPARSE: usize = 1;
+pub(super) const SKETCH: usize = 2;
+pub(super) const DENSE: usize = 3;
+
+impl Preconditioners {
+    /// The dense factor of H, to a relative error of `tolerance` or as near as rounding allows.
+    pub fn gram<V: Vector + ?Sized>(&self, hessian: &Hessian<'_, V>, tolerance: f64) -> Result<Option<Arc<Gram>>> {
+        let lock = || self.gram.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(gram) = lock().clone().filter(|gram| gram.error <= tolerance) {
+            return Ok(Some(gram));
+        }
+        let gram = Gram::new(hessian, tolerance)?.map(Arc::new);
+        lock().clone_from(&gram);
+        Ok(gram)
+    }
+
+    pub(super) fn was_tried(&self, kind: usize) -> bool {
+        self.tried[kind].load(Ordering::Relaxed)
+    }
+
+    pub(super) fn is_first_try(&self, kind: usize) -> bool {
+        !self.tried[kind].swap(true, Ordering::Relaxed)
+    }
+}

@@ -1,0 +1,54 @@
+//! What follows from the forward operator and the prior together.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::product;
+use crate::Result;
+use crate::gaussian::Layout;
+use crate::operator::{Dense, LinearOperator, Terms};
+use crate::vector::{Probes, Real, Space, Vector};
+
+pub(super) struct Pairing<T: Real> {
+    /// Tells this pairing's solutions from those of others.
+    pub id: u64,
+    /// G·m, unless m is zero.
+    pub predicted: Option<Vec<T>>,
+    /// The observations that depend on masked cells.
+    pub masked_rows: Vec<usize>,
+    /// A sparse G by rows, and G·A, once a solve with a dense A has made them.
+    pub terms: OnceLock<Terms<T>>,
+    pub product: OnceLock<Option<Dense<'static, T>>>,
+}
+
+impl<T: Real> Pairing<T> {
+    pub fn new<V: Vector<Scalar = T> + ?Sized>(
+        forward: &dyn LinearOperator<V>,
+        layout: &Layout<T>,
+        like: &V,
+        state: &Space<'_>,
+    ) -> Result<Self> {
+        static PAIRINGS: AtomicU64 = AtomicU64::new(0);
+        let cols = forward.shape().cols;
+        let predict = |u: Vec<T>| V::into_host(product(forward, &*like.upload(u)?)?);
+        let has_mean = layout.mean.values().iter().any(|mean| !mean.is_zero());
+        let predicted = (state.max(has_mean.into())? > 0.0).then(|| predict(layout.plain_mean(cols))).transpose()?;
+        let mut masked_rows = Vec::new();
+        if state.max(layout.masked.len() as f64)? > 0.0 {
+            let mut probe = vec![T::zero(); cols];
+            layout
+                .masked
+                .iter()
+                .zip(Probes::new().host(layout.masked.len()))
+                .for_each(|(&(cell, _), value)| probe[cell] = value);
+            masked_rows.extend(predict(probe)?.iter().enumerate().filter(|(_, y)| !y.is_zero()).map(|(row, _)| row));
+        }
+        Ok(Self {
+            id: PAIRINGS.fetch_add(1, Ordering::Relaxed),
+            predicted,
+            masked_rows,
+            terms: OnceLock::new(),
+            product: OnceLock::new(),
+        })
+    }
+}
