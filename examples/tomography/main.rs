@@ -90,7 +90,7 @@ fn cross_validate(survey: &Survey, paths: &Sparse, field: Prior<Stationary>) -> 
         (Dense::row_major(y.len(), 1, vec![1.0; y.len()])?, Sparse::from_triplets(y.len(), stations, delays)?);
     let with_terms = field
         .clone()
-        .followed_by(Prior::flat().with_len(1)?)?
+        .followed_by(Prior::std(PRIOR_STD)?.with_len(1)?)?
         .followed_by(Prior::std(STATION_STD)?.with_len(stations)?)?;
 
     let plain = Problem::new(paths, Noise::std(NOISE_STD)?, field)?;
@@ -103,7 +103,7 @@ fn cross_validate(survey: &Survey, paths: &Sparse, field: Prior<Stationary>) -> 
     for fold in 0..FOLDS {
         let held_out: Vec<bool> = (0..y.len()).map(|path| path % FOLDS == fold).collect();
         let options = Options::new().missing(&held_out).tolerance(1e-3);
-        let student = robust.solve_robust(y, Loss::student_t(3.0)?, options.clone().tolerance(1.0))?.solution;
+        let student = robust.solve_robust(y, Loss::student_t(3.0)?, options.clone().tolerance(0.03))?.solution;
         let fits = [
             (paths as &dyn LinearOperator, plain.solve_with(y, options.clone())?),
             (fuller.forward(), fuller.solve_with(y, options)?),
