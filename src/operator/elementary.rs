@@ -117,7 +117,7 @@ impl<T: Real> Entries for Diagonal<T> {
     }
 }
 
-/// Point observations: yᵢ = x[cellᵢ]. The transpose adds up cells that repeat.
+/// Point observations: yᵢ is x at cell i of the list. The transpose adds up cells that repeat.
 #[derive(Clone, Debug)]
 pub struct Selection<T = f64> {
     cells: Vec<usize>,
