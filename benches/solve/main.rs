@@ -15,7 +15,6 @@ use std::hint::black_box;
 use std::path::Path;
 use std::time::Instant;
 
-use rayon::prelude::*;
 use weightspace::field::{Correlation, Grid, Stationary};
 use weightspace::io::Array;
 use weightspace::operator::{Closures, Dense, Sparse};
@@ -61,6 +60,7 @@ fn run(workload: &Workload, mode: &str) -> Result<(Figures, Vec<f64>)> {
     let (read_once, in_operator) = (read_once(workload), Cell::new(0.0));
     let options = |_| match mode {
         "plain" => Options::new().acceleration(Acceleration::None),
+
         "tight" => Options::new().tolerance(1e-9).method(weightspace::Method::Cg),
         _ => Options::new(),
     };
@@ -148,11 +148,5 @@ fn read_once(workload: &Workload) -> f64 {
         Forward::Sparse(matrix) => arrays.extend([bytemuck::cast_slice(matrix.data()), matrix.indices()]),
         Forward::Blur(_) => {}
     }
-    let sum = |words: &[u32]| pulp::Arch::new().dispatch(|| words.iter().fold(0, |sum, word| sum ^ word));
-    let pass = |_| {
-        let began = Instant::now();
-        arrays.iter().for_each(|array| _ = black_box(array.par_chunks(1 << 18).map(sum).reduce(|| 0, |a, b| a ^ b)));
-        began.elapsed().as_secs_f64()
-    };
-    (0..3).map(pass).fold(f64::INFINITY, f64::min)
+    memory::seconds_to_read(&arrays)
 }

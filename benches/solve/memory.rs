@@ -1,4 +1,20 @@
-//! Peak memory, on Linux.
+//! The speed of memory, and its peak use on Linux.
+
+use std::hint::black_box;
+use std::time::Instant;
+
+use rayon::prelude::*;
+
+/// The time that all cores take to read these once.
+pub fn seconds_to_read(arrays: &[&[u32]]) -> f64 {
+    let sum = |words: &[u32]| pulp::Arch::new().dispatch(|| words.iter().fold(0, |sum, word| sum ^ word));
+    let pass = |_| {
+        let began = Instant::now();
+        arrays.iter().for_each(|array| _ = black_box(array.par_chunks(1 << 18).map(sum).reduce(|| 0, |a, b| a ^ b)));
+        began.elapsed().as_secs_f64()
+    };
+    (0..3).map(pass).fold(f64::INFINITY, f64::min)
+}
 
 /// The resident memory at the start.
 pub struct Memory(f64);

@@ -1,10 +1,17 @@
 //! Keeps the gradients orthogonal, as exact arithmetic would. Otherwise rounding makes the solver
 //! find the largest eigenvalues again and again.
+//!
+//! A basis grows while that pays and fits. Then it shrinks to the eigenvectors that have been found,
+//! which are few, and are the ones that would come back most often.
 
+use faer::{Mat, Side};
+
+use super::Tridiagonal;
 use super::metric::Pair;
 use crate::Result;
 use crate::operator::Shape;
 use crate::operator::kernel::project_out;
+use crate::vector::parallel::blocks;
 use crate::vector::{Pool, Real, Vector, host, host_mut, norm, zeroed};
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -17,31 +24,36 @@ pub(crate) struct BasisLimits {
 /// The share of an iteration's cost that a basis may always add. Its average is half of that.
 const FREE_SHARE: f64 = 0.2;
 /// The further share for each e-folding by which the spectrum's unfound part is below its top.
-const SHARE_PER_DECAY: f64 = 0.6;
+const SHARE_PER_DECAY: f64 = 0.3;
 /// Writing a vector to fresh memory takes as long as reading this many.
 const WRITING: usize = 12;
 /// A spectrum that has fallen by less than this, after this many steps, loses no orthogonality that matters.
-const FLAT_BELOW: f64 = 2.0;
-const FLAT_AFTER: usize = 4;
+const FLAT_BELOW: f64 = 1.5;
+const FLAT_AFTER: usize = 6;
 /// A basis that cannot hold this many vectors is not begun.
 const FEWEST: usize = 8;
+/// An eigenvector is found once its residual is this many roundings of ‖H‖.
+const FOUND_WITHIN: f64 = 64.0;
 
-/// The gradients so far, at unit length, row after row.
+/// The gradients so far, or the eigenvectors that they span, at unit length and row after row.
 pub(super) struct Basis<T: Real> {
     duals: Vec<T>,
     /// Empty where there is no metric.
     primals: Vec<T>,
     count: usize,
     len: usize,
+    dimension: usize,
     coefficients: Vec<T>,
+    /// The Lanczos matrix of the gradients, until the basis has shrunk.
+    steps: Option<Tridiagonal>,
     iteration_work: f64,
     spares: Pool<[T]>,
 }
 
 impl<T: Real> Basis<T> {
-    /// A basis for at most `dimension` vectors like `first`, if the limits make one worthwhile.
+    /// A basis of at most `dimension` vectors that begins with `first`, if the limits make one worthwhile.
     pub fn new<V: Vector<Scalar = T> + ?Sized>(
-        first: &Pair<V>,
+        (first, length): (&Pair<V>, f64),
         dimension: usize,
         limits: BasisLimits,
     ) -> Result<Option<Self>> {
@@ -49,31 +61,61 @@ impl<T: Real> Basis<T> {
         let affordable = 4.0 * limits.iteration_work / (2 * len) as f64;
         let capacity = (limits.bytes / size_of::<T>() / arrays / len).min(affordable as usize);
         let too_dear = ((2 * FLAT_AFTER + WRITING) * len) as f64 > FREE_SHARE * limits.iteration_work;
-        if capacity < FEWEST || too_dear || first.dual.as_host().is_none() {
+        if capacity < FEWEST || dimension == 0 || too_dear || first.dual.as_host().is_none() {
             return Ok(None);
         }
         // Pages are not touched until a vector is written to them.
         let capacity = capacity.min(dimension);
-        Ok(Some(Self {
+        let mut basis = Self {
             duals: zeroed(capacity * len)?,
             primals: zeroed((arrays - 1) * capacity * len)?,
             count: 0,
             len,
+            dimension,
             coefficients: zeroed(capacity)?,
+            steps: Some(Tridiagonal::default()),
             iteration_work: limits.iteration_work,
             spares: Pool::default(),
-        }))
+        };
+        basis.push(first, length).map(|()| Some(basis))
     }
 
-    /// Whether one more vector fits, and is worth its cost where the spectrum has fallen by `decay`.
-    pub fn has_room(&self, decay: f64) -> bool {
+    /// Whether it holds every gradient so far.
+    pub fn is_whole(&self) -> bool {
+        self.steps.is_some()
+    }
+
+    /// Records a step of CG length `gamma` and gradient ratio `delta`.
+    pub fn record(&mut self, gamma: f64, delta: f64) {
+        self.steps.iter_mut().for_each(|steps| steps.push_step(gamma, delta));
+    }
+
+    /// Adds the next vector, or shrinks. The spectrum has fallen by `decay`. Successive vectors
+    /// `alternate` in sign from Lanczos's if they are CG's. Returns whether the basis is still of use.
+    pub fn offer<V: Vector<Scalar = T> + ?Sized>(
+        &mut self,
+        (vector, length): (&Pair<V>, f64),
+        decay: f64,
+        alternate: bool,
+    ) -> Result<bool> {
+        if length == 0.0 {
+            return Ok(false);
+        } else if self.is_whole() && self.has_room(decay) {
+            self.push(vector, length)?;
+        } else if let Some(steps) = self.steps.take() {
+            self.shrink(&steps, if alternate { -1.0 } else { 1.0 });
+        }
+        Ok(self.count > 0)
+    }
+
+    fn has_room(&self, decay: f64) -> bool {
         let share = FREE_SHARE + SHARE_PER_DECAY * (decay.ln() - 1.0).max(0.0);
         let is_flat = self.count >= FLAT_AFTER && decay < FLAT_BELOW && self.iteration_work.is_finite();
         let cost = ((2 * self.count + WRITING) * self.len) as f64;
         self.count < self.coefficients.len() && !is_flat && cost <= share * self.iteration_work
     }
 
-    pub fn push<V: Vector<Scalar = T> + ?Sized>(&mut self, gradient: &Pair<V>, length: f64) -> Result {
+    fn push<V: Vector<Scalar = T> + ?Sized>(&mut self, gradient: &Pair<V>, length: f64) -> Result {
         let place = self.count * self.len..(self.count + 1) * self.len;
         self.duals[place.clone()].axpby(1.0 / length, host(&*gradient.dual)?, 0.0);
         if gradient.is_paired() {
@@ -83,7 +125,36 @@ impl<T: Real> Basis<T> {
         Ok(())
     }
 
-    /// Removes from `dual` what rounding has left in it of the earlier gradients. Returns the length of that.
+    /// Replaces the gradients by the Ritz vectors that have converged.
+    fn shrink(&mut self, steps: &Tridiagonal, sign: f64) {
+        let (order, len) = (steps.diagonal.len(), self.len);
+        let entry = |i: usize, j: usize| match i.abs_diff(j) {
+            0 => steps.diagonal[i],
+            1 => sign * steps.beside[i.min(j)],
+            _ => 0.0,
+        };
+        // A basis that spans the whole space leaves nothing but rounding to iterate on.
+        let eigen = (FEWEST..self.dimension - 1)
+            .contains(&order)
+            .then(|| Mat::from_fn(order, order, entry).self_adjoint_eigen(Side::Lower));
+        let Some(Ok(eigen)) = eigen else { return self.count = 0 };
+        let most = FOUND_WITHIN * T::EPSILON * steps.size() / steps.beside[order - 1];
+        let found: Vec<usize> = (0..order).filter(|&k| eigen.U()[(order - 1, k)].abs() <= most).collect();
+        let mixing = Mat::from_fn(order, found.len(), |i, k| eigen.U()[(i, found[k])]);
+        for rows in [&mut self.duals, &mut self.primals].into_iter().filter(|rows| !rows.is_empty()) {
+            for strip in blocks(0..if found.is_empty() { 0 } else { len }, 512) {
+                let mixed = Mat::from_fn(strip.len(), order, |j, i| rows[i * len + strip.start + j].as_f64()) * &mixing;
+                for (k, row) in rows.chunks_mut(len).take(found.len()).enumerate() {
+                    row[strip.clone()].iter_mut().zip(mixed.col_as_slice(k)).for_each(|(out, &new)| *out = T::of(new));
+                }
+            }
+            rows.truncate(found.len() * len);
+            rows.shrink_to_fit();
+        }
+        self.count = found.len();
+    }
+
+    /// Removes from `dual` what rounding has left in it of the basis. Returns the length of that.
     pub fn orthogonalise<V: Vector<Scalar = T> + ?Sized>(&mut self, dual: &mut V) -> Result<f64> {
         let primals = if self.primals.is_empty() { &self.duals } else { &self.primals };
         let (shape, coefficients) = (Shape::new(self.count, self.len), &mut self.coefficients[..self.count]);

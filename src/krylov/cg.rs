@@ -35,7 +35,8 @@ pub(super) async fn iterate<V: Vector + ?Sized>(
         correction.take(gamma, &p)?;
         objective = (objective - gamma * g_square).max(0.0);
 
-        let length = correction.next_gradient(equations, g, (-gamma, &q, 1.0)).await?;
+        let square = g.dual.axpby_square(-gamma, &q, 1.0)?;
+        let length = correction.next_gradient(equations, g, (square, &q)).await?;
         if !correction.advance(equations, gamma, length, objective.sqrt())? {
             return Ok(());
         }

@@ -3,7 +3,7 @@
 
 use super::equations::Equations;
 use super::metric::Pair;
-use super::monitor::Correction;
+use super::monitor::{Correction, Turn};
 use super::{Options, Outcome, Solver, System, solve};
 use crate::Result;
 use crate::vector::Vector;
@@ -31,7 +31,6 @@ pub(super) async fn iterate<V: Vector + ?Sized>(
     let mut alpha = v_length / u_length;
     let (mut rho_bar, mut phi_bar, mut psi, mut h_share) = (alpha, u_length, 0.0f64, 0.0);
     loop {
-        h.axpby(1.0 / v_length, v, h_share);
         let ([fit, penalty], z_scale) = equations.step(v, alpha * v_length / u_length, &mut z, !damped).await?;
         u_length = (fit + penalty).sqrt();
         let beta = u_length / v_length;
@@ -43,11 +42,16 @@ pub(super) async fn iterate<V: Vector + ?Sized>(
         }
         let rho = rho_bar.hypot(beta);
         let (c, s) = (rho_bar / rho, beta / rho);
-        correction.take(c * phi_bar / rho, &h)?;
+        let z_share = if beta > 0.0 { z_scale / u_length } else { 0.0 };
+        let turn = Turn {
+            direction: (1.0 / v_length, h_share),
+            step: c * phi_bar / rho,
+            gradient: (z_share, -beta / v_length),
+        };
+        let square = correction.turn([&mut h, v], &z, turn)?;
         phi_bar *= s;
 
-        let z_share = if beta > 0.0 { z_scale / u_length } else { 0.0 };
-        let length = correction.next_gradient(equations, v, (z_share, &z, -beta / v_length)).await?;
+        let length = correction.next_gradient(equations, v, (square, &z)).await?;
         (alpha, v_length) = (length.value, length.value);
         (rho_bar, h_share) = (-c * alpha, -s * alpha / rho);
 

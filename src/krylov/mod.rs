@@ -38,7 +38,7 @@ pub(crate) use metric::Metric;
 pub(crate) use options::{Limits, Tolerance};
 pub use options::{Options, Progress};
 pub use outcome::{Accuracy, Outcome, Stop, Summary};
-pub(crate) use preconditioner::{Accelerator, Outlook, Preconditioner};
+pub(crate) use preconditioner::{Accelerator, Outlook, Preconditioner, Relation};
 pub(crate) use refine::{Solved, Solver, solve, solve_in_turn};
 pub use system::System;
 pub(crate) use system::{Kind, Penalty, Shift, Weighting, WeightingRounding};

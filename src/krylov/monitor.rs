@@ -12,7 +12,7 @@ use super::stopping::{Claim, Family, Rule, Sizes};
 use super::{BasisLimits, Kind, Outlook, Progress, Shift, Stop, System};
 use crate::Result;
 use crate::error::fail;
-use crate::vector::{Vector, convert, dot, scaled};
+use crate::vector::{Vector, convert, dot, host, scaled, update_together};
 
 /// Follows a whole solve.
 pub(super) struct Monitor<'a, 'o> {
@@ -49,6 +49,37 @@ impl<'a, 'o> Monitor<'a, 'o> {
             .map(f64::from)
     }
 
+    /// Records a step to `x` that no solver took. Collective.
+    pub fn count_direct_step<V: Vector + ?Sized>(
+        &mut self,
+        sizes: &Sizes,
+        x: &Pair<V>,
+        equations: &Equations<'_, V>,
+    ) -> Result {
+        self.iterations += 1;
+        self.tell_observer::<V>(sizes, None, &|| scaled(equations.x_unit, x.primal()));
+        let mut votes = self.votes();
+        equations.system.cols.sum_with_votes(&mut votes, 0)?;
+        self.agreed = wish(votes);
+        Ok(())
+    }
+
+    fn tell_observer<V: Vector + ?Sized>(
+        &mut self,
+        sizes: &Sizes,
+        claim: Option<&Claim>,
+        x: &dyn Fn() -> Result<V::Owned>,
+    ) {
+        let Some(observer) = &self.limits.observer else { return };
+        let progress = Progress {
+            iteration: self.iterations,
+            accuracy: self.rule.accuracy(sizes, claim),
+            elapsed: self.began.elapsed(),
+            iterate: &|| Ok(convert(&V::into_host(x()?)?)),
+        };
+        self.observer_broke = observer(&progress).is_break();
+    }
+
     /// The iterations that the budgets leave.
     fn allowed(&self) -> f64 {
         let done = self.iterations as f64;
@@ -62,6 +93,14 @@ impl<'a, 'o> Monitor<'a, 'o> {
 
 fn wish([observer, clock]: [f64; 2]) -> Option<Stop> {
     (observer > 0.0).then_some(Stop::Observer).or((clock > 0.0).then_some(Stop::TimeBudget))
+}
+
+/// h ← a·v + b·h for `direction` (a, b); d ← d + `step`·h; and v ← a·z + b·v for `gradient` (a, b).
+#[derive(Clone, Copy)]
+pub(super) struct Turn {
+    pub direction: (f64, f64),
+    pub step: f64,
+    pub gradient: (f64, f64),
 }
 
 /// One run of a solver, which finds the d that makes x − d better than x.
@@ -107,8 +146,7 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
         } else {
             system.basis
         };
-        let mut basis = Basis::new(gradient, system.dimension(), limits)?.filter(|basis| basis.has_room(1.0));
-        basis.iter_mut().try_for_each(|basis| basis.push(gradient, length.value))?;
+        let basis = Basis::new((gradient, length.value), system.dimension(), limits)?;
         let forecast =
             (monitor.iterations == 0 && equations.preconditioner.is_none()).then(|| Forecast::new(length.value));
         if let Some(trace) = system.trace.filter(|_| forecast.is_some()) {
@@ -144,15 +182,32 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
         Ok(())
     }
 
-    /// Sets the dual of `pair` to a·z + b·itself, and then its primal, and returns its length. The
-    /// same reduction takes the sizes of d.
+    /// All of LSQR's vector updates, in one pass where it can be. Returns this process's part of ⟨v̂, v̂⟩.
+    pub fn turn(&mut self, [h, v]: [&mut Pair<V>; 2], z: &V, turn: Turn) -> Result<f64> {
+        if !v.is_paired()
+            && let [Some(h), Some(d), Some(v)] = [&mut *h, &mut self.d, &mut *v].map(|pair| pair.dual.as_host_mut())
+        {
+            let [_, d_square, v_square] = update_together([h, d, v], host(z)?, move |[h, d, v], z| {
+                let h = turn.direction.0 * v + turn.direction.1 * h;
+                [h, d + turn.step * h, turn.gradient.0 * z + turn.gradient.1 * v]
+            });
+            self.squares = [d_square, 0.0];
+            return Ok(v_square);
+        }
+        h.axpby(turn.direction.0, v, turn.direction.1);
+        self.take(turn.step, h)?;
+        v.dual.axpby_square(turn.gradient.0, z, turn.gradient.1)
+    }
+
+    /// Sets the primal of `pair`, whose dual has just been made from `z` and has this `square`, and
+    /// returns its length. The same reduction takes the sizes of d.
     pub async fn next_gradient(
         &mut self,
         equations: &Equations<'_, V>,
         pair: &mut Pair<V>,
-        (a, z, b): (f64, &V, f64),
+        (square, z): (f64, &V),
     ) -> Result<Length> {
-        let mut known = Some(pair.dual.axpby_square(a, z, b)?);
+        let mut known = Some(square);
         if let Some(basis) = &mut self.basis {
             let removed = basis.orthogonalise(&mut *pair.dual)?;
             // CG removes it from the gradient itself, and LSQR from Bᵀu for a unit u.
@@ -172,8 +227,11 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
         (self.squares[1], self.monitor.agreed) = (step, wish([observer, clock]));
 
         let decay = if self.lanczos.row > 0.0 { self.lanczos.largest / self.lanczos.row } else { 1.0 };
-        self.basis.take_if(|basis| !basis.has_room(decay) || length.value == 0.0);
-        self.basis.iter_mut().try_for_each(|basis| basis.push(pair, length.value))?;
+        if let Some(basis) = &mut self.basis
+            && !basis.offer((pair, length.value), decay, self.monitor.rule.drifts)?
+        {
+            self.basis = None;
+        }
 
         let iterate_square = self.initial.iterate.powi(2) - 2.0 * dx + dd;
         self.claim.correction = dd.max(0.0).sqrt();
@@ -196,6 +254,7 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
         let delta = (gradient.value / before).powi(2);
         self.lanczos.advance(gamma, delta, rule.epsilon);
         self.monitor.iterations += 1;
+        self.basis.iter_mut().for_each(|basis| basis.record(gamma, delta));
         if let Some(trace) = equations.system.trace.filter(|_| self.forecast.is_some()) {
             trace.borrow_mut().push_step(gamma, delta);
         }
@@ -223,7 +282,7 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
                 return self.blame_curvature(equations).map(|()| false);
             }
         }
-        self.tell_observer(equations.x_unit)?;
+        self.tell_observer(equations.x_unit);
         let done = exhausted || self.monitor.rule.correction_is_done(&self.sizes, &self.claim);
         Ok(!done && self.monitor.interruption().is_none() && !self.gives_up(equations.system)?)
     }
@@ -232,9 +291,9 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
     fn gives_up(&mut self, system: &System<'_, V>) -> Result<bool> {
         let (Some(forecast), Some(accelerator)) = (&mut self.forecast, system.accelerator) else { return Ok(false) };
         let progress = (self.claim.radau, self.monitor.rule.goal(&self.sizes));
-        let dimension = self.basis.as_ref().map(|_| system.dimension());
+        let dimension = self.basis.as_ref().filter(|basis| basis.is_whole()).map(|_| system.dimension());
         if let Some(outlook) = forecast.after(self.monitor.iterations, self.lanczos.row, progress, dimension) {
-            let allowed = -system.cols.max(-self.monitor.allowed())?;
+            let allowed = system.cols.min(self.monitor.allowed())?;
             self.abandoned = accelerator.preconditioner(Some(&Outlook { allowed, ..outlook }))?.is_some();
         }
         Ok(self.abandoned)
@@ -267,20 +326,12 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
         }
     }
 
-    fn tell_observer(&mut self, x_unit: f64) -> Result {
-        let Some(observer) = &self.monitor.limits.observer else { return Ok(()) };
+    fn tell_observer(&mut self, x_unit: f64) {
         let iterate = || {
             let mut x = scaled(-x_unit, self.d.primal())?;
             self.x.inspect(|start| x.axpby(x_unit, start.primal(), 1.0));
-            Ok(convert(&V::into_host(x)?))
+            Ok(x)
         };
-        let progress = Progress {
-            iteration: self.monitor.iterations,
-            accuracy: self.monitor.rule.accuracy(&self.sizes, Some(&self.claim)),
-            elapsed: self.monitor.began.elapsed(),
-            iterate: &iterate,
-        };
-        self.monitor.observer_broke = observer(&progress).is_break();
-        Ok(())
+        self.monitor.tell_observer::<V>(&self.sizes, Some(&self.claim), &iterate);
     }
 }

@@ -8,11 +8,20 @@ use crate::operator::LinearOperator;
 use crate::operator::lockstep::Operand;
 use crate::vector::Vector;
 
+/// What is known of P beside H.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Relation {
+    Unknown,
+    /// P ⪯ H, so that ‖g‖ in the metric P⁻¹ bounds the error.
+    Below,
+    /// P is H/2 but for rounding. It is below H too, and ½·P⁻¹g is Newton's step.
+    Half,
+}
+
 pub(crate) struct Preconditioner<'a, V: Vector + ?Sized> {
     /// P⁻¹.
     pub inverse: Operand<'a, V>,
-    /// Whether P ⪯ H, so that ‖g‖ in the metric P⁻¹ bounds the error.
-    pub below: bool,
+    pub relation: Relation,
     /// About ‖H‖, or zero if that is not known.
     pub largest: f64,
 }
@@ -27,7 +36,7 @@ impl<V: Vector + ?Sized> Clone for Preconditioner<'_, V> {
 
 impl<'a, V: Vector + ?Sized> Preconditioner<'a, V> {
     pub fn given(inverse: &'a dyn LinearOperator<V>) -> Self {
-        Self { inverse: Operand::alone(inverse), below: false, largest: 0.0 }
+        Self { inverse: Operand::alone(inverse), relation: Relation::Unknown, largest: 0.0 }
     }
 }
 

@@ -8,7 +8,7 @@ use super::metric::Pair;
 use super::monitor::{Correction, Monitor};
 use super::options::{Limits, Tolerance};
 use super::stopping::{Claim, Family, Rule, Sizes, Spectrum};
-use super::{Kind, Outcome, Penalty, Preconditioner, Shift, Summary, System, cg, lsqr};
+use super::{Kind, Outcome, Penalty, Preconditioner, Relation, Shift, Summary, System, cg, lsqr};
 use crate::Result;
 use crate::error::ensure;
 use crate::operator::Identity;
@@ -31,10 +31,13 @@ pub(crate) enum Solver {
 pub(crate) struct Solved<V: Vector + ?Sized> {
     pub x: Pair<V>,
     pub summary: Summary,
-    /// The root of the penalty of a least-squares system.
+    /// The two terms of a least-squares objective.
+    pub misfit: f64,
     pub penalty: f64,
     /// Its (y − Bx)/gain.
     pub residual: V::Owned,
+    /// With a unit penalty, BᵀM·(y − Bx) is this number times this vector.
+    pub pull: Option<(f64, V::Owned)>,
     /// Whether the start was given, and better than zero.
     pub warm: bool,
 }
@@ -112,7 +115,7 @@ async fn precondition<'a, V: Vector + ?Sized>(
         let largest = if largest > 0.0 { largest } else { equations.probe_norm().await? };
         rule.spectrum = Spectrum { largest, ..Spectrum::default() };
     }
-    (equations.preconditioner, rule.preconditioned) = (with, with.map(|with| with.below));
+    (equations.preconditioner, rule.preconditioned) = (with, with.map(|with| with.relation));
     Ok(())
 }
 
@@ -153,9 +156,13 @@ async fn refine<V: Vector + ?Sized>(
             }
             None => {
                 let before = (claim.map_or(0.0, |claim| claim.correction), monitor.rule.by_gradient(sizes.gradient));
-                let Some(corrected) =
+                let is_direct = monitor.rule.preconditioned == Some(Relation::Half);
+                let corrected = if is_direct {
+                    Some((newton_step(&equations, x.take(), &gradient)?, None))
+                } else {
                     correct(&mut equations, solver, (x.as_ref(), sizes), &mut gradient, monitor).await?
-                else {
+                };
+                let Some(corrected) = corrected else {
                     // Going back to the start gives the bits of a solve that has the preconditioner already.
                     precondition(&mut equations, at_hand()?, &mut monitor.rule).await?;
                     (sizes, norm_is_known) = (equations.measure(x.as_ref(), &mut gradient).await?, true);
@@ -164,6 +171,9 @@ async fn refine<V: Vector + ?Sized>(
                 (x, claim) = (Some(corrected.0), corrected.1);
                 sizes = equations.measure(x.as_ref(), &mut gradient).await?;
                 claim = claim.filter(|_| monitor.rule.trusts_claims());
+                if let Some(x) = x.as_ref().filter(|_| is_direct) {
+                    monitor.count_direct_step(&sizes, x, &equations)?;
+                }
                 if equations.preconditioner.is_some() {
                     // A gradient that has stopped falling is rounding, which only a plain run sees through.
                     let stalls = monitor.rule.by_gradient(sizes.gradient) > before.1 / 4.0;
@@ -183,11 +193,27 @@ async fn refine<V: Vector + ?Sized>(
     };
 
     let mut x = x.map_or_else(|| equations.zeros(), Ok)?;
+    let pull = matches!(system.kind, Kind::LeastSquares(Penalty::Unit)).then(|| {
+        gradient.dual.axpby(1.0, &x.dual, -1.0);
+        (equations.x_unit, gradient.dual)
+    });
     x.scale(equations.x_unit);
     let summary =
         Summary { stop, iterations: monitor.iterations, accuracy: monitor.rule.accuracy(&sizes, claim.as_ref()) };
-    let penalty = equations.data_unit * equations.system.gain * sizes.penalty;
-    Ok(Solved { x, summary, penalty, residual: equations.into_residual(), warm })
+    let [misfit, penalty] =
+        [sizes.misfit, sizes.penalty].map(|root| (equations.data_unit * system.gain * root).powi(2));
+    Ok(Solved { x, summary, misfit, penalty, residual: equations.into_residual(), pull, warm })
+}
+
+/// The next iterate where H is factored. It needs no product but the one that measures it.
+fn newton_step<V: Vector + ?Sized>(
+    equations: &Equations<'_, V>,
+    x: Option<Pair<V>>,
+    gradient: &Pair<V>,
+) -> Result<Pair<V>> {
+    let mut next = x.map_or_else(|| equations.zeros(), Ok)?;
+    next.axpby(-0.5, gradient, 1.0);
+    Ok(next)
 }
 
 /// The next iterate, and what the solver claims of it. `None` if the run was given up.

@@ -2,7 +2,7 @@
 
 use super::metric::Length;
 use super::options::Tolerance;
-use super::{Accuracy, Stop, WeightingRounding};
+use super::{Accuracy, Relation, Stop, WeightingRounding};
 
 /// How far the default tolerance gives way to rounding.
 const LOOSEST_DEFAULT: f64 = 1e-2;
@@ -82,8 +82,7 @@ pub(super) struct Rule {
     pub spectrum: Spectrum,
     /// Added to the bound in place of measuring `Spectrum::gross`.
     pub allowance: f64,
-    /// With a preconditioner P, whether P ⪯ H.
-    pub preconditioned: Option<bool>,
+    pub preconditioned: Option<Relation>,
 }
 
 impl Rule {
@@ -216,7 +215,10 @@ impl Rule {
 
     /// The bound that a gradient gives by itself.
     pub fn by_gradient(&self, gradient: Length) -> f64 {
-        if self.preconditioned == Some(true) { gradient.value.min(gradient.at_most()) } else { gradient.at_most() }
+        match self.preconditioned {
+            Some(Relation::Below | Relation::Half) => gradient.value.min(gradient.at_most()),
+            _ => gradient.at_most(),
+        }
     }
 
     fn bound(&self, sizes: &Sizes, claim: Option<&Claim>) -> f64 {

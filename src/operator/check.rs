@@ -7,7 +7,7 @@
 use super::{Fused, LinearOperator, Origin, Shape};
 use crate::Result;
 use crate::error::{ensure, fail};
-use crate::vector::{Probes, Real, Space, Vector, dot, ensure_finite, epsilon, norm, power_of_two_near, scaled};
+use crate::vector::{Probes, Real, Space, Vector, dot, ensure_finite, epsilon, filled, norm, power_of_two_near};
 
 /// Tests that `apply_transpose` is the transpose of `apply`: ⟨Gx, y⟩ = ⟨x, Gᵀy⟩.
 pub fn adjoint<T: Real>(operator: &impl LinearOperator<[T]>) -> Result<f64> {
@@ -114,7 +114,7 @@ impl<'a, V: Vector + ?Sized> Tester<'a, V> {
         expected.axpby(b, &*self.forward(operator, &y)?, a);
         x.axpby(b, &y, a);
         let found = self.forward(operator, &x)?;
-        let mismatch = self.difference(&found, &expected)?;
+        let mismatch = self.difference(&found, expected)?;
         ensure!(
             self.passes(mismatch, operator),
             NotLinear,
@@ -126,25 +126,26 @@ impl<'a, V: Vector + ?Sized> Tester<'a, V> {
 
     fn fused(&mut self, operator: &dyn LinearOperator<V>, share: f64, weighted: bool) -> Result<f64> {
         let Shape { rows, cols } = operator.shape();
-        let (v, mut u, root) = (self.probe(cols)?, self.probe(rows)?, self.probe(rows)?);
+        let (mut v, mut u, mut spare) = (self.probe(cols)?, self.probe(rows)?, self.probe(rows)?);
         let mut weights = self.like.zeros_like(rows)?;
-        weights.set_product(&root, &root);
+        weights.set_product(&spare, &spare);
         let weights = weighted.then_some(&*weights);
 
         // In units where G·v is near 1, so that neither term of u hides the other.
         let mut expected_u = self.forward(operator, &v)?;
         let unit = power_of_two_near(self.space.max_abs(&*expected_u)?);
-        let v = scaled(1.0 / unit, &*v)?;
+        v.scale(1.0 / unit);
         expected_u.axpby(-share, &u, 1.0 / unit);
-        let mut y = scaled(1.0, &*expected_u)?;
-        weights.inspect(|weights| y.set_product(weights, &expected_u));
-        let expected_z = self.output("apply_transpose", cols, |z| operator.apply_transpose(&y, z))?;
+        weights.inspect(|weights| spare.set_product(weights, &expected_u));
+        let y = if weighted { &spare } else { &expected_u };
+        let expected_z = self.output("apply_transpose", cols, |z| operator.apply_transpose(y, z))?;
 
-        let scratch = &mut *self.probe(rows)?;
+        // Its old contents stand for the arbitrary ones that a solver leaves.
+        let scratch = &mut *spare;
         let z = self.output("apply_fused", cols, |z| {
             operator.apply_fused(Fused { v: &v, alpha: share, u: &mut u, weights, z, scratch })
         })?;
-        let (in_u, in_z) = (self.difference(&u, &expected_u)?, self.difference(&z, &expected_z)?);
+        let (in_u, in_z) = (self.difference(&u, expected_u)?, self.difference(&z, expected_z)?);
         ensure!(
             self.passes(in_u, operator) && self.passes(in_z, operator),
             WrongFusedStep,
@@ -176,11 +177,11 @@ impl<'a, V: Vector + ?Sized> Tester<'a, V> {
     }
 
     /// ‖a − b‖ relative to the larger of the two.
-    fn difference(&self, a: &V, b: &V) -> Result<f64> {
-        let mut gap = scaled(1.0, a)?;
-        gap.axpby(-1.0, b, 1.0);
-        let gap = self.length(&gap)?;
-        Ok(if gap == 0.0 { 0.0 } else { gap / self.length(a)?.max(self.length(b)?) })
+    fn difference(&self, a: &V, mut b: V::Owned) -> Result<f64> {
+        let size = self.length(a)?.max(self.length(&b)?);
+        b.axpby(1.0, a, -1.0);
+        let gap = self.length(&b)?;
+        Ok(if gap == 0.0 { 0.0 } else { gap / size })
     }
 
     fn passes(&self, mismatch: f64, operator: &dyn LinearOperator<V>) -> bool {
@@ -196,8 +197,7 @@ impl<'a, V: Vector + ?Sized> Tester<'a, V> {
     }
 
     fn output(&self, method: &str, len: usize, mut product: impl FnMut(&mut V) -> Result) -> Result<V::Owned> {
-        let zeros = self.like.zeros_like(len)?;
-        let unset = || self.like.upload(vec![V::Scalar::of(f64::NAN); len]);
+        let unset = || self.like.upload(filled(len, || V::Scalar::of(f64::NAN))?);
         let mut onto = |mut output: V::Owned| {
             product(&mut output).map_err(|error| error.at(format!("`{method}` on a test vector"))).map(|()| output)
         };
@@ -207,7 +207,8 @@ impl<'a, V: Vector + ?Sized> Tester<'a, V> {
             // The other processes would not join in a second call.
             return Err(error.at("on a test vector, whose output must be overwritten"));
         }
-        let depends_on_old_output = onto(zeros)?.max_abs()?.is_finite() && !onto(unset()?)?.max_abs()?.is_finite();
+        let depends_on_old_output =
+            onto(self.like.zeros_like(len)?)?.max_abs()?.is_finite() && !onto(unset()?)?.max_abs()?.is_finite();
         ensure!(
             !depends_on_old_output,
             WrongTranspose,

@@ -75,6 +75,11 @@ impl<'a, S: Real> Dense<'a, S> {
         Ok(Self { shape, storage, accumulators: Pool::default() })
     }
 
+    /// Rows that the library has made from finite numbers. A solver finds an overflow in them.
+    pub(crate) fn of_products(shape: Shape, values: Vec<S>) -> Self {
+        Self { shape, storage: Storage::Rows(values.into()), accumulators: Pool::default() }
+    }
+
     /// Borrows columns that have `rows` entries each.
     #[cfg(any(feature = "faer", feature = "ndarray"))]
     pub(super) fn of_columns(rows: usize, columns: Vec<&'a [S]>) -> Result<Self> {

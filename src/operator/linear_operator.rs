@@ -226,12 +226,13 @@ fn fuse_two_block_products<V: Vector + ?Sized, G: LinearOperator<V> + ?Sized>(
     operator.apply_transpose_block(&ys, &mut zs)
 }
 
-/// The multiply-adds of one product: stated, counted, or summed over the parts.
+/// The cost of one product, in dense entries read: stated, counted, or summed over the parts.
 pub(crate) fn work_of<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>) -> f64 {
     let shape = operator.shape();
     let stated = operator.work().filter(|work| work.is_finite() && *work >= 0.0);
     let counted = || {
-        with_kernel(operator, |kernel| kernel.entries_above(shape.rows)).or_else(|| Some(operator.entries()?.stored()))
+        with_kernel(operator, |kernel| kernel.entry_cost() * kernel.entries_above(shape.rows))
+            .or_else(|| Some(operator.entries()?.stored()))
     };
     stated.or_else(|| Some(counted()? as f64)).unwrap_or_else(|| match operator.origin() {
         Origin::Parts(parts) => parts.into_iter().map(|(_, part)| work_of(part)).sum(),

@@ -7,6 +7,7 @@ use faer::{Mat, MatRef};
 use super::{LinearOperator, Origin, Shape};
 use crate::Result;
 use crate::error::ensure;
+use crate::vector::parallel::blocks;
 use crate::vector::{Real, Vector};
 
 /// How many vectors of an operator should share one pass over it, within about 128 MB.
@@ -46,9 +47,8 @@ pub(crate) fn by_blocks(
     mut block: impl FnMut(Range<usize>) -> Result<Mat<f64>>,
 ) -> Result<Mat<f64>> {
     let mut matrix = zero_matrix(shape)?;
-    for first in (0..shape.cols).step_by(width) {
-        let columns = first..shape.cols.min(first + width);
-        matrix.subcols_mut(first, columns.len()).copy_from(block(columns)?);
+    for columns in blocks(0..shape.cols, width) {
+        matrix.subcols_mut(columns.start, columns.len()).copy_from(block(columns)?);
     }
     Ok(matrix)
 }

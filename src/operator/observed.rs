@@ -41,6 +41,13 @@ impl<T: Real> Terms<T> {
         Self { starts, terms }
     }
 
+    /// The terms of each of `cols` columns, in the order of their rows.
+    pub fn transposed(&self, cols: usize) -> Self {
+        Self::collect(cols, |add| {
+            (0..self.rows()).for_each(|i| self.of_row(i).iter().for_each(|&(j, value)| add(j, i, value)))
+        })
+    }
+
     pub fn of_row(&self, row: usize) -> &[(usize, T)] {
         &self.terms[self.starts[row]..self.starts[row + 1]]
     }
@@ -52,6 +59,7 @@ impl<T: Real> Terms<T> {
     /// G·A, row after row, if A is dense. Taking the rows in the order of their cells reads A once.
     pub fn times<V: Vector<Scalar = T> + ?Sized>(&self, factor: &dyn LinearOperator<V>) -> Result<Option<Vec<T>>> {
         let cols = factor.shape().cols;
+
         let mut values = zeroed::<T>(self.rows() * cols)?;
         let mut rows: Vec<_> = values
             .chunks_mut(cols.max(1))
@@ -62,6 +70,7 @@ impl<T: Real> Terms<T> {
         if threaded {
             rows.par_sort_unstable_by_key(|row| row.0);
         }
+
         let filled = with_kernel(factor, |kernel| {
             let Form::Dense(dense) = kernel.form() else { return false };
             let fill = |rows: &mut [(usize, usize, &mut [T])]| {
@@ -77,6 +86,7 @@ impl<T: Real> Terms<T> {
             }
             true
         });
+
         Ok((filled == Some(true)).then_some(values))
     }
 }
@@ -192,9 +202,9 @@ impl<T: Real> RowKernel<T> for Tiled<'_, T> {
 }
 
 impl<T: Real> DenseRows<T> for Tiled<'_, T> {
-    fn tile<'a>(&'a self, rows: Range<usize>, buffer: &'a mut Vec<f64>) -> MatRef<'a, f64> {
+    fn tile<'a>(&'a self, rows: Range<usize>, columns: Range<usize>, buffer: &'a mut Vec<f64>) -> MatRef<'a, f64> {
         buffer.clear();
         self.for_tiles(rows.start, rows.len(), |_, tile| buffer.extend(tile.values.iter().map(|value| value.as_f64())));
-        MatRef::from_row_major_slice(buffer, rows.len(), self.shape.cols)
+        MatRef::from_row_major_slice(buffer, rows.len(), self.shape.cols).get(.., columns)
     }
 }

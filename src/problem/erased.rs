@@ -10,7 +10,7 @@ use super::{Choices, product, svd};
 use crate::Result;
 use crate::error::{ensure_len, fail};
 use crate::gaussian::{Borrowed, Noise, NoiseWeights, Prior};
-use crate::operator::{LinearOperator, Shape, Summed, bytes_of};
+use crate::operator::{LinearOperator, Shape, Summed, bytes_of, work_of};
 use crate::vector::{Communicator, Space, Vector, dot, ensure_finite};
 
 /// The default memory budget is this share of the stored matrices, within these limits.
@@ -108,7 +108,12 @@ impl<V: Vector + ?Sized> Erased<'_, V> {
             let stored = bytes_of(self.forward) + self.prior.operator().map_or(0.0, |operator| bytes_of(operator));
             (BUDGET_SHARE * stored).clamp(BUDGET_LIMITS.0, BUDGET_LIMITS.1)
         };
-        Ok(-self.spaces.observations.max(-set.map_or_else(default, |bytes| bytes as f64))?)
+        self.spaces.observations.min(set.map_or_else(default, |bytes| bytes as f64))
+    }
+
+    /// The work of one product with the prior's operator.
+    pub(super) fn prior_work(&self) -> f64 {
+        self.prior.operator().map_or(0.0, |operator| work_of(operator))
     }
 
     pub(super) fn objective_at(&self, y: &[V::Scalar], u: &[V::Scalar], choices: &Choices<'_>) -> Result<f64> {
@@ -117,7 +122,7 @@ impl<V: Vector + ?Sized> Erased<'_, V> {
         let departure = self.prior.layout.departure(u);
         ensure_finite("u", &departure)?;
         let observations = self.observations(y, choices)?;
-        let weights = self.noise.weights(shape.rows, observations.shares(None).as_deref(), like)?;
+        let weights = self.noise_weights(observations.shares(None).as_deref())?;
         let mut residual = product(self.forward, &*like.upload(departure)?)?;
         residual.axpby(weights.gain, &*like.upload(observations.values)?, -weights.gain);
         Ok(0.5 * (dot(&*residual, &*weights.weigh(&residual)?)? + self.prior.penalty_at(u, like)?))

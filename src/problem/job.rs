@@ -1,5 +1,6 @@
 //! One solve, from the data vector to the [`Solution`]. The forms have files of their own.
 
+use std::rc::Rc;
 use std::time::Instant;
 
 use num_traits::Float;
@@ -13,12 +14,11 @@ use crate::gaussian::NoiseWeights;
 use crate::krylov::{Limits, Options, Stop, Summary, Tolerance};
 use crate::operator::lockstep::{Operand, Queue};
 use crate::operator::{LinearOperator, Transpose};
-use crate::vector::{Probes, Real, Vector, dot, epsilon, first_not_finite, scaled};
+use crate::vector::{Probes, Real, Vector, epsilon, scaled};
 
 pub(crate) struct Job<'a, 'p, V: Vector + ?Sized> {
     pub plan: &'a Plan<'p, V>,
     pub problem: &'p Erased<'p, V>,
-    pub like: &'p V,
     /// This process's rows of G. It counts the solve's products.
     pub(super) forward: Watched<'p, V>,
     /// y′, zero where missing.
@@ -59,18 +59,7 @@ impl<'a, 'p, V: Vector + ?Sized> Job<'a, 'p, V> {
         let (shares, like) = (observations.shares(factors), problem.like);
         let (forward, data) = (Watched::new(problem.forward, "`forward`"), like.upload(observations.values)?);
         let complete = problem.spaces.everywhere(shares.is_none())? && choices.strength.is_none();
-        Ok(Self {
-            plan,
-            problem,
-            like,
-            forward,
-            data,
-            missing: observations.missing,
-            shares,
-            complete,
-            limits,
-            choices,
-        })
+        Ok(Self { plan, problem, forward, data, missing: observations.missing, shares, complete, limits, choices })
     }
 
     pub async fn solve(
@@ -127,8 +116,8 @@ impl<'a, 'p, V: Vector + ?Sized> Job<'a, 'p, V> {
         began: Instant,
     ) -> Result<Solution<V::Scalar>> {
         let Answer { departure, w, b, iterate, residual, misfit, penalty, summary, warm } = answer;
+        ensure_in_range(&*departure)?;
         let (departure, layout) = (V::into_host(departure)?, &self.problem.prior.layout);
-        ensure!(first_not_finite(&departure).is_none(), NotFinite, "the answer overflows; use other units, or f64");
         let mut residual = V::into_host(residual)?;
         self.missing.iter().for_each(|&row| residual[row] = V::Scalar::of(f64::NAN));
         let observations =
@@ -177,13 +166,13 @@ impl<'a, 'p, V: Vector + ?Sized> Job<'a, 'p, V> {
     /// About ‖Σ^(-1/2)·G·A‖ with the prior's correlations left out, so that G cannot cancel them.
     pub fn gross_norm(&self, weights: &NoiseWeights<'_, V>) -> Result<f64> {
         let (prior, shape) = (&self.problem.prior, self.forward.shape());
-        let variances = &prior.rounding(self.like)?.magnitudes;
+        let variances = &prior.rounding(self.problem.like)?.magnitudes;
         let spaces = &self.problem.spaces;
         let (mut probes, mut longest) = (Probes::from_offset(spaces.state.held().start), 0.0f64);
         for _ in 0..3 {
             let mut probe: Vec<V::Scalar> = probes.host(shape.cols);
             probe.iter_mut().enumerate().for_each(|(cell, entry)| *entry = *entry * variances.at(cell).sqrt());
-            let image = product(&self.forward, &*self.like.upload(probe)?)?;
+            let image = product(&self.forward, &*self.problem.like.upload(probe)?)?;
             longest = longest.max(spaces.observations.length(weights.norm_of(&image)?)?);
         }
         let rank =
@@ -203,23 +192,26 @@ impl<'a, 'p, V: Vector + ?Sized> Job<'a, 'p, V> {
         Ok(residual)
     }
 
-    /// b = GᵀΣ⁻¹r and ‖r‖²_Σ, for the residual r.
+    /// b = GᵀΣ⁻¹r, for the residual r.
     pub async fn pull_of(
         &self,
         residual: &V,
         weights: &NoiseWeights<'_, V>,
         queue: Option<&Queue<V>>,
-    ) -> Result<(V::Owned, f64)> {
-        let whitened = scaled(weights.gain, residual)?;
-        let weighted = weights.weigh(&whitened)?;
-        let mut b = self.like.zeros_like(self.forward.shape().cols)?;
-        let spaces = &self.problem.spaces;
-        let forward =
-            spaces.summed(std::rc::Rc::new(Watched::new(self.problem.forward, "`forward`")), !spaces.state.is_split());
+    ) -> Result<V::Owned> {
+        let weighted = weights.weigh(&*scaled(weights.gain, residual)?)?;
+        let (mut b, spaces) = (residual.zeros_like(self.forward.shape().cols)?, &self.problem.spaces);
+        // A block product for all who wait must not be counted as this solve's alone.
+        let forward = spaces.summed(Rc::new(Watched::new(self.problem.forward, "`forward`")), !spaces.state.is_split());
         Operand { operator: &forward, queue, tally: Some(&self.forward.products) }
             .apply_transpose(&weighted, &mut b)
             .await?;
         b.scale(weights.gain);
-        Ok((b, spaces.observations.sum([dot(&*whitened, &weighted)?])?[0]))
+        Ok(b)
     }
+}
+
+pub(super) fn ensure_in_range<V: Vector + ?Sized>(departure: &V) -> Result {
+    ensure!(departure.max_abs()?.is_finite(), NotFinite, "the answer overflows; use other units, or f64");
+    Ok(())
 }

@@ -1,10 +1,9 @@
 //! Solves the forms that are least-squares systems: all but observation space.
 
 use super::accelerate::{Hessian, Strategy};
-use super::job::{Answer, Job};
+use super::job::{Answer, Job, ensure_in_range};
 use super::{Form, Mapping, Method, product};
 use crate::Result;
-use crate::error::ensure;
 use crate::gaussian::{NoiseWeights, Spread};
 use crate::krylov::{INNER_SOLVE_ERROR, Kind, Solved, Solver, System, solve_in_turn};
 use crate::operator::Transpose;
@@ -25,7 +24,7 @@ impl<V: Vector + ?Sized> Job<'_, '_, V> {
         let has_start = self.problem.spaces.everywhere(start.is_some())?;
         let start = start.as_deref().filter(|_| has_start).map(|start| (start, start_is_safe));
         let solver = if method == Method::Cg { Solver::Cg } else { Solver::Lsqr };
-        let Solved { x, summary, penalty, residual, warm } =
+        let Solved { x, summary, misfit, penalty, residual, pull, warm } =
             self.solve_mapped((form, mapping), &weights, solver, start, None).await?;
 
         let (departure, w, iterate) = if form == Form::Constrained {
@@ -41,8 +40,16 @@ impl<V: Vector + ?Sized> Job<'_, '_, V> {
                 }
             }
         };
-        let (b, misfit) = self.pull_of(&residual, &weights, self.queue(&mapping.queues.forward)).await?;
-        Ok(Answer { departure, w, b, iterate, residual, misfit, penalty: penalty * penalty, summary, warm })
+        // Where B is a plain multiple of G, the solver's last measurement has made b already.
+        let is_multiple = mapping.factor.is_none() && (weights.gain * mapping.scalar).log2().abs() < 24.0;
+        let b = match pull.filter(|_| is_multiple) {
+            Some((unit, mut pull)) => {
+                pull.scale(unit / mapping.scalar);
+                pull
+            }
+            None => self.pull_of(&residual, &weights, self.queue(&mapping.queues.forward)).await?,
+        };
+        Ok(Answer { departure, w, b, iterate, residual, misfit, penalty, summary, warm })
     }
 
     /// u − m alone. With a `load` v in place of the data, that is the posterior covariance times v.
@@ -59,9 +66,12 @@ impl<V: Vector + ?Sized> Job<'_, '_, V> {
         let Solved { x, summary, .. } =
             self.solve_mapped((form, mapping), &weights, solver, None, load.as_deref()).await?;
         summary.failure().map_or(Ok(()), Err)?;
-        let departure = self.departure_at(mapping, &*mapping.with_flat_unit(x.primal())?).await?;
-        ensure!(departure.max_abs()?.is_finite(), NotFinite, "the answer overflows; use other units, or f64");
-        Ok(departure)
+        let departure = if mapping.flat.is_empty() {
+            self.departure_at(mapping, x.primal()).await?
+        } else {
+            self.departure_at(mapping, &*mapping.with_flat_unit(x.primal())?).await?
+        };
+        ensure_in_range(&*departure).map(|()| departure)
     }
 
     /// scalar·factor·x.

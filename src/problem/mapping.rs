@@ -14,7 +14,9 @@ use crate::gaussian::{Block, NoiseWeights, Role, Spread, once};
 use crate::krylov::{INNER_SOLVE_ERROR, Inverse, Metric, Penalty};
 use crate::operator::kernel::is_dense;
 use crate::operator::lockstep::{Operand, Queue};
-use crate::operator::{Dense, Entries, Hosted, LinearOperator, LowRank, Observed, Product, Terms, Weights, work_of};
+use crate::operator::{
+    Dense, Entries, Hosted, LinearOperator, LowRank, Observed, Product, Shape, Terms, Weights, work_of,
+};
 use crate::vector::{PerEntry, Probes, Real, Space, Vector, epsilon, norm, power_of_two_near};
 
 /// The typical singular value that flat columns are scaled to. Unit penalties start the spectrum
@@ -113,7 +115,7 @@ impl<'a, V: Vector + ?Sized> Mapping<'a, V> {
         let (reduced, spent) = if form == Form::WeightSpace { problem.reduced(budget)? } else { (None, 0.0) };
         let mut work = match &reduced {
             Some(reduced) => work_of(reduced),
-            None => work_of(problem.forward) + prior.operator().map_or(0.0, |operator| work_of(operator)),
+            None => work_of(problem.forward) + problem.prior_work(),
         };
         work = spaces.observations.max(work)?;
         let local = match (reduced, &factor) {
@@ -231,10 +233,9 @@ impl<'a, V: Vector + ?Sized> Erased<'a, V> {
         let entries = self.forward.entries().filter(sparse).filter(|_| !self.forward.origin().involves_user());
         let terms = |entries| self.pairing.terms.get_or_init(|| Terms::new(entries, shape.rows));
         let form = || match entries {
-            Some(entries) => terms(entries)
+            Some(entries) => Ok(terms(entries)
                 .times(factor)?
-                .map(|values| Dense::row_major(shape.rows, factor.shape().cols, values))
-                .transpose(),
+                .map(|values| Dense::of_products(Shape::new(shape.rows, factor.shape().cols), values))),
             None => self.forward.times_dense(factor),
         };
         let bytes = shape.rows as f64 * factor.shape().cols as f64 * size_of::<V::Scalar>() as f64;

@@ -34,7 +34,7 @@ impl<V: Vector + ?Sized> Job<'_, '_, V> {
                 };
                 let sum = ByProducts { len: rows, product };
                 let operator: BoxedOperator<'_, V> = match &self.shares {
-                    Some(kept) => Box::new(masked(sum, kept, self.like)?),
+                    Some(kept) => Box::new(masked(sum, kept, self.problem.like)?),
                     None => Box::new(sum),
                 };
                 (operator, Shift::Unknown("the sum of the noise covariance and GCGᵀ"))
@@ -56,12 +56,8 @@ impl<V: Vector + ?Sized> Job<'_, '_, V> {
         }
         let gross_norm = || weights.as_ref().map_or(Ok(0.0), |weights| self.gross_norm(weights));
         system.gross_norm = Some(&gross_norm);
-        system.basis = basis_limits(
-            self,
-            self.plan.budget,
-            2.0 * work_of(self.problem.forward) + self.problem.prior.operator().map_or(0.0, |prior| work_of(prior)),
-            rows,
-        );
+        system.basis =
+            basis_limits(self, self.plan.budget, 2.0 * work_of(self.problem.forward) + self.problem.prior_work(), rows);
         let Solved { x: z, summary, warm, .. } = solve(&system, Solver::Cg, &self.limits)?;
 
         let b = product(&Transpose::new(&forward), z.primal())?;

@@ -135,7 +135,7 @@ impl<V: Vector + ?Sized> Job<'_, '_, V> {
     /// A start that overflows in this precision is no use.
     fn usable(&self, values: &[f64]) -> Result<Option<V::Owned>> {
         let values: Vec<V::Scalar> = convert(values);
-        first_not_finite(&values).is_none().then(|| self.like.upload(values)).transpose()
+        first_not_finite(&values).is_none().then(|| self.problem.like.upload(values)).transpose()
     }
 }
 

@@ -60,9 +60,10 @@ impl<V: Vector + ?Sized> Job<'_, '_, V> {
             &own
         };
         let (x, change) = inverse.refined(&whitener.apply(convert(&self.data.to_host()?)))?;
-        let departure = self.like.upload(convert(&x))?;
+        let departure = self.problem.like.upload(convert(&x))?;
         let residual = self.residual_at(&departure)?;
-        let (b, misfit) = run_alone(self.pull_of(&residual, &weights, None))?;
+        let b = run_alone(self.pull_of(&residual, &weights, None))?;
+        let misfit = (weights.gain * weights.norm_of(&residual)?).powi(2);
         let accuracy = Accuracy::Estimate { relative: change + self.inexact(weights.inexact) + epsilon::<V>() };
         let summary = Summary { stop: Stop::Converged, iterations: 0, accuracy };
         Ok(Answer { departure, w: None, b, iterate: None, residual, misfit, penalty: 0.0, summary, warm: false })
@@ -81,10 +82,10 @@ impl<V: Vector + ?Sized> Job<'_, '_, V> {
                     Unsupported,
                     "the SVD takes up to {SMALL_ORDER} correlated observations, not {rows}; use LSQR"
                 );
-                Whitener::Full(Root::new(&to_matrix(precision, self.like)?, epsilon::<V>())?)
+                Whitener::Full(Root::new(&to_matrix(precision, self.problem.like)?, epsilon::<V>())?)
             }
         };
-        let mut matrix = to_matrix(&self.forward, self.like)?;
+        let mut matrix = to_matrix(&self.forward, self.problem.like)?;
         if !matches!(whitener, Whitener::Identity) {
             let columns: Vec<Vec<f64>> =
                 (0..matrix.ncols()).map(|j| whitener.apply(matrix.col_as_slice(j).to_vec())).collect();

@@ -1,6 +1,8 @@
 //! Slices in host memory as vectors. Arithmetic is in `f64` for both precisions: these loops are
 //! bound by memory, and a sum of `f32` squares would lose digits and range.
 
+use std::array::from_fn;
+
 use super::parallel::{for_chunks, reduce_chunks, sum_over_chunks, vectorised};
 use super::{Dot, Real, Vector};
 use crate::Result;
@@ -31,7 +33,7 @@ impl<T: Real> Vector for [T] {
                 dot(&x[range.clone()], &y[range.clone()], weights.map(|weights| &weights[range.clone()]))
             })
         };
-        Ok(reduce_chunks(len, &leaf, |left, right| std::array::from_fn(|k| left[k] + right[k])))
+        Ok(reduce_chunks(len, &leaf, |left, right| from_fn(|k| left[k] + right[k])))
     }
 
     fn axpby(&mut self, a: f64, x: &Self, b: f64) {
@@ -83,10 +85,8 @@ impl<T: Real> Vector for [T] {
 
     fn axpby_square(&mut self, a: f64, x: &Self, b: f64) -> Result<f64> {
         ensure_len("a vector in a sum", x.len(), self.len(), "entries of the other")?;
-        Ok(sum_over_chunks(self, &|range, chunk| {
-            chunk.axpby(a, &x[range], b);
-            dot(chunk, chunk, None)
-        }))
+        let [square] = update_together([self], x, move |[old], x| [a * x + if b == 0.0 { 0.0 } else { b * old }]);
+        Ok(square)
     }
 
     fn as_host(&self) -> Option<&[T]> {
@@ -111,6 +111,45 @@ fn combine<T: Real>(out: &mut [T], x: &[T], y: &[T], formula: impl Fn(f64, f64, 
             },
         );
     });
+}
+
+/// Sets entry i of each of `outs` by `formula(those entries, xᵢ)`, and returns their squared lengths.
+/// All have the same length, and each is read and written once.
+pub(crate) fn update_together<T: Real, const N: usize>(
+    outs: [&mut [T]; N],
+    x: &[T],
+    formula: impl Fn([f64; N], f64) -> [f64; N] + Sync + Copy,
+) -> [f64; N] {
+    const WIDTH: usize = LANES / 2;
+    sum_over_chunks(outs, &|range, mut outs| {
+        let (x, x_tail) = x[range].as_chunks::<WIDTH>();
+        let mut sums = vectorised(
+            #[inline(always)]
+            || {
+                let (outs, mut sums) =
+                    (outs.each_mut().map(|out| &mut out.as_chunks_mut::<WIDTH>().0[..x.len()]), [[0.0; WIDTH]; N]);
+                for step in 0..x.len() {
+                    let (mut entries, x): ([[T; WIDTH]; N], _) = (from_fn(|k| outs[k][step]), x[step]);
+                    for lane in 0..WIDTH {
+                        let new = formula(from_fn(|k| entries[k][lane].as_f64()), x[lane].as_f64());
+                        for k in 0..N {
+                            entries[k][lane] = T::of(new[k]);
+                            sums[k][lane] += entries[k][lane].as_f64() * entries[k][lane].as_f64();
+                        }
+                    }
+                    (0..N).for_each(|k| outs[k][step] = entries[k]);
+                }
+                sums.map(sum_lanes)
+            },
+        );
+        for (i, x) in (x.len() * WIDTH..).zip(x_tail) {
+            for (k, new) in formula(from_fn(|k| outs[k][i].as_f64()), x.as_f64()).into_iter().enumerate() {
+                outs[k][i] = T::of(new);
+                sums[k] += outs[k][i].as_f64().powi(2);
+            }
+        }
+        sums
+    })
 }
 
 fn dot<T: Real>(x: &[T], y: &[T], weights: Option<&[T]>) -> f64 {

@@ -18,6 +18,13 @@ pub(crate) fn zeroed<T: Zeroable>(len: usize) -> Result<Vec<T>> {
     Ok(zeros)
 }
 
+/// The same, with each entry from `next`.
+pub(crate) fn filled<T: Zeroable>(len: usize, next: impl FnMut() -> T) -> Result<Vec<T>> {
+    let mut values = zeroed(len)?;
+    values.fill_with(next);
+    Ok(values)
+}
+
 #[cfg(target_os = "linux")]
 fn ask_for_huge_pages<T>(values: &mut [T]) {
     let start = values.as_mut_ptr().cast::<u8>();

@@ -16,8 +16,8 @@ use std::ops::DerefMut;
 
 use crate::Result;
 
-pub(crate) use host::{ensure_finite, first_not_finite, sum_lanes};
-pub(crate) use memory::{HUGE_PAGE, prefetch, zeroed};
+pub(crate) use host::{ensure_finite, first_not_finite, sum_lanes, update_together};
+pub(crate) use memory::{HUGE_PAGE, filled, prefetch, zeroed};
 pub use per_entry::PerEntry;
 pub(crate) use pool::Pool;
 pub(crate) use probes::Probes;

@@ -46,22 +46,29 @@ pub(crate) fn reduce_chunks<R: Send>(len: usize, leaf: &(dyn Fn(Range<usize>) ->
     halve(0..len, is_threaded(len), leaf, merge)
 }
 
-/// Updates consecutive chunks of `values`, and adds up what `leaf` returns for them, pairwise.
-pub(crate) fn sum_over_chunks<T: Send>(values: &mut [T], leaf: Leaf<'_, T>) -> f64 {
-    fn halve<T: Send>(start: usize, values: &mut [T], threaded: bool, leaf: Leaf<'_, T>) -> f64 {
-        if values.len() <= CHUNK {
-            return leaf(start..start + values.len(), values);
+/// Updates consecutive chunks of equally long `vectors`, and adds up what `leaf` returns for them, pairwise.
+pub(crate) fn sum_over_chunks<T: Send, const N: usize>(vectors: [&mut [T]; N], leaf: Leaf<'_, T, N>) -> [f64; N] {
+    fn halve<T: Send, const N: usize>(
+        start: usize,
+        mut left: [&mut [T]; N],
+        threaded: bool,
+        leaf: Leaf<'_, T, N>,
+    ) -> [f64; N] {
+        let len = left[0].len();
+        if len <= CHUNK {
+            return leaf(start..start + len, left);
         }
-        let middle = (values.len() / 2).next_multiple_of(CHUNK);
-        let (left, right) = values.split_at_mut(middle);
+        let middle = (len / 2).next_multiple_of(CHUNK);
+        let right = left.each_mut().map(|vector| vector.split_off_mut(middle..).unwrap_or_default());
         let (left, right) =
             both(threaded, || halve(start, left, threaded, leaf), || halve(start + middle, right, threaded, leaf));
-        left + right
+        std::array::from_fn(|k| left[k] + right[k])
     }
-    halve(0, values, is_threaded(values.len()), leaf)
+    let threaded = is_threaded(vectors[0].len());
+    halve(0, vectors, threaded, leaf)
 }
 
-type Leaf<'a, T> = &'a (dyn Fn(Range<usize>, &mut [T]) -> f64 + Sync);
+type Leaf<'a, T, const N: usize> = &'a (dyn Fn(Range<usize>, [&mut [T]; N]) -> [f64; N] + Sync);
 
 fn is_threaded(len: usize) -> bool {
     len >= THREADED_FROM && rayon::current_num_threads() > 1
@@ -69,4 +76,9 @@ fn is_threaded(len: usize) -> bool {
 
 fn both<R: Send>(threaded: bool, left: impl FnOnce() -> R + Send, right: impl FnOnce() -> R + Send) -> (R, R) {
     if threaded { rayon::join(left, right) } else { (left(), right()) }
+}
+
+/// Consecutive parts of `range`, each `len` long but the last.
+pub(crate) fn blocks(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
+    range.clone().step_by(len).map(move |start| start..range.end.min(start + len))
 }

@@ -19,18 +19,18 @@ impl Probes {
         Self(Xoshiro256PlusPlus::seed_from_u64(offset as u64))
     }
 
-    /// Entries of either sign with magnitudes from ½ to 1½: none is small enough to hide a fault.
+    /// Of either sign, with a magnitude from ½ to 1½: none is small enough to hide a fault.
+    #[inline]
+    fn entry<T: Real>(&mut self) -> T {
+        let centred = self.0.next_u64() as i64 as f64 / i64::MAX as f64;
+        T::of(centred + 0.5f64.copysign(centred))
+    }
+
     pub(crate) fn host<T: Real>(&mut self, len: usize) -> Vec<T> {
-        let entry = |bits: u64| {
-            let centred = bits as i64 as f64 / i64::MAX as f64;
-            T::of(centred + 0.5f64.copysign(centred))
-        };
-        (0..len).map(|_| entry(self.0.next_u64())).collect()
+        (0..len).map(|_| self.entry()).collect()
     }
 
     pub(crate) fn next<V: Vector + ?Sized>(&mut self, like: &V, len: usize) -> Result<V::Owned> {
-        // Allocating first turns an absurd length into an error.
-        drop(like.zeros_like(len)?);
-        like.upload(self.host(len))
+        like.upload(super::filled(len, || self.entry())?)
     }
 }

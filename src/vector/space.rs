@@ -74,6 +74,10 @@ impl<'a> Space<'a> {
         self.group.map_or(Ok(mine), |group| group.max(mine))
     }
 
+    pub(crate) fn min(&self, mine: f64) -> Result<f64> {
+        Ok(-self.max(-mine)?)
+    }
+
     /// The length of a vector from that of this process's part.
     pub(crate) fn length(&self, mine: f64) -> Result<f64> {
         let longest = self.max(mine)?;

@@ -58,6 +58,43 @@ fn each_acceleration_saves_iterations_and_keeps_the_answer() {
 }
 
 #[test]
+fn a_basis_that_runs_out_of_room_keeps_the_eigenvectors_that_it_found() {
+    let len = 3000;
+    let values: Vec<f64> =
+        (1..=len).map(|k| if k <= 6 { 1e5 / f64::from(k * k) } else { 20.0 * f64::from(k) / f64::from(len) }).collect();
+    let (y, problem) = (Random::new(7).vec(values.len()), white(Diagonal::new(&values[..]).unwrap()));
+    let exact: Vec<f64> = values.iter().zip(&y).map(|(g, y)| g * y / (g * g + 1.0)).collect();
+    for route in routes().take(4) {
+        let solve = |acceleration| {
+            let options = route.clone().acceleration(acceleration).memory_budget(8 * values.len() * 40);
+            let solution = problem.solve_with(&y, options).unwrap();
+            assert_near(solution.u(), &exact, 1e-6);
+            solution.report().iterations
+        };
+        let [plain, shrunk] = [Acceleration::None, Acceleration::Reorthogonalised].map(solve);
+        assert!(2 * shrunk < plain, "{shrunk} against {plain}");
+    }
+}
+
+#[test]
+fn few_observations_are_factored_in_one_pass_over_any_dense_layout() {
+    let mut random = Random::new(8);
+    let (rows, cols) = (30, 9000);
+    let (g, y, std, noise) =
+        (random.coarse(rows, cols), random.vec(rows), random.scales(cols, 3.0), random.scales(rows, 2.0));
+    let spread = Matrix::from_fn(cols, rows, |j, i| std[j] * std[j] * g.at(i, j));
+    let variance = &g * &spread + Matrix::diagonal(&noise) * Matrix::diagonal(&noise);
+    let exact = (spread * variance.solve(&Matrix::column(&y))).vec();
+    let by_columns = weightspace::operator::Dense::column_major(rows, cols, g.t().vec()).unwrap();
+    for forward in [&g.dense() as &dyn LinearOperator, &by_columns, &g.dense_in::<f32>().widened()] {
+        let problem = Problem::new(forward, Noise::std(&noise).unwrap(), Prior::std(&std).unwrap()).unwrap();
+        let solution = problem.solve_with(&y, with(Acceleration::Gram)).unwrap();
+        assert_near(solution.u(), &exact, 1e-6);
+        assert!(solution.report().applications < rows, "{}", solution.report());
+    }
+}
+
+#[test]
 fn columns_of_unequal_scale_are_evened_out() {
     let mut random = Random::new(2);
     let (rows, cols) = (40_000, 2000);
@@ -82,7 +119,7 @@ fn a_banded_matrix_is_factored_and_later_solves_reuse_that() {
     let y = random.vec(len - 1);
     let [first, second] = [(); 2].map(|()| problem.solve(&y).unwrap());
     assert!(
-        first.report().iterations < 600 && second.report().iterations <= 2,
+        first.report().iterations < 80 && second.report().iterations <= 2,
         "{}\n{}",
         first.report(),
         second.report()

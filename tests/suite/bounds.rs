@@ -117,6 +117,18 @@ proptest! {
     }
 
     #[test]
+    fn the_bound_holds_after_a_basis_has_shrunk(seed: u64, bits in 2.0..12.0, room in 10..40usize) {
+        let mut random = Random::new(seed);
+        let len = 48;
+        let (g, a) = (Matrix::diagonal(&random.vec(len)), Matrix::diagonal(&random.scales(len, bits)));
+        let case = Case { g, a, std: random.scales(len, 2.0), y: random.matrix(len, 1) };
+        let problem = Problem::new(case.g.sparse(), Noise::std(&case.std).unwrap(), Prior::factor(case.a.sparse()).unwrap()).unwrap();
+        let route = routes().nth(random.below(5)).unwrap();
+        let options = route.acceleration(Acceleration::Reorthogonalised).memory_budget(8 * len * room);
+        case.assert_honest(&case.noise(), problem.solve_with(&case.y.vec(), options.tolerance(random.scales(1, 20.0)[0] / 1e7)));
+    }
+
+    #[test]
     fn the_bound_holds_with_diagonal_scaling(seed: u64, bits in 0.0..12.0) {
         let mut random = Random::new(seed);
         let mut case = Case::new::<f64>(&mut random, bits);

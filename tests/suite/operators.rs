@@ -142,7 +142,7 @@ fn large_matrices_match_plain_loops_on_any_number_of_threads() {
             [(5003, 83), (7, 60_001)]
                 .into_iter()
                 .for_each(|(rows, cols)| assert_dense_forms_are(&random.coarse(rows, cols)));
-            for (rows, cols) in [(70_001, 3001), (1001, 9001), (20_000, 3_000_000), (3, 200_000)] {
+            for (rows, cols) in [(70_001, 3001), (1001, 9001), (20_000, 3_000_000), (3, 200_000), (6000, 2_500_000)] {
                 assert_sparse_forms_are(rows, cols, &scattered(rows, cols, 420_000, &mut random));
             }
         });

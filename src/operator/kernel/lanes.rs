@@ -5,10 +5,10 @@ use std::ops::Range;
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 
-use super::threads::{PerRow, blocks, over_rows};
+use super::threads::{PerRow, over_rows};
 use super::{Form, LANES, RowKernel, Threaded};
 use crate::Result;
-use crate::vector::parallel::for_chunks;
+use crate::vector::parallel::{blocks, for_chunks};
 use crate::vector::{Pool, Real, zeroed};
 
 /// Fewer vectors are quicker one by one.
@@ -92,7 +92,7 @@ impl<T: Real> Threaded<'_, T> {
                         }
                     }
                     Form::Dense(dense) => {
-                        let matrix = dense.tile(block.clone(), &mut buffer);
+                        let matrix = dense.tile(block.clone(), 0..cols, &mut buffer);
                         if gathers {
                             add_product(u, v, matrix.transpose(), width);
                         }

@@ -151,6 +151,11 @@ impl<S: Widen<T>, T: Real> RowKernel<T> for ByRows<'_, S> {
         size_of::<S>()
     }
 
+    /// Rows this long leave the level-2 cache before the second product reads them.
+    fn entry_cost(&self) -> usize {
+        1 + usize::from(2 * self.shape.cols * size_of::<S>() > CACHED_BYTES)
+    }
+
     fn alignment(&self) -> usize {
         GROUP
     }
@@ -210,16 +215,20 @@ impl<S: Widen<T>, T: Real> RowKernel<T> for ByRows<'_, S> {
 }
 
 impl<S: Widen<T>, T: Real> DenseRows<T> for ByRows<'_, S> {
-    fn tile<'a>(&'a self, rows: Range<usize>, buffer: &'a mut Vec<f64>) -> MatRef<'a, f64> {
-        let stored = &self.values[rows.start * self.shape.cols..rows.end * self.shape.cols];
-        let values = if S::EPSILON == f64::EPSILON {
-            bytemuck::cast_slice(stored)
-        } else {
-            buffer.clear();
-            buffer.extend(stored.iter().map(|value| value.as_f64()));
-            &buffer[..]
-        };
-        MatRef::from_row_major_slice(values, rows.len(), self.shape.cols)
+    fn tile<'a>(&'a self, rows: Range<usize>, columns: Range<usize>, buffer: &'a mut Vec<f64>) -> MatRef<'a, f64> {
+        if S::EPSILON == f64::EPSILON {
+            let all = MatRef::from_row_major_slice(bytemuck::cast_slice(self.values), self.shape.rows, self.shape.cols);
+            return all.get(rows, columns);
+        }
+        buffer.clear();
+        vectorised(
+            #[inline(always)]
+            || {
+                rows.clone()
+                    .for_each(|i| buffer.extend(self.row(i)[columns.clone()].iter().map(|value| value.as_f64())))
+            },
+        );
+        MatRef::from_row_major_slice(buffer, rows.len(), columns.len())
     }
 }
 
@@ -247,6 +256,11 @@ impl<'a, S: Widen<T>, T: Real, F: Fn(usize) -> &'a [S] + Sync, const CENTRED: bo
 
     fn entry_bytes(&self) -> usize {
         size_of::<S>()
+    }
+
+    /// With many columns, the shortest pieces together do not stay in the level-2 cache.
+    fn entry_cost(&self) -> usize {
+        1 + usize::from(SHORTEST_PIECE * self.shape.cols * size_of::<S>() > 4 * CACHED_BYTES)
     }
 
     fn alignment(&self) -> usize {
@@ -288,11 +302,11 @@ impl<'a, S: Widen<T>, T: Real, F: Fn(usize) -> &'a [S] + Sync, const CENTRED: bo
 impl<'a, S: Widen<T>, T: Real, F: Fn(usize) -> &'a [S] + Sync, const CENTRED: bool> DenseRows<T>
     for ByColumns<'a, F, T, CENTRED>
 {
-    fn tile<'b>(&'b self, rows: Range<usize>, buffer: &'b mut Vec<f64>) -> MatRef<'b, f64> {
+    fn tile<'b>(&'b self, rows: Range<usize>, columns: Range<usize>, buffer: &'b mut Vec<f64>) -> MatRef<'b, f64> {
         let (height, scale) = (rows.len(), self.scale.as_f64());
-        buffer.resize(height * self.shape.cols, 0.0);
+        buffer.resize(height * columns.len(), 0.0);
         let centre = if CENTRED { &self.centre[rows.clone()] } else { &[] };
-        for (j, out) in buffer.chunks_mut(height.max(1)).enumerate() {
+        for (j, out) in columns.clone().zip(buffer.chunks_mut(height.max(1))) {
             let column = &(self.column)(j)[rows.clone()];
             vectorised(
                 #[inline(always)]
@@ -304,7 +318,7 @@ impl<'a, S: Widen<T>, T: Real, F: Fn(usize) -> &'a [S] + Sync, const CENTRED: bo
                 },
             );
         }
-        MatRef::from_column_major_slice(buffer, height, self.shape.cols)
+        MatRef::from_column_major_slice(buffer, height, columns.len())
     }
 
     fn combine(&self, sums: &mut [RowSum<'_, T>]) {
@@ -315,8 +329,8 @@ impl<'a, S: Widen<T>, T: Real, F: Fn(usize) -> &'a [S] + Sync, const CENTRED: bo
             let first = first.min(count.saturating_sub(GROUP));
             let columns: [&[S]; GROUP] = from_fn(|k| &(self.column)((first + k).min(count - 1))[..self.shape.rows]);
             for index in 0..sums.len() {
-                if let Some(&(row, _)) = sums.get(index + SUMS_AHEAD).and_then(|ahead| ahead.terms.last()) {
-                    columns.iter().for_each(|column| prefetch(column.as_ptr().wrapping_add(row), false));
+                if let Some(RowSum { terms: [.., (row, _)], .. }) = sums.get(index + SUMS_AHEAD) {
+                    columns.iter().for_each(|column| prefetch(column.as_ptr().wrapping_add(*row), false));
                 }
                 let (RowSum { terms, out }, mut total) = (&mut sums[index], [T::zero(); GROUP]);
                 for &(row, weight) in *terms {

@@ -32,6 +32,10 @@ pub trait RowKernel<T: Real>: Sync {
         row * self.shape().cols
     }
     fn entry_bytes(&self) -> usize;
+    /// How long an entry takes in the fused step, beside a dense one that is read once.
+    fn entry_cost(&self) -> usize {
+        1
+    }
     /// Blocks begin at multiples of this.
     fn alignment(&self) -> usize;
     /// The height of a block that stays in cache; a multiple of `alignment`.
@@ -57,8 +61,8 @@ pub enum Form<'a, T> {
 
 /// A format that gives dense blocks of rows, for matrix products.
 pub trait DenseRows<T: Real>: RowKernel<T> {
-    /// The rows in `f64`: as they are stored, or written to `buffer`.
-    fn tile<'a>(&'a self, rows: Range<usize>, buffer: &'a mut Vec<f64>) -> MatRef<'a, f64>;
+    /// A block in `f64`: as it is stored, or written to `buffer`.
+    fn tile<'a>(&'a self, rows: Range<usize>, columns: Range<usize>, buffer: &'a mut Vec<f64>) -> MatRef<'a, f64>;
     /// Sets each `out` to the sum of its terms, weight × row. Nearby rows should come together.
     fn combine(&self, sums: &mut [RowSum<'_, T>]) {
         for RowSum { terms, out } in sums {

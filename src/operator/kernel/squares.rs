@@ -4,14 +4,18 @@ use faer::linalg::matmul::triangular::{BlockStructure, matmul};
 use faer::{Accum, Mat, MatMut, MatRef, Par};
 
 use super::lanes::tile_height;
-use super::threads::{blocks, over_rows};
+use super::threads::{over_rows, parallelism};
 use super::{Form, RowKernel};
 use crate::Result;
 use crate::error::ensure_len;
-use crate::vector::{Pool, Real, zeroed};
+use crate::operator::Shape;
+use crate::vector::parallel::blocks;
+use crate::vector::{PerEntry, Pool, Real, zeroed};
 
 /// With more columns, the threads share one Gram matrix.
 const OWN_GRAM_UP_TO: usize = 1024;
+/// The lines that all threads add to a shared Gram matrix at a time.
+const SHARED_DEPTH: usize = 512;
 
 /// The diagonal of AᵀDA.
 pub(crate) fn of_columns<T: Real>(kernel: &dyn RowKernel<T>, weights: Option<&[T]>) -> Result<Vec<f64>> {
@@ -27,7 +31,7 @@ pub(crate) fn of_columns<T: Real>(kernel: &dyn RowKernel<T>, weights: Option<&[T
             match kernel.form() {
                 Form::Sparse(sparse) => sparse.add_column_squares(block.start, &block_weights, sums),
                 Form::Dense(dense) => {
-                    for_entries(dense.tile(block, &mut buffer), |i, j, value| {
+                    for_entries(dense.tile(block, 0..sums.len(), &mut buffer), |i, j, value| {
                         sums[j] += block_weights[i] * value * value
                     });
                 }
@@ -37,32 +41,57 @@ pub(crate) fn of_columns<T: Real>(kernel: &dyn RowKernel<T>, weights: Option<&[T
     Ok(sums)
 }
 
+/// sum ← sum + tileᵀ·D·tile, in its lower triangle. `room` is work space.
+fn add_gram(
+    sum: MatMut<'_, f64>,
+    tile: MatRef<'_, f64>,
+    weight: Option<impl Fn(usize) -> f64>,
+    room: &mut Mat<f64>,
+    threads: Par,
+) {
+    let left = weight.map_or(tile.transpose(), |weight| {
+        room.resize_with(tile.ncols(), tile.nrows(), |_, _| 0.0);
+        for_entries(tile, |i, j, value| room[(j, i)] = weight(i) * value);
+        Mat::as_ref(room)
+    });
+    let (lower, full) = (BlockStructure::TriangularLower, BlockStructure::Rectangular);
+    matmul(sum, lower, Accum::Add, left, full, tile, full, 1.0, threads);
+}
+
 /// The lower triangle of AᵀDA, if A is dense.
 pub(crate) fn gram<T: Real>(kernel: &dyn RowKernel<T>, weights: Option<&[T]>) -> Result<Option<Mat<f64>>> {
     let (Form::Dense(dense), order) = (kernel.form(), kernel.shape().cols) else { return Ok(None) };
     let add = |rows, mut sum: MatMut<'_, f64>, height, threads| {
-        let (mut buffer, mut weighted) = (Vec::new(), Mat::<f64>::new());
+        let (mut buffer, mut room) = (Vec::new(), Mat::new());
         for block in blocks(rows, height) {
-            let tile = dense.tile(block.clone(), &mut buffer);
-            let left = weights.map_or(tile.transpose(), |weights| {
-                weighted.resize_with(order, block.len(), |_, _| 0.0);
-                for_entries(tile, |i, j, value| weighted[(j, i)] = weights[block.start + i].as_f64() * value);
-                weighted.as_ref()
-            });
-            let (lower, full) = (BlockStructure::TriangularLower, BlockStructure::Rectangular);
-            matmul(sum.as_mut(), lower, Accum::Add, left, full, tile, full, 1.0, threads);
+            let weight = weights.map(|weights| move |i: usize| weights[block.start + i].as_f64());
+            add_gram(sum.as_mut(), dense.tile(block, 0..order, &mut buffer), weight, &mut room, threads);
         }
     };
     if order > OWN_GRAM_UP_TO {
         let mut sum = Mat::zeros(order, order);
-        add(0..kernel.shape().rows, sum.as_mut(), 512, Par::rayon(0));
+        add(0..kernel.shape().rows, sum.as_mut(), SHARED_DEPTH, Par::rayon(0));
         return Ok(Some(sum));
     }
     let mut sum = zeroed(order * order)?;
+
     over_rows(kernel, (), (&mut sum, &Pool::default()), &|rows, (), sum| {
         add(rows, MatMut::from_column_major_slice_mut(sum, order, order), tile_height(order), Par::Seq);
     })?;
+
     Ok(Some(MatRef::from_column_major_slice(&sum, order, order).to_owned()))
+}
+
+/// The lower triangle of A·S²·Aᵀ for a diagonal S of `scales`, if A is dense.
+pub(crate) fn outer_gram<T: Real>(kernel: &dyn RowKernel<T>, scales: Option<&PerEntry<T>>) -> Option<Mat<f64>> {
+    let (Form::Dense(dense), Shape { rows, cols }) = (kernel.form(), kernel.shape()) else { return None };
+    let (mut sum, mut buffer, mut room) = (Mat::zeros(rows, rows), Vec::new(), Mat::new());
+    for block in blocks(0..cols, SHARED_DEPTH.max((1 << 18) / rows.max(1))) {
+        let weight = scales.map(|scales| move |j: usize| scales.at(block.start + j).as_f64().powi(2));
+        let threads = parallelism((rows * rows) as f64 * block.len() as f64 / 2.0);
+        add_gram(sum.as_mut(), dense.tile(0..rows, block, &mut buffer).transpose(), weight, &mut room, threads);
+    }
+    Some(sum)
 }
 
 /// The squared length of each row of A·`upper`, or of A itself, if A is dense.
@@ -72,7 +101,7 @@ pub(crate) fn of_rows<T: Real>(kernel: &dyn RowKernel<T>, upper: Option<MatRef<'
     over_rows::<T, f64, _>(kernel, &mut squares[..], (&mut [], &Pool::default()), &|rows, squares: &mut [f64], _| {
         let (mut buffer, mut product, height) = (Vec::new(), Mat::<f64>::new(), tile_height(shape.cols));
         for (block, squares) in blocks(rows, height).zip(squares.chunks_mut(height)) {
-            let mut tile = dense.tile(block.clone(), &mut buffer);
+            let mut tile = dense.tile(block.clone(), 0..shape.cols, &mut buffer);
             if let Some(upper) = upper {
                 product.resize_with(block.len(), shape.cols, |_, _| 0.0);
                 let (triangle, full) = (BlockStructure::TriangularUpper, BlockStructure::Rectangular);
@@ -85,16 +114,16 @@ pub(crate) fn of_rows<T: Real>(kernel: &dyn RowKernel<T>, upper: Option<MatRef<'
     Ok(Some(squares))
 }
 
-/// Visits a tile in the order of its storage.
+/// Visits a tile, whose rows or columns are contiguous, in the order of its storage.
 #[inline(always)]
 fn for_entries(tile: MatRef<'_, f64>, mut visit: impl FnMut(usize, usize, f64)) {
     if let Some(columns) = tile.try_as_col_major() {
         for j in 0..tile.ncols() {
             columns.col(j).as_slice().iter().enumerate().for_each(|(i, &value)| visit(i, j, value));
         }
-    } else {
-        for (i, row) in tile.row_iter().enumerate() {
-            row.iter().enumerate().for_each(|(j, &value)| visit(i, j, value));
+    } else if let Some(rows) = tile.try_as_row_major() {
+        for i in 0..tile.nrows() {
+            rows.row(i).as_slice().iter().enumerate().for_each(|(j, &value)| visit(i, j, value));
         }
     }
 }

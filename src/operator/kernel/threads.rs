@@ -5,14 +5,12 @@ use std::ops::Range;
 
 use faer::Par;
 
-use super::{Form, RowKernel};
+use super::RowKernel;
 use crate::Result;
 use crate::vector::{Pool, Real, Vector};
 
 /// A thread is woken only for at least this many matrix entries.
 const ENTRIES_PER_THREAD: usize = 1 << 17;
-/// A sparse entry takes as long as this many dense ones.
-pub(super) const SPARSE_COST: usize = 4;
 
 /// Per-row outputs, which threads divide among themselves.
 pub(super) trait PerRow: Send + Sized {
@@ -68,8 +66,12 @@ pub(super) fn over_rows<T: Real, A: Real, O: PerRow>(
     task: Task<'_, O, A>,
 ) -> Result {
     let rows = kernel.shape().rows;
-    let cost = if matches!(kernel.form(), Form::Sparse(_)) { SPARSE_COST } else { 1 };
-    Fork { kernel, spares, task }.run(threads_for(cost * kernel.entries_above(rows)), 0..rows, outputs, sum)
+    Fork { kernel, spares, task }.run(
+        threads_for(kernel.entry_cost() * kernel.entries_above(rows)),
+        0..rows,
+        outputs,
+        sum,
+    )
 }
 
 struct Fork<'a, T, A: Real, O> {
@@ -99,11 +101,6 @@ impl<T: Real, A: Real, O: PerRow> Fork<'_, T, A, O> {
             left.and(right)
         })
     }
-}
-
-/// Consecutive parts of `rows`, each `height` high but the last.
-pub(super) fn blocks(rows: Range<usize>, height: usize) -> impl Iterator<Item = Range<usize>> {
-    rows.clone().step_by(height).map(move |start| start..rows.end.min(start + height))
 }
 
 /// The aligned row that leaves `share` parts in `parts` of the entries of `rows` above it.

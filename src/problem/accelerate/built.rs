@@ -7,13 +7,13 @@ use std::sync::Arc;
 use faer::linalg::triangular_solve::solve_lower_triangular_in_place;
 use faer::{Mat, MatMut, MatRef, Scale};
 
-use super::gram::trace_and_norm;
+use super::gram::{scale_both_sides, trace_and_norm};
 use super::sparse_gram::SparseGram;
 use super::{GRAM_TOLERANCE, Gram, Hessian};
 use crate::Result;
 use crate::direct::Lower;
-use crate::krylov::Weighting;
-use crate::operator::kernel::{parallelism, project_out};
+use crate::krylov::{Relation, Weighting};
+use crate::operator::kernel::{parallelism, project_out, squares::outer_gram, with_kernel};
 use crate::operator::matrices::{block_width, by_blocks, scaled_rows, times_matrix, unit_columns};
 use crate::operator::{LinearOperator, Origin, Shape, Transpose};
 use crate::vector::{Pool, Probes, Real, Vector, epsilon, host, host_mut};
@@ -30,14 +30,14 @@ pub(super) enum Built {
     Sparse(Box<SparseGram>),
     /// The factor of I + M^½·BBᵀ·M^½, the diagonal of M^½, and ‖H‖.
     Dual(Lower, Vec<f64>, f64),
-    /// The rows of Eᵀ in P⁻¹ = I − EEᵀ, and their number.
-    Nystrom(Vec<f64>, usize),
+    /// The rows of Eᵀ in P⁻¹ = I − EEᵀ, their number, and about ‖H‖.
+    Nystrom(Vec<f64>, usize, f64),
 }
 
 impl Built {
     /// `None` if the operator cannot give the diagonal or, unless `forced`, scaling would not help.
     pub fn diagonal<V: Vector + ?Sized>(hessian: &Hessian<'_, V>, forced: bool) -> Result<Option<Self>> {
-        let ((stored, stds), space, order) = (&hessian.mapping.parts, &hessian.mapping.space, hessian.order());
+        let (stored, space, order) = (&hessian.mapping.parts.0, &hessian.mapping.space, hessian.order());
         let weights = if let Weighting::Diagonal(weights) = hessian.weighting { Some(weights) } else { None };
         if !hessian.spaces.everywhere(weights.is_some())? {
             return Ok(None);
@@ -46,11 +46,11 @@ impl Built {
         let known = hessian.spaces.everywhere(squares.is_some())?;
         let Some(squares) = squares.filter(|_| known) else { return Ok(None) };
         let squares = hessian.completed(MatRef::from_column_major_slice(&squares, order, 1).to_owned())?;
-        let scale = |j: usize| hessian.scale * stds.map_or(1.0, |stds| stds.at(j).as_f64());
+        let scale = |j: usize| hessian.column_scale(j);
         let diagonal: Vec<f64> = (0..order).map(|j| 1.0 + scale(j) * (scale(j) * squares[(j, 0)].abs())).collect();
         let (most, least) = (
             space.max_abs(&diagonal[..])?,
-            -space.max(-diagonal.iter().fold(f64::INFINITY, |least, &entry| entry.min(least)))?,
+            space.min(diagonal.iter().fold(f64::INFINITY, |least, &entry| entry.min(least)))?,
         );
         if !most.is_finite() || !forced && most < LEAST_SPREAD * least {
             return Ok(None);
@@ -73,13 +73,23 @@ impl Built {
         let (Some(weights), rows) = (hessian.diagonal_weights()?, local.shape().rows) else { return Ok(None) };
         let roots: Vec<f64> =
             (0..rows).map(|i| hessian.scale * weights.map_or(1.0, |weights| weights[i].as_f64().sqrt())).collect();
-        hessian.count_pairs(rows);
-        let matrix = by_blocks(Shape::new(rows, rows), block_width(local.shape()), |columns| {
-            let units = unit_columns(rows, columns);
-            let back = times_matrix(&Transpose::new(local), scaled_rows(units.clone(), &roots).as_ref(), like)?;
-            Ok(units + scaled_rows(times_matrix(local, back.as_ref(), like)?, &roots))
-        })?;
-        let (trace, largest) = trace_and_norm(matrix.as_ref());
+        let (stored, stds) = &hessian.mapping.parts;
+        let streamed = hessian.streams()?.then(|| with_kernel(stored, |kernel| outer_gram(kernel, *stds)));
+        let mut matrix = match streamed.flatten().flatten() {
+            Some(mut outer) => {
+                scale_both_sides(&mut outer, &roots);
+                outer
+            }
+            None => by_blocks(Shape::new(rows, rows), block_width(local.shape()), |columns| {
+                hessian.count_pairs(columns.len());
+                let units = scaled_rows(unit_columns(rows, columns), &roots);
+                let back = times_matrix(&Transpose::new(local), units.as_ref(), like)?;
+                Ok(scaled_rows(times_matrix(local, back.as_ref(), like)?, &roots))
+            })?,
+        };
+        (0..rows).for_each(|i| matrix[(i, i)] += 1.0);
+        let (trace, largest) = trace_and_norm(&matrix);
+        // Applying it takes products in the vectors' precision, however it was formed.
         let accurate = epsilon::<V>() * trace <= GRAM_TOLERANCE;
         Ok(accurate.then(|| Lower::of(matrix)).flatten().map(|lower| Self::Dual(lower, roots, largest)))
     }
@@ -103,12 +113,17 @@ impl Built {
             return Ok(None);
         }
         let inner = factor.transpose() * &factor + Mat::<f64>::identity(rank, rank);
+        let largest = trace_and_norm(&inner).1;
         let rows = |factor: Mat<f64>| factor.col_iter().flat_map(|column| column.iter().copied()).collect();
-        Ok(divide(&mut factor, inner).map(|()| Self::Nystrom(rows(factor), rank)))
+        Ok(divide(&mut factor, inner).map(|()| Self::Nystrom(rows(factor), rank, largest)))
     }
 
-    pub fn is_below(&self) -> bool {
-        !matches!(self, Self::Diagonal(..))
+    pub fn relation(&self) -> Relation {
+        match self {
+            Self::Diagonal(_) => Relation::Unknown,
+            Self::Nystrom(..) => Relation::Below,
+            Self::Gram(_) | Self::Sparse(_) | Self::Dual(..) => Relation::Half,
+        }
     }
 
     /// About ‖H‖, or zero if this does not show it.
@@ -116,8 +131,8 @@ impl Built {
         match self {
             Self::Gram(gram) => gram.largest,
             Self::Sparse(gram) => gram.largest,
-            Self::Dual(.., largest) => *largest,
-            Self::Diagonal(_) | Self::Nystrom(..) => 0.0,
+            Self::Dual(.., largest) | Self::Nystrom(.., largest) => *largest,
+            Self::Diagonal(_) => 0.0,
         }
     }
 }
@@ -144,7 +159,7 @@ impl<V: Vector + ?Sized> Inverse<'_, V> {
                 lower.solve(image.as_mut());
                 matrix -= times_matrix(&Transpose::new(local), scaled_rows(image, roots).as_ref(), like)?;
             }
-            Built::Nystrom(rows, rank) => self.spares.with(&[], *rank, |along| {
+            Built::Nystrom(rows, rank, _) => self.spares.with(&[], *rank, |along| {
                 let shape = Shape::new(*rank, order);
                 x.chunks_mut(order.max(1)).try_for_each(|x| project_out(shape, [rows, rows], along, x, &self.spares))
             })?,
@@ -167,7 +182,8 @@ impl<V: Vector + ?Sized> LinearOperator<V> for Inverse<'_, V> {
     }
 
     fn apply_block(&self, xs: &[&V], ys: &mut [&mut V]) -> Result {
-        let (order, margin) = (self.hessian.order(), if self.built.is_below() { 2.0 } else { 1.0 });
+        let (order, margin) =
+            (self.hessian.order(), if self.built.relation() == Relation::Unknown { 1.0 } else { 2.0 });
         self.spares.with(&[], order * xs.len(), |wide| {
             for (k, x) in xs.iter().enumerate() {
                 wide[k * order..].iter_mut().zip(host(*x)?).for_each(|(wide, x)| *wide = x.as_f64());

@@ -8,6 +8,7 @@ use super::sparse_gram::COST_PER_PAIR;
 use crate::Result;
 use crate::krylov::Outlook;
 use crate::operator::kernel::is_dense;
+use crate::operator::{LinearOperator, Shape, work_of};
 use crate::vector::Vector;
 
 /// Multiply-adds of a dense matrix product that take as long as reading one entry.
@@ -29,8 +30,9 @@ pub(super) struct Costs {
     rows: f64,
     /// One of many products with H.
     per_column: f64,
-    /// Forming H, in iterations.
+    /// Forming H, and its counterpart in observation space, in iterations.
     forming: f64,
+    forming_dual: f64,
 }
 
 impl Costs {
@@ -38,18 +40,21 @@ impl Costs {
         let (mapping, most) = (hessian.mapping, |mine: f64| hessian.spaces.observations.max(mine));
         let (shape, order) = (mapping.local.shape(), mapping.space.total() as f64);
         let iteration = most(of_iteration(mapping.work, shape.rows + shape.cols))?;
-        let dense_work = |operator| if is_dense(operator) { crate::operator::work_of(operator) } else { 0.0 };
         let stored = &mapping.parts.0;
-        let dense = if is_dense(stored) {
-            dense_work(stored)
-        } else {
-            mapping.factor.as_ref().map_or(0.0, |factor| dense_work(factor))
-        };
+        let dense = [Some(stored), mapping.factor.as_ref()].into_iter().flatten().find(|operator| is_dense(*operator));
+        let (reading, entries) = dense.map_or((0.0, 0.0), |dense| {
+            let Shape { rows, cols } = dense.shape();
+            (work_of(dense), dense.work().unwrap_or(rows as f64 * cols as f64))
+        });
         let share = if stored.entries().is_some() { SPARSE_BLOCK_SHARE } else { 1.0 };
-        let per_column = most((2.0 * dense / DENSE_SPEED + share * (iteration - dense).max(0.0)) / iteration)?;
-        let streamed = 1.0 + 0.6 * shape.rows as f64 * order * order / DENSE_SPEED / iteration;
-        let forming = most(if hessian.streams()? { streamed } else { order * per_column })?;
-        Ok(Self { iteration, order, rows: hessian.spaces.observations.total() as f64, per_column, forming })
+        let per_column = most((2.0 * entries / DENSE_SPEED + share * (iteration - reading).max(0.0)) / iteration)?;
+        let (rows, streams) = (hessian.spaces.observations.total() as f64, hessian.streams()?);
+        // A symmetric product takes half the work, and a large one runs faster too.
+        let half = |side: f64| side * if side > 1024.0 { 0.4 } else { 0.6 };
+        let streamed = |side: f64| 1.0 + shape.rows as f64 * order * half(side) / DENSE_SPEED / iteration;
+        let forming = most(if streams { streamed(order) } else { order * per_column })?;
+        let forming_dual = if streams { streamed(rows) } else { 1.5 * rows * per_column };
+        Ok(Self { iteration, order, rows, per_column, forming, forming_dual })
     }
 
     fn factoring(&self, order: f64) -> f64 {
@@ -62,7 +67,7 @@ impl Costs {
     }
 
     pub fn dual(&self) -> f64 {
-        1.5 * self.rows * self.per_column + self.factoring(self.rows) + 8.0
+        self.forming_dual + self.factoring(self.rows) + 5.0
     }
 
     /// Forming and ordering a sparse H, if the rows of B are equally long.

@@ -1,6 +1,6 @@
 //! The Cholesky factor of H, from a Gram matrix that is streamed: B is never stored for it.
 
-use faer::{Mat, MatRef};
+use faer::Mat;
 
 use super::Hessian;
 use crate::Result;
@@ -9,21 +9,28 @@ use crate::krylov::Penalty;
 use crate::operator::Shape;
 use crate::operator::kernel::{is_dense, squares, with_kernel};
 use crate::operator::matrices::{by_blocks, unit_columns};
-use crate::vector::{Real, Vector, epsilon};
+use crate::vector::{Vector, epsilon};
 
 /// After a shifted factorisation, a smaller pivot in the second means that H is singular.
 const LEAST_PIVOT: f64 = 1e-5;
 
 /// The trace of a symmetric matrix, and Gershgorin's limit on its norm, from its lower triangle.
-pub(super) fn trace_and_norm(lower: MatRef<'_, f64>) -> (f64, f64) {
-    let mut sums = vec![0.0f64; lower.nrows()];
+pub(super) fn trace_and_norm(lower: &Mat<f64>) -> (f64, f64) {
+    let (mut sums, mut trace, mut most) = (vec![0.0f64; lower.nrows()], 0.0, 0.0f64);
     for j in 0..lower.ncols() {
-        let below = lower.col(j).subrows(j + 1, lower.nrows() - j - 1);
-        sums[j + 1..].iter_mut().zip(below.iter()).for_each(|(sum, entry)| *sum += entry.abs());
-        sums[j] += lower[(j, j)] + below.iter().map(|entry| entry.abs()).sum::<f64>();
+        let column = &lower.col_as_slice(j)[j..];
+        most = most.max(sums[j] + column.iter().map(|entry| entry.abs()).sum::<f64>());
+        sums[j..].iter_mut().zip(column).for_each(|(sum, entry)| *sum += entry.abs());
+        trace += column[0];
     }
-    let trace = lower.diagonal().column_vector().sum();
-    (trace, sums.into_iter().fold(0.0, f64::max).min(trace))
+    (trace, most.min(trace))
+}
+
+/// X ← S·X·S in the lower triangle, for the diagonal S of `scales`.
+pub(super) fn scale_both_sides(lower: &mut Mat<f64>, scales: &[f64]) {
+    for (j, own) in scales.iter().enumerate() {
+        lower.col_as_slice_mut(j)[j..].iter_mut().zip(&scales[j..]).for_each(|(entry, scale)| *entry *= scale * own);
+    }
 }
 
 /// H = LLᵀ.
@@ -33,6 +40,8 @@ pub(crate) struct Gram {
     pub largest: f64,
     /// A limit on the relative error of LLᵀ in any direction.
     pub error: f64,
+    /// Whether it has had the second pass, after which it can get no better.
+    pub is_corrected: bool,
 }
 
 impl Gram {
@@ -46,13 +55,13 @@ impl Gram {
             Penalty::Unit => (0..order).for_each(|i| matrix[(i, i)] += 1.0),
             _ => matrix += hessian.penalty(Mat::identity(order, order).as_ref())?,
         }
-        let (trace, largest) = trace_and_norm(matrix.as_ref());
+        let (trace, largest) = trace_and_norm(&matrix);
         let error = rounding * trace;
         if !trace.is_finite() {
             return Ok(None);
         }
         if matches!(hessian.mapping.penalty(), Penalty::Unit) && error <= tolerance {
-            return Ok(Lower::of(matrix).map(|lower| Self { lower, largest, error }));
+            return Ok(Lower::of(matrix).map(|lower| Self { lower, largest, error, is_corrected: false }));
         }
         (0..order).for_each(|i| matrix[(i, i)] *= 1.0 + 16.0 * rounding * order as f64);
         let Some(first) = Lower::of(matrix) else { return Ok(None) };
@@ -69,6 +78,7 @@ impl Gram {
             lower: Lower(first.0 * second.0),
             largest,
             error,
+            is_corrected: true,
         }))
     }
 }
@@ -81,7 +91,7 @@ impl<V: Vector + ?Sized> Hessian<'_, V> {
 
     /// The lower triangle of BᵀMB, and the rounding unit that it was formed in.
     pub fn dense_fit(&self) -> Result<(Mat<f64>, f64)> {
-        let (order, (stored, stds), width) = (self.order(), &self.mapping.parts, self.width()?);
+        let (order, stored, width) = (self.order(), &self.mapping.parts.0, self.width()?);
         let streamed = match self.diagonal_weights()? {
             Some(weights) if self.streams()? => {
                 with_kernel(stored, |kernel| squares::gram(kernel, weights)).transpose()?.flatten()
@@ -91,14 +101,7 @@ impl<V: Vector + ?Sized> Hessian<'_, V> {
         let rounding = self.spaces.observations.max(if streamed.is_some() { f64::EPSILON } else { epsilon::<V>() })?;
         let local = match streamed {
             Some(mut gram) => {
-                let scale = |j: usize| self.scale * stds.map_or(1.0, |stds| stds.at(j).as_f64());
-                for j in 0..order {
-                    gram.col_as_slice_mut(j)
-                        .iter_mut()
-                        .enumerate()
-                        .skip(j)
-                        .for_each(|(i, entry)| *entry *= scale(i) * scale(j));
-                }
+                scale_both_sides(&mut gram, &(0..order).map(|j| self.column_scale(j)).collect::<Vec<_>>());
                 gram
             }
             None => by_blocks(Shape::new(order, order), width, |columns| {

@@ -11,7 +11,7 @@ use crate::operator::check::ensure_finite_output;
 use crate::operator::matrices::{block_product, block_width, by_blocks, from_columns, times_matrix, upload_columns};
 use crate::operator::{Fused, LinearOperator, LowRank, Shape, Transpose};
 use crate::problem::{Erased, Mapping, Spaces};
-use crate::vector::{Vector, host};
+use crate::vector::{Real, Vector, host};
 
 /// The Hessian of a mapping without a metric. Its methods are collective.
 pub(crate) struct Hessian<'a, V: Vector + ?Sized> {
@@ -52,6 +52,11 @@ impl<'a, V: Vector + ?Sized> Hessian<'a, V> {
         self.mapping.space.held().len()
     }
 
+    /// Column `j` of B is this times that of the stored operator.
+    pub fn column_scale(&self, j: usize) -> f64 {
+        self.scale * self.mapping.parts.1.map_or(1.0, |stds| stds.at(j).as_f64())
+    }
+
     /// Counts this many products with G, and as many with Gᵀ.
     pub fn count_pairs(&self, pairs: usize) {
         self.tally.inspect(|tally| tally.set(tally.get() + 2 * pairs));
@@ -70,7 +75,7 @@ impl<'a, V: Vector + ?Sized> Hessian<'a, V> {
         let shape = self.mapping.local.shape();
         let longest = self.mapping.factor.as_ref().map_or(0, |factor| factor.shape().rows).max(shape.cols);
         let between = if crate::operator::kernel::is_dense(&self.mapping.local) { shape.cols } else { longest };
-        Ok(-self.spaces.observations.max(-(block_width(Shape::new(shape.rows, between)) as f64))? as usize)
+        Ok(self.spaces.observations.min(block_width(Shape::new(shape.rows, between)) as f64)? as usize)
     }
 
     /// This process's part of BᵀMB·X, for one block.

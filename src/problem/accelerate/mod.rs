@@ -19,7 +19,6 @@ pub(crate) use gram::Gram;
 pub(crate) use hessian::Hessian;
 use sparse_gram::Analysed;
 pub(crate) use store::Preconditioners;
-use store::{DENSE, DIAGONAL, SKETCH, SPARSE};
 
 use super::job::Job;
 use super::{Acceleration, Form};
@@ -83,8 +82,9 @@ impl<'a, V: Vector + ?Sized> Strategy<'a, V> {
     pub fn new(job: &'a Job<'_, '_, V>, form: Form, mut hessian: Hessian<'a, V>) -> Result<Self> {
         hessian.tally = Some(&job.forward.products);
         let (choices, mapping, width) = (&job.choices, hessian.mapping, job.plan.width as f64);
-        let serves =
-            form == Form::WeightSpace && matches!(mapping.penalty(), Penalty::Unit) && job.like.as_host().is_some();
+        let serves = form == Form::WeightSpace
+            && matches!(mapping.penalty(), Penalty::Unit)
+            && job.problem.like.as_host().is_some();
         let given = choices.preconditioner.as_ref().map(|given| -> Result<BoxedOperator<'a, V>> {
             let Shape { rows, cols } = given.shape;
             ensure!(rows == cols, Shape, "the preconditioner is {}, but must be square", given.shape);
@@ -143,7 +143,7 @@ impl<'a, V: Vector + ?Sized> Strategy<'a, V> {
     fn adopted(&self) -> Option<Preconditioner<'_, V>> {
         self.inverse.get().map(|inverse| Preconditioner {
             inverse: Operand { queue: self.queue, ..Operand::alone(inverse) },
-            below: inverse.built.is_below(),
+            relation: inverse.built.relation(),
             largest: inverse.built.largest(),
         })
     }
@@ -203,11 +203,27 @@ impl<'a, V: Vector + ?Sized> Strategy<'a, V> {
     /// A Gram matrix that costs no more than finding out whether it is needed.
     fn choose_at_once(&self) -> Result<Option<Built>> {
         let most = if self.hessian.mapping.is_formed { 2.0 * AT_ONCE_UP_TO } else { AT_ONCE_UP_TO };
-        let cheap = self.hessian.order() <= 256
-            && self.squares_fit()[0]
-            && self.hessian.spaces.everywhere(self.hessian.streams()?)?
-            && Costs::new(&self.hessian)?.gram() <= most;
-        if cheap && self.store().is_first_try(DENSE) { self.gram() } else { Ok(None) }
+        let hessian = &self.hessian;
+        let least_order = hessian.order().min(hessian.spaces.observations.total());
+        if least_order > 256 || hessian.mapping.space.is_split() || !hessian.spaces.everywhere(hessian.streams()?)? {
+            return Ok(None);
+        }
+        self.choose_dense(&Costs::new(hessian)?, most)
+    }
+
+    /// What the dense factors would cost: that of the unknowns, and that of the observations.
+    fn dense_costs(&self, costs: &Costs) -> [f64; 2] {
+        let [gram_fits, dual_fits] = self.squares_fit().map(|fits| fits && !self.store().dense.is_spent());
+        [if gram_fits { costs.gram() } else { f64::INFINITY }, if dual_fits { costs.dual() } else { f64::INFINITY }]
+    }
+
+    /// The cheaper of them, if it costs at most this many iterations.
+    fn choose_dense(&self, costs: &Costs, most: f64) -> Result<Option<Built>> {
+        match self.dense_costs(costs) {
+            [gram, dual] if gram.min(dual) > most || !self.store().dense.spend() => Ok(None),
+            [gram, dual] if dual < gram => Built::dual(&self.hessian),
+            _ => self.gram(),
+        }
     }
 
     fn choose(&self, outlook: &Outlook) -> Result<Option<Built>> {
@@ -215,9 +231,7 @@ impl<'a, V: Vector + ?Sized> Strategy<'a, V> {
         let (costs, remaining) = (Costs::new(hessian)?, outlook.remaining.min(outlook.allowed));
         let affordable =
             (self.solves * remaining / MARGIN).min(self.solves * outlook.iterations / PATIENCE).min(outlook.allowed);
-        let [gram_fits, dual_fits] = self.squares_fit().map(|fits| fits && !store.was_tried(DENSE));
-        let gram = if gram_fits { costs.gram() } else { f64::INFINITY };
-        let dual = if dual_fits { costs.dual() } else { f64::INFINITY };
+        let [gram, dual] = self.dense_costs(&costs);
 
         let stored = &hessian.mapping.parts.0;
         if let Some(entries) = stored.entries().filter(|_| !is_dense(stored) && hessian.spaces.group.is_none())
@@ -228,7 +242,7 @@ impl<'a, V: Vector + ?Sized> Strategy<'a, V> {
         {
             let most = (self.solves * remaining / MARGIN).min(outlook.allowed).min(gram);
             let mut analysed = store.analysed.lock().unwrap_or_else(PoisonError::into_inner);
-            if store.is_first_try(SPARSE) {
+            if store.sparse.spend() {
                 *analysed = Analysed::new(hessian, entries, 4.0 * most * costs.iteration, self.room)?;
             }
             let worthwhile = analysed.take_if(|analysed| costs.sparse_factoring(analysed.work()) <= most);
@@ -242,24 +256,23 @@ impl<'a, V: Vector + ?Sized> Strategy<'a, V> {
         if tall
             && self.solves * remaining >= DIAGONAL_FROM
             && gram > DIAGONAL_FROM
-            && store.is_first_try(DIAGONAL)
+            && store.diagonal.spend()
             && let Some(diagonal) = Built::diagonal(hessian, false)?
         {
             return Ok(Some(diagonal));
         }
-        let sketch = costs.nystrom(outlook, self.most_rank()).filter(|_| !store.was_tried(SKETCH));
+        let sketch = costs.nystrom(outlook, self.most_rank()).filter(|_| !store.sketch.is_spent());
+
         match sketch {
             // The decay is not known until the first eigenvalues are behind.
             Some((rank, total))
                 if outlook.iterations >= 8.0
                     && total < gram.min(dual).min(remaining).min(self.solves * outlook.iterations / PATIENCE) =>
             {
-                store.is_first_try(SKETCH);
+                store.sketch.spend();
                 Built::nystrom(hessian, rank)
             }
-            _ if gram.min(dual) > affordable || !store.is_first_try(DENSE) => Ok(None),
-            _ if dual < gram => Built::dual(hessian),
-            _ => self.gram(),
+            _ => self.choose_dense(&costs, affordable),
         }
     }
 }

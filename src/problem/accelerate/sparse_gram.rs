@@ -36,23 +36,18 @@ impl Analysed {
         most_bytes: f64,
     ) -> Result<Option<Self>> {
         let Some(weights) = hessian.diagonal_weights()? else { return Ok(None) };
-        let (order, count, stds) = (hessian.order(), hessian.mapping.local.shape().rows, hessian.mapping.parts.1);
+        let (order, count) = (hessian.order(), hessian.mapping.local.shape().rows);
         let whitened = |i: usize, j: usize, value: f64| {
-            value
-                * hessian.scale
-                * stds.map_or(1.0, |stds| stds.at(j).as_f64())
-                * weights.map_or(1.0, |weights| weights[i].as_f64().sqrt())
+            value * hessian.column_scale(j) * weights.map_or(1.0, |weights| weights[i].as_f64().sqrt())
         };
-        let rows = Terms::<f64>::collect(count, |add| {
-            entries.for_each(0..count, &mut |i, j, value| add(i, j, whitened(i, j, value)))
+        let columns = Terms::<f64>::collect(order, |add| {
+            entries.for_each(0..count, &mut |i, j, value| add(j, i, whitened(i, j, value)))
         });
+        let rows = columns.transposed(count);
         let pairs: f64 = (0..count).map(|i| (rows.of_row(i).len() as f64).powi(2) / 2.0).sum();
         if COST_PER_PAIR * pairs > most_work {
             return Ok(None);
         }
-        let columns = Terms::collect(order, |add| {
-            (0..count).for_each(|i| rows.of_row(i).iter().for_each(|&(j, value)| add(j, i, value)))
-        });
 
         let (mut starts, mut indices, mut values) = (vec![0], Vec::new(), Vec::new());
         let (mut sums, mut last_seen, mut row_sums, mut trace) =
@@ -61,7 +56,7 @@ impl Analysed {
             (sums[j], last_seen[j]) = (1.0, j);
             indices.push(j);
             for &(i, in_column) in columns.of_row(j) {
-                for &(k, in_row) in rows.of_row(i).iter().filter(|term| term.0 <= j) {
+                for &(k, in_row) in rows.of_row(i).iter().take_while(|term| term.0 <= j) {
                     if std::mem::replace(&mut last_seen[k], j) != j {
                         sums[k] = 0.0;
                         indices.push(k);
@@ -69,7 +64,6 @@ impl Analysed {
                     sums[k] += in_column * in_row;
                 }
             }
-            indices[starts[j]..].sort_unstable();
             for &k in &indices[starts[j]..] {
                 values.push(sums[k]);
                 row_sums[k] += f64::abs(sums[k]);
@@ -82,12 +76,15 @@ impl Analysed {
             }
         }
         let largest = row_sums.into_iter().fold(1.0, f64::max).min(trace);
-        let upper = SparseColMat::new(SymbolicSparseColMat::new_checked(order, order, starts, None, indices), values);
+        // Rounding grows with the length of a row of the factor, which is about the root of the order.
+        if !(..=GRAM_TOLERANCE).contains(&(f64::EPSILON * trace.min(largest * (order as f64).sqrt()))) {
+            return Ok(None);
+        }
+        let upper =
+            SparseColMat::new(SymbolicSparseColMat::new_unsorted_checked(order, order, starts, None, indices), values);
         let symbolic =
             factorize_symbolic_cholesky(upper.symbolic(), Side::Upper, SymmetricOrdering::Amd, Default::default());
-        // Rounding grows with the length of a row of the factor, which is about the root of the order.
-        let accurate = f64::EPSILON * trace.min(largest * order as f64 / (order as f64).sqrt()) <= GRAM_TOLERANCE;
-        let fits = |symbolic: &SymbolicCholesky<usize>| accurate && 16.0 * symbolic.len_val() as f64 <= most_bytes;
+        let fits = |symbolic: &SymbolicCholesky<usize>| 16.0 * symbolic.len_val() as f64 <= most_bytes;
         Ok(symbolic.ok().filter(fits).map(|symbolic| Self { upper, symbolic, largest }))
     }
 

@@ -18,32 +18,36 @@ pub(crate) struct Preconditioners {
     gram: Mutex<Option<Arc<Gram>>>,
     /// A sparse H whose factor has not been worth its cost so far.
     pub(super) analysed: Mutex<Option<Analysed>>,
-    tried: [AtomicBool; 4],
+    pub(super) diagonal: Attempt,
+    pub(super) sparse: Attempt,
+    pub(super) sketch: Attempt,
+    pub(super) dense: Attempt,
 }
 
-// Places in `Preconditioners::tried`.
-pub(super) const DIAGONAL: usize = 0;
-pub(super) const SPARSE: usize = 1;
-pub(super) const SKETCH: usize = 2;
-pub(super) const DENSE: usize = 3;
+/// Something that is tried at most once.
+#[derive(Default)]
+pub(super) struct Attempt(AtomicBool);
+
+impl Attempt {
+    pub fn is_spent(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    /// Whether it was still to be had.
+    pub fn spend(&self) -> bool {
+        !self.0.swap(true, Ordering::Relaxed)
+    }
+}
 
 impl Preconditioners {
     /// The dense factor of H, to a relative error of `tolerance` or as near as rounding allows.
     pub fn gram<V: Vector + ?Sized>(&self, hessian: &Hessian<'_, V>, tolerance: f64) -> Result<Option<Arc<Gram>>> {
         let lock = || self.gram.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(gram) = lock().clone().filter(|gram| gram.error <= tolerance) {
+        if let Some(gram) = lock().clone().filter(|gram| gram.is_corrected || gram.error <= tolerance) {
             return Ok(Some(gram));
         }
         let gram = Gram::new(hessian, tolerance)?.map(Arc::new);
         lock().clone_from(&gram);
         Ok(gram)
-    }
-
-    pub(super) fn was_tried(&self, kind: usize) -> bool {
-        self.tried[kind].load(Ordering::Relaxed)
-    }
-
-    pub(super) fn is_first_try(&self, kind: usize) -> bool {
-        !self.tried[kind].swap(true, Ordering::Relaxed)
     }
 }

@@ -1,21 +1,15 @@
-//! Chooses the layout of a sparse matrix, and copies the entries into it.
+//! Copies the entries of a sparse matrix into panels.
 
 use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::Panels;
+use super::{Panels, SPARSE_COST, first_column, layout, tile_of};
 use crate::Result;
-use crate::operator::kernel::threads::{SPARSE_COST, split_row, threads_for};
+use crate::operator::kernel::threads::{split_row, threads_for};
 use crate::operator::source::Source;
 use crate::vector::{Real, zeroed};
 
-/// Rows with at least this many entries on average get a panel each.
-const LONG_ROW: usize = 32;
-/// Or a quarter as many, if there are so few columns that the vectors stay in cache.
-const CACHED_COLUMNS: usize = 1 << 15;
-/// The tallest panel has 2^this rows.
-const MOST_ROW_BITS: u32 = 13;
 /// Pairs pay, and take no more memory, up to this many for each entry.
 const MOST_PAIRS: f64 = 0.6;
 
@@ -44,16 +38,11 @@ impl<S: Real> Panels<S> {
     /// Re-orders a matrix of at most 2³² columns.
     pub fn new(matrix: &impl Source<S>) -> Result<Self> {
         let (shape, count) = (matrix.shape(), matrix.count());
-        let (threads, per_row) = (threads_for(SPARSE_COST * count), count / shape.rows.max(1));
-        let long = per_row >= if shape.cols <= CACHED_COLUMNS { LONG_ROW / 4 } else { LONG_ROW };
-        // Entries of one column in a row would each wait for the last one's sum.
-        let spread_bits = (shape.cols / per_row.max(1)).max(64).ilog2();
-        let spare_bits = (shape.cols.saturating_sub(1) as u32).leading_zeros();
-        // Threads share out whole panels, so each should have several.
-        let shared_bits = if threads > 1 { (shape.rows / (8 * threads)).max(1).ilog2() } else { u32::MAX };
-        let row_bits = if long { 0 } else { MOST_ROW_BITS.min(spare_bits).min(shared_bits).min(spread_bits) };
+        let threads = threads_for(SPARSE_COST * count);
+        let (row_bits, long) = layout::row_bits(matrix, threads);
+        let (panels, tiles) = (shape.rows.div_ceil(1 << row_bits), tile_of(shape.cols.saturating_sub(1), row_bits) + 1);
 
-        let (mut starts, mut width) = (zeroed::<usize>(shape.rows.div_ceil(1 << row_bits) + 1)?, 1);
+        let (mut starts, mut width) = (zeroed::<usize>(panels * tiles + 1)?, 1);
         if long && shape.cols > 1 {
             let share = shape.rows.div_ceil(threads).max(1);
             in_parallel(starts[1..].chunks_mut(share).zip((0..).step_by(share)).collect(), |(pairs, first)| {
@@ -63,19 +52,30 @@ impl<S: Real> Panels<S> {
             });
             width += usize::from(starts.iter().sum::<usize>() as f64 <= MOST_PAIRS * count as f64);
         }
-        if width == 1 {
+        if tiles > 1 {
+            let share = panels.div_ceil(threads).max(1);
+            in_parallel(
+                starts[1..].chunks_mut(share * tiles).zip((0..).step_by(share)).collect(),
+                |(counts, first)| {
+                    let rows = first << row_bits..shape.rows.min((first + share) << row_bits);
+                    matrix.for_rows(rows, |i, j, _| {
+                        counts[((i >> row_bits) - first) * tiles + tile_of(j, row_bits)] += 1
+                    });
+                },
+            );
+        } else if width == 1 {
             starts.fill(0);
             matrix.count_rows(|i, count| starts[(i >> row_bits) + 1] += count);
         }
-        (1..starts.len()).for_each(|panel| starts[panel] += starts[panel - 1]);
+        (1..starts.len()).for_each(|tile| starts[tile] += starts[tile - 1]);
 
-        let panels = starts.len() - 1;
-        let (mut indices, mut values) = (zeroed(starts[panels])?, zeroed(width * starts[panels])?);
+        let (mut indices, mut values) = (zeroed(starts[panels * tiles])?, zeroed(width * starts[panels * tiles])?);
         let mut layout = Self {
             shape,
             count,
             row_bits,
             width,
+            tiles,
             starts,
             indices: Vec::new(),
             values: Vec::new(),
@@ -86,9 +86,9 @@ impl<S: Real> Panels<S> {
             let end = if remaining == 1 {
                 panels
             } else {
-                split_row(first..panels, 1, 1, remaining, |panel| layout.starts[panel])
+                split_row(first..panels, 1, 1, remaining, |panel| layout.start(panel))
             };
-            let len = layout.starts[end] - layout.starts[first];
+            let len = layout.start(end) - layout.start(first);
             let (indices, values) = (rest.0.split_at_mut(len), rest.1.split_at_mut(width * len));
             shares.push((first..end, indices.0, values.0));
             (first, rest) = (end, (indices.1, values.1));
@@ -100,9 +100,10 @@ impl<S: Real> Panels<S> {
 
     /// Writes one thread's panels. A slot that stayed zero would keep the invariant too.
     fn fill(&self, matrix: &impl Source<S>, panels: Range<usize>, indices: &mut [u32], values: &mut [S]) {
-        let (bits, cols, offset) = (self.row_bits, self.shape.cols, self.starts[panels.start]);
+        let (bits, cols, offset) = (self.row_bits, self.shape.cols, self.start(panels.start));
         let rows = panels.start << bits..self.shape.rows.min(panels.end << bits);
-        let mut next: Vec<usize> = panels.clone().map(|panel| self.starts[panel] - offset).collect();
+        let tiles = panels.start * self.tiles..panels.end * self.tiles;
+        let mut next: Vec<usize> = tiles.clone().map(|tile| self.starts[tile] - offset).collect();
         if self.width == 2 {
             let mut pairing = Pairing::new(&rows);
             return matrix.for_rows(rows, |i, j, value| {
@@ -117,16 +118,17 @@ impl<S: Real> Panels<S> {
         }
         matrix.for_rows(rows, |i, j, value| {
             assert!(j < cols, "a source keeps indices inside its shape");
-            let slot = &mut next[(i >> bits) - panels.start];
+            let slot = &mut next[((i >> bits) - panels.start) * self.tiles + tile_of(j, bits)];
+            // The bits of the column that name its tile are cut off.
             (indices[*slot], values[*slot]) = ((j << bits | i & ((1 << bits) - 1)) as u32, value);
             *slot += 1;
         });
         let mut sorter = Sorter::default();
-        for (panel, end) in panels.zip(next) {
-            let start = self.starts[panel] - offset;
-            assert_eq!(end, self.starts[panel + 1] - offset, "a source gives the entries that it counted");
+        for (tile, end) in tiles.zip(next) {
+            let start = self.starts[tile] - offset;
+            assert_eq!(end, self.starts[tile + 1] - offset, "a source gives the entries that it counted");
             if bits > 0 {
-                sorter.sort(&mut indices[start..end], &mut values[start..end], cols << bits);
+                sorter.sort(&mut indices[start..end], &mut values[start..end], cols.min(first_column(1, bits)) << bits);
             }
         }
     }

@@ -38,7 +38,7 @@ impl<S: Real> Panels<S> {
     {
         let row = |row: Option<usize>, len: usize| {
             assert!(row.is_none() || len == self.shape.cols && self.width == WIDTH && self.row_bits == 0);
-            row.map_or((&[][..], &[][..]), |row| self.panel::<WIDTH>(row))
+            row.map_or((&[][..], &[][..]), |row| self.tile::<WIDTH>(row))
         };
         let ((dot_indices, dot_values), (add_indices, add_values)) = (row(dotted, v.len()), row(added, z.len()));
         let dot = |sum: &mut [T; WIDTH], j: u32, values: [S; WIDTH]| {
@@ -84,8 +84,12 @@ impl<S: Real> Panels<S> {
     /// Calls `visit(row within the panel, column, value)`, having fetched that column's line of `lines`.
     #[inline(always)]
     fn for_panel_lines(&self, panel: usize, lines: *const [f64; LANES], mut visit: impl FnMut(usize, usize, f64)) {
-        let mut ahead =
-            self.indices.get(self.starts[panel] + LINES_AHEAD..).filter(|_| self.width == 1).unwrap_or_default().iter();
+        let mut ahead = self
+            .indices
+            .get(self.start(panel) + LINES_AHEAD..)
+            .filter(|_| self.width == 1 && self.tiles == 1)
+            .unwrap_or_default()
+            .iter();
         self.for_panel(
             panel,
             #[inline(always)]
@@ -103,11 +107,15 @@ impl<S: Widen<T>, T: Real> RowKernel<T> for Panels<S> {
     }
 
     fn entries_above(&self, row: usize) -> usize {
-        self.width * self.starts[row.div_ceil(1 << self.row_bits)]
+        self.width * self.start(row.div_ceil(1 << self.row_bits))
     }
 
     fn entry_bytes(&self) -> usize {
         size_of::<S>() + size_of::<u32>() / self.width
+    }
+
+    fn entry_cost(&self) -> usize {
+        super::SPARSE_COST
     }
 
     fn alignment(&self) -> usize {

@@ -2,10 +2,12 @@
 //!
 //! Sparse products are bound by cache misses on the vectors. Long rows give each other those
 //! vectors' cache lines, and do best one row to a panel, which is CSR. Where their entries come in
-//! neighbouring columns, as along a ray, one index serves two. Short rows do best in panels of 2ᵏ
+//! neighbouring columns, as along a ray, one index serves two. Other rows do best in panels of 2ᵏ
 //! rows, sorted by column: the panel's part of u stays in cache while v and z are swept in order.
+//! A panel with more columns than an index has room for is cut into tiles.
 
 mod build;
+mod layout;
 mod loops;
 
 use std::ops::Range;
@@ -13,7 +15,10 @@ use std::ops::Range;
 use crate::operator::Shape;
 use crate::vector::{Pool, Real};
 
-/// Invariant, on which the loops' safety rests: each index holds a column j with
+/// A sparse entry takes as long as this many dense ones.
+const SPARSE_COST: usize = 3;
+
+/// Invariant, on which the loops' safety rests: each index and its tile give a column j with
 /// j + `width` ≤ `shape.cols`, and a row that exists in its panel. Only `build` writes indices.
 #[derive(Clone)]
 pub(in crate::operator) struct Panels<S> {
@@ -23,9 +28,11 @@ pub(in crate::operator) struct Panels<S> {
     row_bits: u32,
     /// The neighbouring values that share an index: 1, or 2 in panels of one row.
     width: usize,
-    /// Where each panel's indices begin, and where the last one's end.
+    /// The tiles of each panel, which have 2^(32 − `row_bits`) columns.
+    tiles: usize,
+    /// Where each tile's indices begin, and where the last one's end.
     starts: Vec<usize>,
-    /// column << row_bits | row within the panel.
+    /// Column within the tile << row_bits | row within the panel.
     indices: Vec<u32>,
     values: Vec<S>,
     /// Room for each thread's copy of v and z.
@@ -39,6 +46,12 @@ impl<S: Real> Panels<S> {
 
     pub fn count(&self) -> usize {
         self.count
+    }
+
+    /// Where a panel's indices begin.
+    #[inline(always)]
+    fn start(&self, panel: usize) -> usize {
+        self.starts[panel * self.tiles]
     }
 
     /// Calls `visit(row, column, value)` for the entries in `rows` that are not zero.
@@ -58,22 +71,36 @@ impl<S: Real> Panels<S> {
     #[inline(always)]
     fn for_panel(&self, panel: usize, mut visit: impl FnMut(usize, usize, S)) {
         if self.width == 2 {
-            let (indices, pairs) = self.panel::<2>(panel);
+            let (indices, pairs) = self.tile::<2>(panel);
             for (&j, &[first, second]) in indices.iter().zip(pairs) {
                 visit(0, j as usize, first);
                 visit(0, j as usize + 1, second);
             }
         } else {
-            let ((indices, values), bits) = (self.panel::<1>(panel), self.row_bits);
-            for (&index, &[value]) in indices.iter().zip(values) {
-                visit((index & ((1 << bits) - 1)) as usize, (index >> bits) as usize, value);
+            for tile in 0..self.tiles {
+                let ((indices, values), bits) = (self.tile::<1>(panel * self.tiles + tile), self.row_bits);
+                let first = first_column(tile, bits);
+                for (&index, &[value]) in indices.iter().zip(values) {
+                    visit((index & ((1 << bits) - 1)) as usize, first + (index >> bits) as usize, value);
+                }
             }
         }
     }
 
     #[inline(always)]
-    fn panel<const WIDTH: usize>(&self, panel: usize) -> (&[u32], &[[S; WIDTH]]) {
-        let range = self.starts[panel]..self.starts[panel + 1];
+    fn tile<const WIDTH: usize>(&self, tile: usize) -> (&[u32], &[[S; WIDTH]]) {
+        let range = self.starts[tile]..self.starts[tile + 1];
         (&self.indices[range.clone()], &self.values.as_chunks().0[range])
     }
+}
+
+#[inline(always)]
+fn first_column(tile: usize, row_bits: u32) -> usize {
+    ((tile as u64) << (32 - row_bits)) as usize
+}
+
+/// The tile of a column, within its panel.
+#[inline(always)]
+fn tile_of(column: usize, row_bits: u32) -> usize {
+    (column as u64 >> (32 - row_bits)) as usize
 }

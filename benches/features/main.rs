@@ -1,4 +1,4 @@
-//! What single features cost. `cargo bench --bench features -- [forms] [fields] [acceleration] [huge]`.
+//! What single features cost. `cargo bench --bench features -- [forms] [fields] [layouts] [acceleration] [huge]`.
 //!
 //! Each time is the median of five runs. `huge` needs 10 GB, and runs only if it is named.
 
@@ -11,13 +11,19 @@ use weightspace::field::{Correlation, Grid, Stationary};
 use weightspace::operator::{Closures, Dense, Selection, Sparse};
 use weightspace::{Acceleration, BoxedOperator, Form, LinearOperator, Method, Noise, Options, Prior, Problem, Result};
 
-#[path = "solve/memory.rs"]
+mod layouts;
+#[path = "../solve/memory.rs"]
 mod memory;
 
 fn main() -> Result {
     let named: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
-    let parts =
-        [("forms", forms as fn() -> Result), ("fields", fields), ("acceleration", acceleration), ("huge", huge)];
+    let parts = [
+        ("forms", forms as fn() -> Result),
+        ("fields", fields),
+        ("layouts", layouts::run),
+        ("acceleration", acceleration),
+        ("huge", huge),
+    ];
     let wanted = |name: &str| named.iter().any(|named| named == name) || named.is_empty() && name != "huge";
     parts.into_iter().filter(|(name, _)| wanted(name)).try_for_each(|(_, part)| part())
 }
