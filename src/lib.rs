@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod debug;
 mod direct;
 mod error;
 pub mod field;

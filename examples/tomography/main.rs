@@ -52,7 +52,7 @@ fn main() -> Outcome {
     );
     let problem = problem.with_prior(prior.scaled(tuned.prior_scale)?)?;
     let solution = problem.solve(y)?;
-    let std = problem.posterior(&solution)?.accuracy(0.07).std()?;
+    let std = problem.posterior(&solution)?.sampling_error(0.07).std()?;
 
     let speed = grid.unmasked(&solution.u().iter().map(|slowness| 1e-3 / slowness).collect::<Vec<_>>(), f64::NAN)?;
     let std = grid.unmasked(

@@ -11,6 +11,7 @@ use faer::{Mat, MatRef};
 
 use super::{failed, times};
 use crate::Result;
+use crate::debug::debug_as;
 use crate::error::ensure_len;
 use crate::operator::check::Tester;
 use crate::operator::{LinearOperator, Origin, Shape, to_matrix};
@@ -220,3 +221,5 @@ impl Compensated {
         self.0 + self.1
     }
 }
+
+debug_as!([T: Real] Pseudoinverse<T>, |this| shape: this.shape(), rank: this.rank());

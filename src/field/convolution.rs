@@ -9,6 +9,7 @@ use super::circulant::{Circulant, Spectrum};
 use super::grid::indices_of;
 use super::stationary::Weighted;
 use crate::Result;
+use crate::debug::debug_as;
 use crate::error::{ensure, ensure_len};
 use crate::operator::{LinearOperator, Origin, Shape};
 use crate::vector::parallel::vectorised;
@@ -21,6 +22,17 @@ const MOST_DIRECT: usize = 100;
 ///
 /// The centre is at (len − 1)/2, rounded down, on each axis. Cells that are masked, or beyond an
 /// axis that is not periodic, count as zero.
+///
+/// ```
+/// use weightspace::LinearOperator;
+/// use weightspace::field::{Convolution, Grid};
+///
+/// let blur = Convolution::new(&Grid::new(&[4])?, &[3], &[1.0, 2.0, 3.0])?;
+/// let mut y = [0.0; 4];
+/// blur.apply(&[0.0, 1.0, 0.0, 0.0], &mut y)?;
+/// assert_eq!(y, [1.0, 2.0, 3.0, 0.0]);
+/// # Ok::<(), weightspace::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Convolution<T: Real = f64> {
     field: Weighted<T>,
@@ -133,3 +145,5 @@ impl<T: Real> LinearOperator<[T]> for Convolution<T> {
         Origin::Library
     }
 }
+
+debug_as!([T: Real] Convolution<T>, |this| shape: this.shape());

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::Result;
+use crate::debug::debug_as;
 use crate::error::ensure;
 use crate::vector::PerEntry;
 
@@ -12,6 +13,15 @@ const NEGLIGIBLE: f64 = 1e-19;
 /// A correlation ρ(r), where r is the distance in units of a length.
 ///
 /// The length is one number, or one for each axis: r² = Σ (Δxₖ/lengthₖ)².
+///
+/// ```
+/// use weightspace::field::Correlation;
+///
+/// let along_rows = Correlation::exponential([1.0, 10.0])?;
+/// assert_eq!(along_rows.at(1.0), f64::exp(-1.0));
+/// assert_eq!(Correlation::gaspari_cohn(300.0)?.at(2.0), 0.0);
+/// # Ok::<(), weightspace::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Correlation {
     function: Arc<dyn Fn(f64) -> f64 + Send + Sync>,
@@ -97,12 +107,6 @@ impl Correlation {
     }
 }
 
-impl std::fmt::Debug for Correlation {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Correlation").field("length", &self.length).finish_non_exhaustive()
-    }
-}
-
 /// Matérn's function is the mean of e^(−s²/4t) over t from a gamma distribution of shape ν. This is
 /// the trapezoidal rule in ln t, as (weight, 1/4t) with t falling. Each term is a valid correlation.
 fn gaussian_mixture(smoothness: f64) -> Vec<(f64, f64)> {
@@ -116,3 +120,5 @@ fn gaussian_mixture(smoothness: f64) -> Vec<(f64, f64)> {
     let total: f64 = terms.iter().map(|term| term.0).sum();
     terms.into_iter().map(|(weight, rate)| (weight / total, rate)).collect()
 }
+
+debug_as!([] Correlation, |this| length: this.length);

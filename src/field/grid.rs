@@ -12,6 +12,15 @@ const MOST_CELLS: usize = 1 << 32;
 /// A regular grid with one to three axes. The last axis runs fastest, as in C and NumPy.
 ///
 /// Cell i along an axis is at `origin` + i·`spacing`. With a mask, vectors hold only the kept cells.
+///
+/// ```
+/// use weightspace::field::Grid;
+///
+/// let sea = [true, false, true, true, true, true];
+/// let grid = Grid::new(&[2, 3])?.spacing([90.0, 120.0])?.periodic(1)?.masked(&sea)?;
+/// assert_eq!(grid.unmasked(&[1.0; 5], 0.0)?, [1.0, 0.0, 1.0, 1.0, 1.0, 1.0]);
+/// # Ok::<(), weightspace::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Grid {
     /// Three axes, of which the first `3 - dimensions` have one cell.

@@ -8,6 +8,7 @@ use super::circulant::{Circulant, Spectrum};
 use super::grid::indices_of;
 use super::{Correlation, Grid};
 use crate::Result;
+use crate::debug::debug_as;
 use crate::error::fail;
 use crate::operator::{LinearOperator, Origin, Shape};
 use crate::vector::{PerEntry, Pool, Real, first_not_finite, zeroed};
@@ -24,6 +25,17 @@ const MOST_PADDED: usize = 1 << 27;
 ///
 /// Give it to [`Prior::covariance`](crate::Prior::covariance), or to
 /// [`Prior::localised`](crate::Prior::localised).
+///
+/// ```
+/// use weightspace::LinearOperator;
+/// use weightspace::field::{Correlation, Grid, Stationary};
+///
+/// let covariance = Stationary::new(&Grid::new(&[3])?, &Correlation::exponential(1.0)?)?.with_std(2.0)?;
+/// let mut column = [0.0; 3];
+/// covariance.apply(&[1.0, 0.0, 0.0], &mut column)?;
+/// assert!(f64::abs(column[2] - 4.0 * f64::exp(-2.0)) < 1e-12);
+/// # Ok::<(), weightspace::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Stationary<T: Real = f64> {
     field: Weighted<T>,
@@ -266,3 +278,6 @@ impl<T: Real> LinearOperator<[T]> for StationaryFactor<T> {
         Origin::Library
     }
 }
+
+debug_as!([T: Real] Stationary<T>, |this| shape: this.shape(), correlation: this.correlation);
+debug_as!([T: Real] StationaryFactor<T>, |this| shape: this.shape());

@@ -23,6 +23,28 @@ const ARMIJO: f64 = 1e-4;
 /// Minimises ½‖y − F(u)‖²_Σ + ½‖u − m‖²_C for a [`NonlinearModel`] F.
 ///
 /// `examples/locate.rs` shows it with missing and outlying data.
+///
+/// ```
+/// use weightspace::{GaussNewton, LinearOperator, Noise, NonlinearModel, Prior, Result, Shape, operator::Diagonal};
+///
+/// struct Exponential;
+///
+/// impl NonlinearModel for Exponential {
+///     fn shape(&self) -> Shape {
+///         Shape::new(1, 1)
+///     }
+///     fn predict(&self, u: &[f64], y: &mut [f64]) -> Result {
+///         Ok(y[0] = u[0].exp())
+///     }
+///     fn jacobian(&self, u: &[f64]) -> Result<impl LinearOperator> {
+///         Diagonal::new([u[0].exp()])
+///     }
+/// }
+///
+/// let fit = GaussNewton::new(Exponential, Noise::std(1e-3)?, Prior::std(10.0)?)?.solve(&[2.0])?;
+/// assert!(f64::abs(fit.solution.u()[0] - f64::ln(2.0)) < 1e-4);
+/// # Ok::<(), weightspace::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct GaussNewton<M, W = NoOperator, A = NoOperator, T = f64> {

@@ -4,9 +4,10 @@
 
 use std::sync::Arc;
 
-use super::prior::{Block, Layout, Rounding, Setup};
-use super::{Prior, Role, Spread};
+use super::setup::{Rounding, Setup};
+use super::{Block, Layout, Prior, Role, Spread};
 use crate::Result;
+use crate::debug::debug_as;
 use crate::error::{ensure, fail};
 use crate::krylov::{INNER_SOLVE_ERROR, Inverse};
 use crate::operator::{Blocks, Diagonal, Identity, LinearOperator, LowRank, Stack};
@@ -80,8 +81,13 @@ impl<A: LinearOperator<[T]>, T: Real> Prior<A, T> {
         let mean: Vec<T> = (0..len).map(|cell| self.layout.mean.at(cell) + other.layout.mean.at(cell)).collect();
         let masked = Arc::new([&self.layout.masked[..], &other.layout.masked[..]].concat());
         let blocks = if self.layout.blocks.is_empty() { &other.layout.blocks } else { &self.layout.blocks };
-        let layout =
-            Layout { len: Some(len), mean: mean.into(), members: false, joined: true, masked, blocks: blocks.clone() };
+        let layout = Layout {
+            mean: mean.into(),
+            masked,
+            blocks: blocks.clone(),
+            inflation: self.layout.inflation.xor(other.layout.inflation),
+            ..Layout::new(Some(len))
+        };
         self.join(&other, [len, len], layout, true)
     }
 
@@ -105,8 +111,7 @@ impl<A: LinearOperator<[T]>, T: Real> Prior<A, T> {
             weights: weights + block.weights.start..weights + block.weights.end,
             flat: block.flat,
         }));
-        let layout =
-            Layout { len: Some(first + second), mean: mean.into(), members: false, joined: true, masked, blocks };
+        let layout = Layout { mean: mean.into(), masked, blocks, ..Layout::new(Some(first + second)) };
         self.join(&next, [first, second], layout, false)
     }
 
@@ -145,6 +150,8 @@ impl<A: LinearOperator<[T]>, T: Real> Prior<A, T> {
             setup.rounding = Rounding { magnitudes: magnitudes.into(), stored_epsilon }.into();
         }
         let spread = if roles == [None, None] { Spread::Flat } else { Spread::Operator(role, Arc::new(operator)) };
-        Ok(Prior { spread, layout, setup: Arc::new(setup) })
+        Ok(Prior { spread, layout: Layout { joined: true, ..layout }, setup: Arc::new(setup) })
     }
 }
+
+debug_as!([A, B, T: Real] Parts<A, B, T>, |_|);

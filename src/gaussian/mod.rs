@@ -4,16 +4,19 @@ mod combined;
 mod draws;
 mod ensemble;
 mod examine;
+mod layout;
 mod noise;
 mod penalty;
 mod prior;
+mod setup;
 mod weighting;
 
 pub use combined::{Combined, Parts};
 pub(crate) use draws::{Drawer, Variates};
+pub(crate) use layout::{Block, Layout};
 pub use noise::Noise;
-pub(crate) use prior::{Block, Layout, Role, Spread};
 pub use prior::{Prior, Rescaled};
+pub(crate) use prior::{Role, Spread};
 pub(crate) use weighting::NoiseWeights;
 
 use std::sync::OnceLock;

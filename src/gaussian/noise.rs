@@ -6,6 +6,7 @@ use super::examine::probe_semidefinite;
 use super::weighting::LowRankCore;
 use super::{Borrowed, BoxedOperator, once};
 use crate::Result;
+use crate::debug::debug_as;
 use crate::direct::{Cholesky, StoredSymmetric};
 use crate::error::{ensure, ensure_len, fail};
 use crate::operator::check::Tester;
@@ -248,8 +249,4 @@ impl<W, T: Clone> Clone for Noise<W, T> {
     }
 }
 
-impl<W, T> std::fmt::Debug for Noise<W, T> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Noise").finish_non_exhaustive()
-    }
-}
+debug_as!([W, T] Noise<W, T>, |_|);

@@ -1,16 +1,14 @@
-//! The ways to give the prior, and its set-up, which every problem that holds it shares.
+//! The ways to give the prior.
 
-use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use super::examine::probe_semidefinite;
-use super::{Borrowed, BoxedOperator, once};
+use super::setup::Setup;
+use super::{Borrowed, BoxedOperator, Layout};
 use crate::Result;
-use crate::direct::{Root, StoredSymmetric, inverse_roots};
+use crate::debug::debug_as;
 use crate::error::{ensure, ensure_len};
-use crate::operator::check::Tester;
-use crate::operator::{LinearOperator, NoOperator, Scaled, diagonal_of, masked};
-use crate::vector::{PerEntry, Probes, Real, Vector, convert, epsilon};
+use crate::operator::{LinearOperator, NoOperator, Scaled};
+use crate::vector::{PerEntry, Real, Vector};
 
 /// What is believed of the unknown before the data: a mean m (zero unless set) and a covariance C,
 /// which may be singular.
@@ -61,46 +59,7 @@ impl Role {
     }
 }
 
-/// Everything about the unknown but its spread.
-#[derive(Clone)]
-pub(crate) struct Layout<T> {
-    pub len: Option<usize>,
-    /// Arbitrary in masked cells.
-    pub mean: PerEntry<T>,
-    /// Each masked cell, with the value that marks it.
-    pub masked: Arc<Vec<(usize, T)>>,
-    /// Empty for a prior of one block.
-    pub blocks: Vec<Block>,
-    /// Whether the columns of the factor are the members of an ensemble.
-    pub members: bool,
-    /// Whether it is made of two priors.
-    #[cfg_attr(not(feature = "mpi"), expect(dead_code, reason = "only splitting asks"))]
-    pub joined: bool,
-}
-
-#[derive(Clone)]
-pub(crate) struct Block {
-    pub cells: Range<usize>,
-    /// Its columns in the factor, if the prior has one.
-    pub weights: Range<usize>,
-    pub flat: bool,
-}
-
-#[derive(Default)]
-pub(super) struct Setup<T> {
-    /// The mismatch that the operator's tests found beyond rounding.
-    pub tested: OnceLock<f64>,
-    pub rounding: OnceLock<Rounding<T>>,
-    pub root: OnceLock<Root>,
-}
-
-/// How products with C are rounded. See `krylov::Metric`.
-pub(crate) struct Rounding<T> {
-    pub magnitudes: PerEntry<T>,
-    pub stored_epsilon: f64,
-}
-
-fn ensure_not_negative<T: Real>(what: &str, values: &PerEntry<T>) -> Result {
+pub(super) fn ensure_not_negative<T: Real>(what: &str, values: &PerEntry<T>) -> Result {
     values.ensure_each(what, |value| value >= T::zero(), "it must not be negative")
 }
 
@@ -128,15 +87,7 @@ impl<T: Real> Prior<NoOperator, T> {
 
 impl<A, T: Real> Prior<A, T> {
     pub(super) fn new(len: Option<usize>, spread: Spread<A, T>) -> Self {
-        let layout = Layout {
-            len,
-            mean: PerEntry::All(T::zero()),
-            masked: Arc::default(),
-            blocks: Vec::new(),
-            members: false,
-            joined: false,
-        };
-        Self { spread, layout, setup: Arc::default() }
+        Self { spread, layout: Layout::new(len), setup: Arc::default() }
     }
 
     pub(super) fn of_operator<V: Vector + ?Sized>(role: Role, operator: A) -> Self
@@ -188,20 +139,7 @@ impl<A, T: Real> Prior<A, T> {
     where
         A: LinearOperator<V>,
     {
-        let mut setup = Setup::default();
-        if let Some(entries) = operator.entries() {
-            let matrix = StoredSymmetric::new(role.name(), operator.shape(), entries)?;
-            if matrix.ensure_semidefinite(role.name(), entries)? {
-                setup.tested = 0.0.into();
-            }
-            let magnitudes = matrix.scale.iter().zip(&matrix.row_sums).map(|(scale, sum)| T::of(scale * scale * sum));
-            // The checks above allow some more negativity than one rounding of each entry.
-            let stored_epsilon = 8.0 * matrix.epsilon.max(T::EPSILON);
-            if role == Role::Covariance {
-                setup.rounding = Rounding { magnitudes: magnitudes.collect::<Vec<_>>().into(), stored_epsilon }.into();
-            }
-        }
-        Ok(Self { setup: Arc::new(setup), ..Self::of_operator(role, operator) })
+        Ok(Self { setup: Arc::new(Setup::of_symmetric(role, &operator)?), ..Self::of_operator(role, operator) })
     }
 
     /// The same spread around another mean: one number, or one for each unknown.
@@ -255,12 +193,7 @@ impl<A, T: Real> Prior<A, T> {
                 Spread::Operator(role, Arc::new(Scaled::new(factor.powi(power), operator)?))
             }
         };
-        let mut setup = Setup { tested: self.setup.tested.clone(), ..Setup::default() };
-        if let Some(Rounding { magnitudes, stored_epsilon }) = self.setup.rounding.get() {
-            let magnitudes = magnitudes.map(|magnitude| T::of(factor * (factor * magnitude.as_f64())));
-            setup.rounding = Rounding { magnitudes, stored_epsilon: *stored_epsilon }.into();
-        }
-        Ok(Prior { spread, layout: self.layout, setup: Arc::new(setup) })
+        Ok(Prior { spread, layout: self.layout, setup: Arc::new(self.setup.scaled(factor)) })
     }
 
     /// The mean m.
@@ -312,112 +245,6 @@ impl<A, T: Real> Prior<A, T> {
     pub(crate) fn is_known_from_u(&self) -> bool {
         !matches!(self.spread, Spread::Operator(Role::Factor | Role::Covariance, _))
     }
-
-    /// Checks the size, and tests the operator once. Returns its mismatch beyond rounding.
-    pub(crate) fn prepare<V: Vector<Scalar = T> + ?Sized>(&self, len: usize, like: &V) -> Result<f64>
-    where
-        A: LinearOperator<V>,
-    {
-        ensure_len("the prior", self.layout.len.unwrap_or(len), len, "columns of `forward`")?;
-        let Spread::Operator(role, operator) = &self.spread else { return Ok(0.0) };
-        let test = || match role {
-            Role::Factor | Role::Regulariser => Tester::new(like).user_parts(operator).map_err(|e| e.at(role.name())),
-            Role::Covariance | Role::Precision => {
-                // Scaled to a unit diagonal, variables in small units are examined too.
-                let diagonal = diagonal_of(operator).filter(|_| operator.entries().is_none());
-                let size = match &diagonal {
-                    Some(diagonal) => {
-                        ensure_not_negative(&format!("the diagonal of {}", role.name()), &diagonal.into())?;
-                        probe_semidefinite(
-                            role.name(),
-                            &masked(operator, &convert(&inverse_roots(diagonal)), like)?,
-                            like,
-                        )?
-                    }
-                    None => probe_semidefinite(role.name(), operator, like)?,
-                };
-                if *role == Role::Covariance {
-                    let magnitudes = match diagonal {
-                        None => PerEntry::All(T::of(2.0 * size)),
-                        Some(diagonal) => {
-                            diagonal.iter().map(|entry| T::of(2.0 * size * entry)).collect::<Vec<_>>().into()
-                        }
-                    };
-                    self.setup.rounding.get_or_init(|| Rounding { magnitudes, stored_epsilon: 8.0 * T::EPSILON });
-                }
-                Ok(0.0)
-            }
-        };
-        once(&self.setup.tested, test).copied()
-    }
-
-    /// How products with C are rounded, for a prior that is prepared.
-    pub(crate) fn rounding<V: Vector<Scalar = T> + ?Sized>(&self, like: &V) -> Result<&Rounding<T>>
-    where
-        A: LinearOperator<V>,
-    {
-        once(&self.setup.rounding, || {
-            let magnitudes = match &self.spread {
-                Spread::Std(std) => std.map(|std| std * std),
-                Spread::Operator(Role::Factor, factor) => sampled_variances(factor, like)?.into(),
-                // Flat blocks and inverses are definite: no square of theirs cancels.
-                _ => PerEntry::All(T::zero()),
-            };
-            Ok(Rounding { magnitudes, stored_epsilon: 8.0 * epsilon::<V>() })
-        })
-    }
-}
-
-/// The sum of four squared samples of A·w: a few times the diagonal of AAᵀ.
-fn sampled_variances<V: Vector + ?Sized>(factor: &dyn LinearOperator<V>, like: &V) -> Result<Vec<V::Scalar>> {
-    let (shape, mut probes) = (factor.shape(), Probes::new());
-    let [mut sum, mut sample, mut square] =
-        [like.zeros_like(shape.rows)?, like.zeros_like(shape.rows)?, like.zeros_like(shape.rows)?];
-    for _ in 0..4 {
-        factor.apply(&*probes.next(like, shape.cols)?, &mut sample)?;
-        square.set_product(&sample, &sample);
-        sum.axpby(1.0, &square, 1.0);
-    }
-    V::into_host(sum)
-}
-
-impl<T: Real> Layout<T> {
-    /// The mean, with zeros in the masked cells.
-    pub fn plain_mean(&self, len: usize) -> Vec<T> {
-        let mut mean = self.mean.to_vec(len);
-        self.masked.iter().for_each(|&(cell, _)| mean[cell] = T::zero());
-        mean
-    }
-
-    /// u − m, with zeros in the masked cells.
-    pub fn departure(&self, u: &[T]) -> Vec<T> {
-        let mut departure: Vec<T> = u.iter().enumerate().map(|(cell, &u)| u - self.mean.at(cell)).collect();
-        self.masked.iter().for_each(|&(cell, _)| departure[cell] = T::zero());
-        departure
-    }
-
-    /// m + `departure`, with its marks in the masked cells.
-    pub fn restore(&self, mut departure: Vec<T>) -> Vec<T> {
-        match &self.mean {
-            PerEntry::Each(mean) => departure.axpby(1.0, mean, 1.0),
-            PerEntry::All(mean) => departure.iter_mut().for_each(|u| *u += *mean),
-        }
-        self.marked(departure)
-    }
-
-    /// `field` with the marks in its masked cells.
-    pub fn marked(&self, mut field: Vec<T>) -> Vec<T> {
-        self.masked.iter().for_each(|&(cell, gap)| field[cell] = gap);
-        field
-    }
-
-    pub fn block_cells(&self) -> Vec<Range<usize>> {
-        self.blocks.iter().map(|block| block.cells.clone()).collect()
-    }
-
-    pub fn flat_blocks(&self) -> impl Iterator<Item = &Block> {
-        self.blocks.iter().filter(|block| block.flat)
-    }
 }
 
 impl<A, T: Clone> Spread<A, T> {
@@ -445,8 +272,4 @@ impl<A, T: Clone> Clone for Prior<A, T> {
     }
 }
 
-impl<A, T> std::fmt::Debug for Prior<A, T> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Prior").field("len", &self.layout.len).finish_non_exhaustive()
-    }
-}
+debug_as!([A, T] Prior<A, T>, |this| len: this.layout.len);

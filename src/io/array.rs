@@ -126,7 +126,7 @@ pub(super) enum Contents {
 
 impl Contents {
     pub fn into_array(self) -> Result<Array> {
-        fn filled<S: Real>(triplets: &Triplets<S>, wrap: fn(Vec<S>) -> Values) -> Result<Array> {
+        fn dense<S: Real>(triplets: &Triplets<S>, wrap: fn(Vec<S>) -> Values) -> Result<Array> {
             let (shape, rows, cols) = (triplets.shape, triplets.shape.rows, triplets.shape.cols);
             super::limits::ensure_fits(format_args!("a dense {shape} array"), 8.0 * rows as f64 * cols as f64)?;
             let mut values = zeroed::<S>(rows * cols)?;
@@ -135,8 +135,8 @@ impl Contents {
         }
         match self {
             Self::Dense(array) => Ok(array),
-            Self::Sparse(triplets) => filled(&triplets, Values::F64),
-            Self::SparseF32(triplets) => filled(&triplets, Values::F32),
+            Self::Sparse(triplets) => dense(&triplets, Values::F64),
+            Self::SparseF32(triplets) => dense(&triplets, Values::F32),
         }
     }
 }

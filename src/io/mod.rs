@@ -27,10 +27,11 @@ mod state;
 mod table;
 
 pub use array::{Array, Values};
-pub use limits::ensure_fits;
-pub use output::{ensure_writable, write_atomically};
 pub use reader::{Reader, StoredMatrix};
 pub use state::{read_state, write_state};
+// For the program `weightspace`, which is a crate of its own. They may change in any release.
+#[doc(hidden)]
+pub use {limits::ensure_fits, output::ensure_writable, output::write_atomically};
 
 use crate::{Error, ErrorKind};
 

@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::error::fail;
-use crate::vector::Real;
+use crate::vector::{Real, is_marker};
 
 /// A number as programs print it, with Fortran's exponent `D` too. It may be NaN or infinite.
 #[inline]
@@ -22,7 +22,7 @@ pub(super) fn quoted(text: &[u8]) -> String {
 /// Whether `value` is finite or the `missing` marker, in the precision that it is stored in.
 #[inline]
 pub(super) fn is_allowed<T: Real>(value: T, missing: Option<f64>) -> bool {
-    value.is_finite() || missing.is_some_and(|marker| value == T::of(marker) || value.is_nan() && marker.is_nan())
+    value.is_finite() || missing.is_some_and(|marker| is_marker(value, T::of(marker)))
 }
 
 /// The error for a value that is not allowed.

@@ -61,6 +61,7 @@ fn unwritable(path: &Path, error: io::Error) -> Error {
 
 impl Array {
     /// Finds out, without touching `path`, whether an array with this many `axes` could be written.
+    #[doc(hidden)]
     pub fn ensure_writable(path: impl AsRef<Path>, axes: usize) -> Result {
         output_format(path.as_ref(), axes).and_then(|_| ensure_writable(path))
     }

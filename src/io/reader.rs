@@ -12,6 +12,7 @@ use super::format::Format;
 use super::table::Expect;
 use super::{Array, Values, matrix_market, npy, npz, number, table, unreadable};
 use crate::Result;
+use crate::debug::debug_as;
 use crate::error::{ensure, fail};
 use crate::operator::{Dense, LinearOperator, Sparse};
 use crate::vector::{Real, first_not_finite};
@@ -34,7 +35,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Lets arrays and vectors hold `marker`, which may be NaN. A table's empty cells read as it.
-    pub fn missing(mut self, marker: f64) -> Self {
+    pub fn missing_value(mut self, marker: f64) -> Self {
         self.missing = Some(marker);
         self
     }
@@ -192,3 +193,5 @@ impl io::Seek for Counted<'_> {
         self.file.seek(position)
     }
 }
+
+debug_as!([] Reader<'_>, |this| missing_value: this.missing);

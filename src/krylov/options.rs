@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::Accuracy;
 use crate::Result;
+use crate::debug::debug_as;
 use crate::error::ensure;
 
 #[derive(Clone, Copy, Debug)]
@@ -146,3 +147,6 @@ impl Progress<'_> {
         (self.iterate)()
     }
 }
+
+debug_as!([X: std::fmt::Debug] Options<'_, X>, |this| tolerance: this.limits.tolerance, choices: this.choices);
+debug_as!([] Progress<'_>, |this| iteration: this.iteration, accuracy: this.accuracy, elapsed: this.elapsed);

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::debug::debug_as;
 use crate::vector::Vector;
 use crate::{Error, ErrorKind};
 
@@ -134,15 +135,11 @@ pub struct Outcome<V: Vector + ?Sized = [f64]> {
     pub summary: Summary,
 }
 
-impl<V: Vector + ?Sized> fmt::Debug for Outcome<V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Outcome").field("summary", &self.summary).finish_non_exhaustive()
-    }
-}
-
 impl Error {
     /// The last iterate of a [`cg`](super::cg()) or [`lsqr`](super::lsqr()) that did not converge.
     pub fn last_outcome(&self) -> Option<&Outcome> {
         self.carried()
     }
 }
+
+debug_as!([V: Vector + ?Sized] Outcome<V>, |this| summary: this.summary);

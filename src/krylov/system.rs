@@ -4,6 +4,7 @@ use std::cell::RefCell;
 
 use super::{Accelerator, BasisLimits, Metric, Preconditioner, Tridiagonal};
 use crate::Result;
+use crate::debug::debug_as;
 use crate::error::{ensure, ensure_len, fail};
 use crate::operator::LinearOperator;
 use crate::operator::lockstep::Operand;
@@ -251,3 +252,5 @@ fn ensure_finite_everywhere<V: Vector + ?Sized>(what: &str, x: &V, space: &Space
     }
     Ok(())
 }
+
+debug_as!([V: Vector + ?Sized] System<'_, V>, |this| shape: this.operand.operator.shape());

@@ -10,6 +10,7 @@ use super::Traffic;
 use super::group::Group;
 use super::guarded::Guarded;
 use crate::Result;
+use crate::debug::debug_as;
 use crate::error::ensure;
 use crate::gaussian::{Noise, Prior, Role, Spread};
 use crate::krylov::Options;
@@ -198,9 +199,4 @@ fn ensure_same_prior<T: Real, A: LinearOperator<[T]>>(
     Ok(())
 }
 
-impl<G, W, A, T: Real> std::fmt::Debug for SplitProblem<'_, G, W, A, T> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Layout { observations, state, .. } = &self.layout;
-        f.debug_struct("SplitProblem").field("observations", observations).field("state", state).finish_non_exhaustive()
-    }
-}
+debug_as!([G, W, A, T: Real] SplitProblem<'_, G, W, A, T>, |this| observations: this.layout.observations, state: this.layout.state);

@@ -8,9 +8,10 @@ use sprs::{CsMatBase, SpIndex};
 use super::Traffic;
 use super::group::Group;
 use crate::Result;
+use crate::debug::debug_as;
 use crate::error::ensure;
 use crate::operator::{
-    Dense, Entries, Fused, LinearOperator, Origin, Shape, Source, Sparse, Terms, ensure_finite_entries,
+    Dense, Entries, Fused, LinearOperator, Origin, Shape, Source, Sparse, Terms, ensure_finite_entries, work_of,
 };
 use crate::vector::{Pool, Real, Vector, zeroed};
 
@@ -253,11 +254,11 @@ impl<T: Real> LinearOperator<[T]> for SplitSparse<'_, T> {
                 product[i * width..][..width].axpby(value, &borrowed[row * width..][..width], 1.0);
             }
         });
-        Dense::row_major(rows, width, product).map(Some)
+        Ok(Some(Dense::of_products(Shape::new(rows, width), product)))
     }
 
     fn work(&self) -> Option<f64> {
-        Some((self.local.stored() + 4 * self.touched()) as f64)
+        Some(work_of(&self.local) + 4.0 * self.touched() as f64)
     }
 
     fn origin(&self) -> Origin<'_, [T]> {
@@ -265,8 +266,4 @@ impl<T: Real> LinearOperator<[T]> for SplitSparse<'_, T> {
     }
 }
 
-impl<T: Real> std::fmt::Debug for SplitSparse<'_, T> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("SplitSparse").field("shape", &self.shape()).finish_non_exhaustive()
-    }
-}
+debug_as!([T: Real] SplitSparse<'_, T>, |this| shape: this.shape());

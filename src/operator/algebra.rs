@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::{Entries, Fused, LinearOperator, Origin, Shape, diagonal_of, row_squares_of};
 use crate::Result;
+use crate::debug::debug_as;
 use crate::error::ensure;
 use crate::vector::{Pool, Vector};
 
@@ -23,6 +24,17 @@ fn shared<'a, V: ?Sized>(block: &'a [&mut V]) -> Vec<&'a V> {
 }
 
 /// The product A·B. It keeps A's fused step.
+///
+/// ```
+/// use weightspace::LinearOperator;
+/// use weightspace::operator::{Diagonal, Product, Selection};
+///
+/// let weighted_stations = Product::new(Selection::new([2], 3)?, Diagonal::new([1.0, 2.0, 3.0])?)?;
+/// let mut y = [0.0];
+/// weighted_stations.apply(&[1.0; 3], &mut y)?;
+/// assert_eq!(y, [3.0]);
+/// # Ok::<(), weightspace::Error>(())
+/// ```
 pub struct Product<A, B, V: Vector + ?Sized = [f64]> {
     left: A,
     right: B,
@@ -294,3 +306,8 @@ impl<V: Vector + ?Sized, A: LinearOperator<V>> LinearOperator<V> for LowRank<A, 
         Origin::Parts(vec![("the low-rank factor".into(), &self.factor)])
     }
 }
+
+debug_as!([A: LinearOperator<V>, B: LinearOperator<V>, V: Vector + ?Sized] Product<A, B, V>, |this| shape: this.shape());
+debug_as!([A: LinearOperator<V>, V: Vector + ?Sized] Scaled<A, V>, |this| shape: this.shape());
+debug_as!([A: LinearOperator<V>, V: Vector + ?Sized] Transpose<A, V>, |this| shape: this.shape());
+debug_as!([A: LinearOperator<V>, V: Vector + ?Sized] LowRank<A, V>, |this| shape: this.shape());

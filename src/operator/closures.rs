@@ -5,6 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::{LinearOperator, Shape};
 use crate::Result;
+use crate::debug::debug_as;
 use crate::vector::Real;
 
 /// An operator from two closures, which may borrow and may fail.
@@ -125,3 +126,6 @@ where
         (self.transpose)(&mut self.state(), y, x)
     }
 }
+
+debug_as!([F, B, T] Closures<F, B, T>, |this| shape: this.shape);
+debug_as!([S, F, B, T] Stateful<S, F, B, T>, |this| shape: this.shape);

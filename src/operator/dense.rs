@@ -7,6 +7,7 @@ use super::kernel::lines::{ByColumns, ByRows};
 use super::kernel::{Threaded, threaded_products};
 use super::{Entries, LinearOperator, Shape};
 use crate::Result;
+use crate::debug::debug_as;
 use crate::error::{ensure, ensure_len, fail};
 use crate::vector::{Pool, Real, Widen, first_not_finite};
 
@@ -156,3 +157,5 @@ impl<S: Real, T: Real> Entries for Dense<'_, S, T> {
         S::EPSILON
     }
 }
+
+debug_as!([S: Real, T: Real] Dense<'_, S, T>, |this| shape: this.shape);

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::{Entries, LinearOperator, Origin, Shape};
 use crate::Result;
+use crate::debug::debug_as;
 use crate::error::fail;
 use crate::vector::parallel::for_chunks;
 use crate::vector::{Real, Vector, ensure_finite};
@@ -194,3 +195,5 @@ impl<V: Vector + ?Sized> LinearOperator<V> for NoOperator {
         match *self {}
     }
 }
+
+debug_as!([V: ?Sized] Identity<V>, |this| len: this.len);

@@ -10,9 +10,10 @@ use super::kernel::lines::{ByColumns, centred};
 use super::kernel::{Threaded, threaded_products};
 use super::{LinearOperator, Shape};
 use crate::Result;
+use crate::debug::debug_as;
 use crate::error::{ensure, ensure_len, fail};
 use crate::vector::parallel::{for_chunks, vectorised};
-use crate::vector::{Pool, Real, Widen, ensure_finite, first_not_finite, zeroed};
+use crate::vector::{Pool, Real, Widen, ensure_finite, first_not_finite, is_marker, zeroed};
 
 /// The d × r factor of an ensemble's covariance, made by [`Prior::ensemble`](crate::Prior::ensemble).
 ///
@@ -37,7 +38,7 @@ impl<M: AsRef<[S]> + Sync, S: Widen<T>, T: Real> Ensemble<M, S, T> {
             ensure_len(&format!("member {j}"), member.as_ref().len(), cells, "cells of member 0")?;
         }
         let lines: Vec<&[S]> = members.iter().map(AsRef::as_ref).collect();
-        let is_gap = |value: S| gap.is_some_and(|gap| value == gap || value.is_nan() && gap.is_nan());
+        let is_gap = |value: S| gap.is_some_and(|gap| is_marker(value, gap));
         let mean: Vec<T> = mean_of(&lines, is_gap)?;
         if first_not_finite(&mean).is_some() {
             (0..cells).filter(|&i| !mean[i].is_finite()).try_for_each(|i| ensure_masked(&lines, i, is_gap))?;
@@ -155,3 +156,5 @@ impl<M: AsRef<[S]> + Sync, S: Widen<T>, T: Real> LinearOperator<[T]> for Ensembl
 
     threaded_products!();
 }
+
+debug_as!([M, S, T: Real] Ensemble<M, S, T>, |this| members: this.members.len(), cells: this.centre.len());

@@ -2,6 +2,7 @@
 
 use super::{LinearOperator, Origin, Shape, diagonal_of, row_squares_of, work_of};
 use crate::Result;
+use crate::debug::debug_as;
 use crate::error::fail;
 use crate::vector::{Pool, Real};
 
@@ -108,3 +109,5 @@ impl<T: Real, A: LinearOperator<[T]>, B: LinearOperator<[T]>> LinearOperator<[T]
         ])
     }
 }
+
+debug_as!([A, B, T: Real] Kronecker<A, B, T>, |this| shape: this.shape);

@@ -5,6 +5,7 @@ use std::fmt;
 use super::Entries;
 use super::kernel::{Borrower, with_kernel};
 use crate::Result;
+use crate::debug::debug_as;
 use crate::error::ensure_len;
 use crate::vector::Vector;
 
@@ -270,5 +271,20 @@ impl<V: Vector + ?Sized> Origin<'_, V> {
             Self::Library => false,
             Self::Parts(parts) => parts.iter().any(|(_, part)| part.origin().involves_user()),
         }
+    }
+}
+
+debug_as!([V: ?Sized] Fused<'_, V>, |this| alpha: this.alpha);
+debug_as!([V: Vector + ?Sized] Origin<'_, V>, |this| involves_user: this.involves_user());
+
+impl<V: Vector + ?Sized> fmt::Debug for dyn LinearOperator<V> + '_ {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "a {} operator", self.shape())
+    }
+}
+
+impl<V: Vector + ?Sized> fmt::Debug for dyn LinearOperator<V> + Send + Sync + '_ {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (self as &dyn LinearOperator<V>).fmt(f)
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::{Ensemble, LinearOperator, Origin, Shape, diagonal_of, work_of};
 use crate::Result;
+use crate::debug::debug_as;
 use crate::error::ensure;
 use crate::vector::{Pool, Real, Vector, Widen};
 
@@ -67,3 +68,5 @@ impl<M: AsRef<[S]> + Sync, L: LinearOperator<[T]>, S: Widen<T>, T: Real> LinearO
         Origin::Parts(vec![("the ensemble".into(), &self.ensemble), ("the localisation".into(), &self.correlation)])
     }
 }
+
+debug_as!([M, L, S, T: Real] Localised<M, L, S, T>, |this| ensemble: this.ensemble);

@@ -9,6 +9,7 @@ use super::kernel::lines::ByRows;
 use super::kernel::{DenseRows, Form, RowKernel, RowSum, Threaded, threaded_products, with_kernel};
 use super::{Entries, Fused, LinearOperator, Shape};
 use crate::Result;
+use crate::vector::parallel::blocks;
 use crate::vector::{Pool, Real, Vector, zeroed};
 
 /// Rows of the product that are formed together, and stay in cache.
@@ -141,8 +142,8 @@ impl<T: Real> Tiled<'_, T> {
     fn for_tiles(&self, first: usize, count: usize, mut visit: impl FnMut(Range<usize>, &ByRows<'_, T>)) {
         let cols = self.shape.cols;
         let lent = self.tiles.with(&[], TILE * cols, |tile| {
-            for start in (0..count).step_by(TILE) {
-                let (rows, mut outs) = (start..count.min(start + TILE), tile.chunks_mut(cols.max(1)));
+            for rows in blocks(0..count, TILE) {
+                let (start, mut outs) = (rows.start, tile.chunks_mut(cols.max(1)));
                 let mut sums: [_; TILE] = std::array::from_fn(|k| RowSum {
                     terms: if k < rows.len() { self.terms.of_row(first + start + k) } else { &[] },
                     out: outs.next().unwrap_or_default(),

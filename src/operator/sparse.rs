@@ -9,6 +9,7 @@ use super::kernel::{Threaded, threaded_products};
 use super::source::Source;
 use super::{Entries, LinearOperator, Piece, Shape, Triplets};
 use crate::Result;
+use crate::debug::debug_as;
 use crate::error::{ensure, fail};
 use crate::vector::{Pool, Real, Widen, first_not_finite};
 
@@ -129,3 +130,5 @@ impl<S: Real, T: Real> Entries for Sparse<S, T> {
         S::EPSILON
     }
 }
+
+debug_as!([S: Real, T: Real] Sparse<S, T>, |this| shape: this.panels.shape(), entries: this.panels.count());

@@ -7,6 +7,7 @@ use std::ops::Range;
 use super::algebra::with_block;
 use super::{Entries, Fused, LinearOperator, Origin, Shape, diagonal_of, row_squares_of};
 use crate::Result;
+use crate::debug::debug_as;
 use crate::error::{ensure, ensure_len};
 use crate::vector::{Pool, Real, Vector};
 
@@ -280,3 +281,5 @@ impl<T: Real, B: Blocks<T>> Entries for Stack<B, T> {
         self.placed().filter_map(|(block, ..)| block.entries()).map(Entries::epsilon).fold(0.0, f64::max)
     }
 }
+
+debug_as!([B, T: Real] Stack<B, T>, |this| shape: this.shape, blocks: this.places.len());

@@ -16,6 +16,7 @@ use crate::operator::matrices::{block_width, times_matrix, unit_columns};
 use crate::operator::{LinearOperator, Transpose, diagonal_of, row_squares_of, work_of};
 use crate::problem::product;
 use crate::vector::Real;
+use crate::vector::parallel::blocks;
 
 /// The multiply-adds that may go to finding the prior's variances by products with unit vectors.
 const MOST_PROBING: f64 = 3e10;
@@ -38,8 +39,7 @@ pub(super) fn add_row_dots(sums: &mut [f64], sign: f64, a: &Mat<f64>, b: &Mat<f6
 
 impl<T: Real> Model<'_, T> {
     fn blocks(&self, columns: Range<usize>) -> impl Iterator<Item = Range<usize>> + use<T> {
-        let width = block_width(self.shape());
-        columns.clone().step_by(width).map(move |first| first..columns.end.min(first + width))
+        blocks(columns, block_width(self.shape()))
     }
 
     pub fn std(&self, sampling: Sampling) -> Result<Figures<T>> {

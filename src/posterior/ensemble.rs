@@ -2,7 +2,6 @@
 
 use faer::{Mat, Scale};
 
-use super::gain::EXACT;
 use super::model::Model;
 use crate::Result;
 use crate::direct::failed;
@@ -11,7 +10,6 @@ use crate::gaussian::{Borrowed, Prior, Variates};
 use crate::operator::LinearOperator;
 use crate::operator::matrices::{block_product, upload_columns};
 use crate::problem::Form;
-use crate::problem::accelerate::Hessian;
 use crate::vector::{Real, Vector};
 
 /// √(r − 1)·A·`transform`, column by column.
@@ -37,12 +35,7 @@ impl<T: Real> Model<'_, T> {
             );
         };
         let weights = self.weights()?;
-        let mapping = self.mapping(Form::WeightSpace, &weights)?;
-        let complete = self.problem.spaces.everywhere(self.is_complete())?;
-        let gram = self.problem.gram(&Hessian::new(&self.problem, &mapping, &weights), EXACT, complete)?;
-        let Some(gram) = gram else {
-            fail!(NotPositive, "the posterior is singular to rounding: the noise is too small beside the prior")
-        };
+        let (_, gram) = self.factored(Form::WeightSpace, &weights)?;
         let svd = gram.lower.0.svd().map_err(|error| failed("singular value decomposition", error))?;
         let order = factor.shape().cols;
         anomalies(*factor, Mat::from_fn(order, order, |i, j| svd.U()[(i, j)] / svd.S()[j]) * svd.U().transpose())
@@ -55,6 +48,13 @@ impl<T: Real> Model<'_, T> {
             "members cannot be updated under a flat prior, a flat block or a regulariser"
         );
         let Some(factor) = ensemble.operator() else { fail!(Unsupported, "this prior has no members") };
+        if let Some((own, given)) = self.problem.prior.layout.inflation.zip(ensemble.layout.inflation) {
+            ensure!(
+                (own - given).abs() <= 1e-12 * own,
+                InvalidInput,
+                "the members are inflated by {given}, but by {own} in the problem's prior; give the same prior that was localised"
+            );
+        }
         let (count, sampler, mut variates) = (factor.shape().cols, self.sampler()?, Variates::normal(seed));
         ensure_len("a member", factor.shape().rows, self.shape().cols, "columns of `forward`")?;
         let (before, noise) =

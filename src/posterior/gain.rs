@@ -3,6 +3,7 @@
 //! Either gives the gain as K = Σⱼ uⱼ·vⱼᵀ, a block of columns at a time, and never whole.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use faer::{Mat, MatRef, Scale};
 
@@ -11,7 +12,7 @@ use crate::direct::{Lower, Root, SMALL_ORDER};
 use crate::gaussian::{NoiseWeights, Role, Variates};
 use crate::operator::matrices::{block_product, block_width, by_blocks, times_matrix, upload_columns};
 use crate::operator::{LinearOperator, Product, Selection, Shape, Transpose, masked, to_matrix};
-use crate::problem::accelerate::Hessian;
+use crate::problem::accelerate::{Gram, Hessian};
 use crate::problem::{Form, Mapping, SharedOperator};
 use crate::vector::Real;
 use crate::{Error, ErrorKind, Result};
@@ -19,7 +20,7 @@ use crate::{Error, ErrorKind, Result};
 /// The most weights or observations for which figures are exact.
 const EXACT_UP_TO: usize = 4096;
 /// The relative error to allow in an exact variance.
-pub(super) const EXACT: f64 = 1e-7;
+const EXACT: f64 = 1e-7;
 /// The most combinations of observations in the low-rank part of a sampled figure.
 const MOST_RANK: usize = 256;
 
@@ -95,13 +96,19 @@ impl<T: Real> Model<'_, T> {
         Ok(Some(Factors::Weights(FromWeights { factor: None, root, is_upper: false })))
     }
 
-    pub fn by_weights(&self, form: Form) -> Result<FromWeights<'_, T>> {
-        let weights = self.weights()?;
-        let mapping = self.mapping(form, &weights)?;
+    /// The mapping of a `form`, and the exact factor of its Hessian.
+    pub fn factored(&self, form: Form, weights: &NoiseWeights<'_, [T]>) -> Result<(Mapping<'_, [T]>, Arc<Gram>)> {
+        let mapping = self.mapping(form, weights)?;
         let shared = self.problem.spaces.everywhere(self.is_complete())? && form == Form::WeightSpace;
-        let Some(gram) = self.problem.gram(&Hessian::new(&self.problem, &mapping, &weights), EXACT, shared)? else {
-            return if self.is_improper() { undetermined() } else { Err(too_ill_conditioned()) };
-        };
+        match self.problem.gram(&Hessian::new(&self.problem, &mapping, weights), EXACT, shared)? {
+            Some(gram) => Ok((mapping, gram)),
+            None if self.is_improper() => undetermined(),
+            None => Err(too_ill_conditioned()),
+        }
+    }
+
+    fn by_weights(&self, form: Form) -> Result<FromWeights<'_, T>> {
+        let (mapping, gram) = self.factored(form, &self.weights()?)?;
         let mut root = gram.lower.inverse_transpose() * Scale(mapping.scalar);
         for flat in &mapping.flat {
             let mut rows = root.subrows_mut(flat.start, flat.len());

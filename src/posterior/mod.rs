@@ -30,6 +30,7 @@ use model::Model;
 pub use tuning::{Criterion, Tuned, Tuning};
 
 use crate::Result;
+use crate::debug::debug_as;
 use crate::error::{ensure, ensure_len};
 use crate::gaussian::{Prior, Variates};
 use crate::operator::{Ensemble, LinearOperator};
@@ -40,13 +41,13 @@ use crate::vector::{Real, Widen, dot, ensure_finite};
 ///
 /// Everything here reuses the problem's set-up, and leaves out the observations that the solution
 /// left out. With a flat prior, a flat block or a regulariser, the data must determine what the
-/// prior does not; otherwise the spread is infinite, and that is an error.
+/// prior does not; otherwise the spread is infinite, and that is an error. The [module](self) has an example.
 #[must_use]
 pub struct Posterior<'a, T: Real = f64> {
     model: Model<'a, T>,
     mean: &'a [T],
     seed: u64,
-    accuracy: f64,
+    sampling_error: f64,
 }
 
 impl<T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOperator<[T]>> Problem<G, W, A, [T]> {
@@ -60,7 +61,7 @@ impl<'a, T: Real> Posterior<'a, T> {
     pub(crate) fn new(problem: Erased<'a, [T]>, solution: &'a Solution<T>) -> Result<Self> {
         problem.ensure_own(solution)?;
         let missing = solution.residual().iter().map(|residual| residual.is_nan()).collect();
-        Ok(Self { model: Model::new(problem, missing), mean: solution.u(), seed: 0, accuracy: 0.05 })
+        Ok(Self { model: Model::new(problem, missing), mean: solution.u(), seed: 0, sampling_error: 0.05 })
     }
 
     /// The seed of everything that is sampled. The default is 0.
@@ -70,8 +71,8 @@ impl<'a, T: Real> Posterior<'a, T> {
 
     /// The largest standard error of a sampled figure: relative for a std, and absolute for a
     /// resolution or a leverage. The default is 0.05. Halving it takes four times the work.
-    pub fn accuracy(self, accuracy: f64) -> Self {
-        Self { accuracy, ..self }
+    pub fn sampling_error(self, most: f64) -> Self {
+        Self { sampling_error: most, ..self }
     }
 
     /// The memory for saving work, as in [`Options::memory_budget`](crate::Options::memory_budget).
@@ -156,7 +157,8 @@ impl<'a, T: Real> Posterior<'a, T> {
     /// The members of `ensemble`, each updated with its own perturbed data, for a problem whose prior
     /// is localised or hybrid. Their mean is the answer. It is one solve for each, in blocks.
     ///
-    /// Give the ensemble prior as it was before it was localised, with its inflation.
+    /// Give the ensemble prior as it was before it was localised. Another inflation than the one in
+    /// the problem's prior is an error.
     pub fn perturbed_ensemble<M: AsRef<[S]> + Sync, S: Widen<T>>(
         &self,
         ensemble: &Prior<Ensemble<M, S, T>, T>,
@@ -171,18 +173,14 @@ impl<'a, T: Real> Posterior<'a, T> {
     }
 
     fn sampling(&self) -> Result<sampled::Sampling> {
-        let accuracy = self.accuracy;
+        let error = self.sampling_error;
         ensure!(
-            (1e-3..=1.0).contains(&accuracy),
+            (1e-3..=1.0).contains(&error),
             InvalidInput,
-            "the accuracy is {accuracy}; it must be from 0.001 to 1"
+            "the sampling error is {error}; it must be from 0.001 to 1"
         );
-        Ok(sampled::Sampling { seed: self.seed, accuracy })
+        Ok(sampled::Sampling { seed: self.seed, error })
     }
 }
 
-impl<T: Real> std::fmt::Debug for Posterior<'_, T> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Posterior").field("seed", &self.seed).field("accuracy", &self.accuracy).finish_non_exhaustive()
-    }
-}
+debug_as!([T: Real] Posterior<'_, T>, |this| seed: this.seed, sampling_error: this.sampling_error);

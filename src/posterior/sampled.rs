@@ -19,7 +19,8 @@ const MOST_EXTRA: f64 = 50.0;
 #[derive(Clone, Copy)]
 pub(super) struct Sampling {
     pub seed: u64,
-    pub accuracy: f64,
+    /// The largest standard error to accept.
+    pub error: f64,
 }
 
 /// Sums of squares over half of the samples.
@@ -71,7 +72,7 @@ impl<T: Real> Model<'_, T> {
                 )
             };
             let (values, relative): (Vec<f64>, Vec<f64>) = (0..shape.cols).map(estimate).unzip();
-            let worst = relative.iter().fold(0.0, |worst, &error| error.max(worst)) / sampling.accuracy;
+            let worst = relative.iter().fold(0.0, |worst, &error| error.max(worst)) / sampling.error;
             if worst <= 1.0 + 1e-9 {
                 let standard_errors =
                     values.iter().zip(relative).map(|(std, relative)| T::of(std * relative)).collect();
@@ -121,13 +122,13 @@ impl<T: Real> Model<'_, T> {
                 .map(|(sum, square)| ((square - sum * sum / count).max(0.0) / (count - 1.0) / count).sqrt())
                 .collect();
             let worst = errors.iter().fold(0.0, |worst, &error| error.max(worst));
-            if samples >= FEWEST && worst <= sampling.accuracy {
+            if samples >= FEWEST && worst <= sampling.error {
                 let values = known.iter().zip(sums).map(|(known, sum)| T::of(known + sum / count)).collect();
                 return Ok(Figures { values, standard_errors: convert(&errors), samples });
             }
-            let needed = count * (worst / sampling.accuracy).powi(2);
+            let needed = count * (worst / sampling.error).powi(2);
             crate::error::ensure!(
-                samples < FEWEST || needed * sampling.accuracy.powi(2) <= MOST_EXTRA,
+                samples < FEWEST || needed * sampling.error.powi(2) <= MOST_EXTRA,
                 NotConverged,
                 "this diagonal would take about {needed:.0} solves, as the unknowns' units differ widely; \
                  apply the resolution to the unit vectors that matter"

@@ -8,6 +8,7 @@ use super::Solution;
 use super::observations::Missing;
 use super::start::Start;
 use crate::Result;
+use crate::debug::debug_as;
 use crate::error::{ensure, fail};
 use crate::gaussian::{Prior, Role, Spread};
 use crate::krylov::{Options, Tridiagonal};
@@ -255,3 +256,5 @@ impl Choices<'_> {
         Ok((form, method))
     }
 }
+
+debug_as!([] Choices<'_>, |this| form: this.form, method: this.method, acceleration: this.acceleration);

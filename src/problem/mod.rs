@@ -33,6 +33,7 @@ pub use solution::Solution;
 pub(crate) use solution::Vectors;
 
 use crate::Result;
+use crate::debug::debug_as;
 use crate::gaussian::{Noise, Prior};
 use crate::krylov::Options;
 use crate::operator::check::{Tester, ensure_finite_output};
@@ -261,8 +262,4 @@ impl<G, W, A, V: Vector + ?Sized> Clone for Problem<G, W, A, V> {
     }
 }
 
-impl<G: LinearOperator<V>, W, A, V: Vector + ?Sized> std::fmt::Debug for Problem<G, W, A, V> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Problem").field("shape", &self.forward.shape()).finish_non_exhaustive()
-    }
-}
+debug_as!([G: LinearOperator<V>, W, A, V: Vector + ?Sized] Problem<G, W, A, V>, |this| shape: this.forward.shape());

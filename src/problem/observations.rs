@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::error::{ensure_len, fail};
-use crate::vector::{Real, first_not_finite};
+use crate::vector::{Real, first_not_finite, is_marker};
 
 /// How the user declares observations missing.
 #[derive(Clone, Copy, Default)]
@@ -24,7 +24,7 @@ impl<T: Real> Observations<T> {
         ensure_len("the list of missing flags", declared.flags.map_or(rows, <[bool]>::len), rows, "observations")?;
         let is_missing = |&row: &usize| {
             declared.flags.is_some_and(|flags| flags[row])
-                || declared.marker.is_some_and(|marker| y[row] == T::of(marker) || y[row].is_nan() && marker.is_nan())
+                || declared.marker.is_some_and(|marker| is_marker(y[row], T::of(marker)))
         };
         let any_declared = declared.flags.is_some() || declared.marker.is_some();
         let missing = if any_declared { (0..rows).filter(is_missing).collect() } else { Vec::new() };

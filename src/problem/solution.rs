@@ -4,9 +4,22 @@ use std::ops::Range;
 
 use super::{Form, Report};
 use crate::Error;
+use crate::debug::debug_as;
 use crate::vector::{Real, convert};
 
 /// The posterior mean u, the other views of it, and a [`Report`]. It can start a later solve.
+///
+/// ```
+/// use weightspace::{Noise, Options, Prior, Problem, operator::Diagonal};
+///
+/// let problem = Problem::new(Diagonal::new([3.0, 3.0])?, Noise::std(1.0)?, Prior::std(1.0)?)?;
+/// let solution = problem.solve(&[6.0, 0.0])?;
+/// assert!(f64::abs(solution.u()[0] - 1.8) <= solution.report().accuracy.bound().unwrap_or(0.0));
+/// assert!(f64::abs(solution.residual()[0] - 0.6) < 1e-6);
+/// let nearby = problem.solve_with(&[6.1, 0.0], Options::new().start(&solution))?;
+/// assert!(nearby.report().warm_start);
+/// # Ok::<(), weightspace::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Solution<T = f64> {
     pub(crate) vectors: Vectors<T>,
@@ -94,12 +107,6 @@ impl<T: Real> Solution<T> {
     }
 }
 
-impl<T> std::fmt::Debug for Solution<T> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Solution").field("report", &self.report).finish_non_exhaustive()
-    }
-}
-
 impl Error {
     /// The last iterate of a solve that did not converge, in `f64` whatever the problem's precision.
     /// Give it to [`Options::start`](crate::Options::start) to go on.
@@ -107,3 +114,5 @@ impl Error {
         self.carried()
     }
 }
+
+debug_as!([T] Solution<T>, |this| report: this.report);

@@ -15,6 +15,7 @@ mod space;
 use std::ops::DerefMut;
 
 use crate::Result;
+use crate::debug::debug_as;
 
 pub(crate) use host::{ensure_finite, first_not_finite, sum_lanes, update_together};
 pub(crate) use memory::{HUGE_PAGE, filled, prefetch, zeroed};
@@ -22,7 +23,7 @@ pub use per_entry::PerEntry;
 pub(crate) use pool::Pool;
 pub(crate) use probes::Probes;
 pub use real::{Real, Widen};
-pub(crate) use real::{convert, power_of_two_near};
+pub(crate) use real::{convert, is_marker, power_of_two_near};
 pub use space::{Communicator, Space};
 
 /// Storage for a vector, with the few primitives that the solvers need.
@@ -135,3 +136,5 @@ pub(crate) fn norm<V: Vector + ?Sized>(x: &V) -> Result<f64> {
     let x = scaled(1.0 / unit, x)?;
     Ok(unit * dot(&*x, &*x)?.sqrt())
 }
+
+debug_as!([V: ?Sized] Dot<'_, V>, |_|);

@@ -66,3 +66,9 @@ pub(crate) fn convert<S: Real, T: Real>(values: &[S]) -> Vec<T> {
 pub(crate) fn power_of_two_near(magnitude: f64) -> f64 {
     if magnitude > 0.0 && magnitude.is_finite() { magnitude.log2().round().clamp(-1000.0, 1000.0).exp2() } else { 1.0 }
 }
+
+/// Whether `value` is the `marker` of a gap, which may be NaN.
+#[inline(always)]
+pub(crate) fn is_marker<T: Real>(value: T, marker: T) -> bool {
+    value == marker || value.is_nan() && marker.is_nan()
+}

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::{Dot, Vector};
 use crate::Result;
+use crate::debug::debug_as;
 
 /// The collective operations of a group of processes. Each process must make the same calls.
 pub trait Communicator {
@@ -114,3 +115,5 @@ impl<'a> Space<'a> {
         Ok([self.sum([mine])?[0], other.sum([theirs])?[0]])
     }
 }
+
+debug_as!([] Space<'_>, |this| held: this.held, total: this.total);

@@ -59,7 +59,7 @@ impl Session {
     }
 
     fn numbers(&self, name: &str) -> Vec<f64> {
-        Reader::new().missing(f64::NAN).array(self.path(name)).unwrap().into_values().into_f64()
+        Reader::new().missing_value(f64::NAN).array(self.path(name)).unwrap().into_values().into_f64()
     }
 
     fn report(&self) -> serde_json::Value {

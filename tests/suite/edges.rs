@@ -38,7 +38,7 @@ fn every_call<T: Real>(g: &Matrix, y: &[f64], scale: f64) {
                 assert!(tuned.iter().all(|tuned| tuned.prior_scale.is_finite()), "{tuned:?}");
             }
             let Ok(solution) = &results[0] else { continue };
-            let posterior = problem.posterior(solution).unwrap().memory_budget(budget).accuracy(0.5);
+            let posterior = problem.posterior(solution).unwrap().memory_budget(budget).sampling_error(0.5);
             let diagonals = [posterior.std(), posterior.leverage(), posterior.resolution_diagonal()]
                 .map(|figures| figures.map(|figures| vec![figures.values]));
             let mut image = vec![T::zero(); d];

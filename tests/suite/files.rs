@@ -28,7 +28,7 @@ fn matrix(name: &str, contents: impl AsRef<[u8]>) -> Result<Vec<f64>> {
 }
 
 fn columns(contents: &str, len: usize, missing: Option<f64>) -> Result<Vec<f64>> {
-    let reader = missing.map_or(Reader::new(), |marker| Reader::new().missing(marker));
+    let reader = missing.map_or(Reader::new(), |marker| Reader::new().missing_value(marker));
     Ok(reader.columns(Folder::new().with("y.csv", contents), len)?.concat())
 }
 
@@ -234,7 +234,7 @@ proptest! {
                 bytes.splice(at..bytes.len().min(at + random.below(4)), pieces[random.below(pieces.len())].bytes());
             }
             let path = folder.with(name, bytes);
-            let outcomes = [Reader::new().matrix(&path).map(drop), Reader::new().missing(f64::NAN).columns(&path, 1 + random.below(4)).map(drop), Reader::new().vector(&path).map(drop)];
+            let outcomes = [Reader::new().matrix(&path).map(drop), Reader::new().missing_value(f64::NAN).columns(&path, 1 + random.below(4)).map(drop), Reader::new().vector(&path).map(drop)];
             prop_assert!(outcomes.iter().all(|outcome| outcome.as_ref().err().is_none_or(|error| error.to_string().contains(name))));
         }
     }

@@ -227,7 +227,7 @@ fn sampled_diagonals_are_as_accurate_as_they_say() {
     let solution = problem.solve(&vec![0.0; g.rows]).unwrap();
     // With no room for a low-rank part, and with room for one of rank 10.
     for (budget, accuracy) in [(0, 0.05), (30_000, 0.02)] {
-        let posterior = problem.posterior(&solution).unwrap().memory_budget(budget).accuracy(accuracy);
+        let posterior = problem.posterior(&solution).unwrap().memory_budget(budget).sampling_error(accuracy);
         let std = posterior.std().unwrap();
         assert_calibrated(&std, &roots(&exact));
         assert!(
@@ -294,6 +294,8 @@ fn updated_members_have_the_posteriors_mean_and_covariance() {
         sum = sum + covariance.times(1.0 / 300.0);
     }
     assert_near(&sum.vec(), &exact.vec(), 0.05);
+    let inflated_again = localised.posterior(&solution).unwrap().perturbed_ensemble(&prior.inflated(1.1).unwrap());
+    assert_fails(inflated_again, ErrorKind::InvalidInput, &["inflated by"]);
 }
 
 /// The scale with the least `cost`, by a dense search.

@@ -38,7 +38,7 @@ pub fn read<T>(
 }
 
 pub fn with_gaps<'a>(arguments: &Arguments, reader: Reader<'a>) -> Reader<'a> {
-    arguments.missing.map_or(reader, |marker| reader.missing(marker))
+    arguments.missing.map_or(reader, |marker| reader.missing_value(marker))
 }
 
 /// An ensemble, member after member.

@@ -19,6 +19,7 @@ pub(crate) use threads::parallelism;
 
 use super::{Fused, LinearOperator, Shape};
 use crate::Result;
+use crate::debug::debug_as;
 use crate::vector::{Pool, Real, Vector};
 
 /// Vectors are interleaved in groups of this many, which fill a cache line.
@@ -144,3 +145,5 @@ pub(crate) fn project_out<T: Real>(
         Ok(())
     })
 }
+
+debug_as!([T] Borrower<'_, T>, |_|);
