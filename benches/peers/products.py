@@ -1,6 +1,7 @@
-"""The peers' times for a covariance product, an ensemble's std, and reading files.
+"""The peers' times for a covariance product, an ensemble's std and reading files, and ours through the command line.
 
-Run it with the Python that `benches/run` installed: `products.py fields`, `std WORKLOAD` or `files PROGRAM`.
+Run it with the Python that `benches/run` installed, with one of these arguments:
+`fields`, `std WORKLOAD`, `files PROGRAM`, or `commands PROGRAM WORKLOAD...`. A workload is its folder.
 """
 
 import json
@@ -15,6 +16,7 @@ from statistics import median
 
 import numpy as np
 import scipy.io
+import scipy.sparse
 from peers import CORES, ensemble_factor, fft_covariance
 from workloads import Workload, scattered
 
@@ -67,10 +69,37 @@ def files(program: str) -> None:
             )
 
 
+def command(program: str, source: Path) -> None:
+    """A whole run of the program, from files to a file."""
+    workload = Workload.load(source)
+    with tempfile.TemporaryDirectory() as name:
+        folder, sparse = Path(name), scipy.sparse.issparse(workload.forward)
+        forward = str(folder / "g.npz" if sparse else source / "dense.npy")
+        if sparse:
+            scipy.sparse.save_npz(forward, workload.forward, compressed=False)
+        np.save(folder / "y.npy", workload.ys.T)
+        options = ["--forward", forward, "--noise-std", str(workload.noise_std)]
+        if workload.members is not None:
+            options += ["--ensemble", str(source / "members.npy")]
+        else:
+            options += ["--prior-std", str(workload.prior_std)]
+        if workload.lengths is not None:
+            lengths = ",".join(map(str, workload.lengths))
+            options += ["--correlation", "exponential", "--length", lengths, "--mask", str(source / "mask.npy")]
+        line = [program, "solve", *options, *"--data y.npy --out u.npy --report r.json --quiet".split()]
+        whole = seconds(partial(subprocess.run, line, cwd=folder, check=True))
+        parts = json.loads((folder / "r.json").read_text())["seconds"]
+        loading = seconds(partial(scipy.sparse.load_npz if sparse else np.load, forward))
+        print(f"{source.name}: {whole:.3g} s, the last with {parts}; the peer loads G in {loading:.2g} s")
+
+
 if __name__ == "__main__":
     if sys.argv[1] == "fields":
         fields()
     elif sys.argv[1] == "std":
         std(Path(sys.argv[2]))
+    elif sys.argv[1] == "commands":
+        for source in sys.argv[3:]:
+            command(str(Path(sys.argv[2]).resolve()), Path(source).resolve())
     else:
         files(sys.argv[2])

@@ -114,6 +114,11 @@ def scatter(size: float, _: Path) -> Workload:
     return simulated(scattered(int(4e6 * size), int(2e5 * size)), 0.7)
 
 
+def hashed(size: float, _: Path) -> Workload:
+    """The transpose of scatter at half its size: about 200 entries in each row, in random columns."""
+    return simulated(scattered(int(2e6 * size), int(1e5 * size)).T.tocsr(), 0.7)
+
+
 def many(size: float, _: Path) -> Workload:
     return simulated(scattered(int(1e6 * size), int(5e4 * size)), 0.7, count=32)
 
@@ -168,5 +173,5 @@ def field(_: float, data: Path) -> Workload:
 
 
 WORKLOADS: dict[str, Callable[[float, Path], Workload]] = {
-    make.__name__: make for make in (dense, tomo, scatter, ensemble, custom, small, tiny, many, field, wide)
+    make.__name__: make for make in (dense, tomo, scatter, ensemble, custom, small, tiny, many, field, wide, hashed)
 }

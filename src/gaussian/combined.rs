@@ -85,7 +85,7 @@ impl<A: LinearOperator<[T]>, T: Real> Prior<A, T> {
             mean: mean.into(),
             masked,
             blocks: blocks.clone(),
-            inflation: self.layout.inflation.xor(other.layout.inflation),
+            inflations: [&self.layout.inflations[..], &other.layout.inflations].concat(),
             ..Layout::new(Some(len))
         };
         self.join(&other, [len, len], layout, true)

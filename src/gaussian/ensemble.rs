@@ -52,7 +52,8 @@ impl<M: AsRef<[S]> + Sync, S: Widen<T>, T: Real> Prior<Ensemble<M, S, T>, T> {
             "the inflation is {factor}; it must be positive and finite"
         );
         let (ensemble, layout) = self.into_parts()?;
-        let layout = Layout { inflation: layout.inflation.map(|inflation| inflation * factor), ..layout };
+        let layout =
+            Layout { inflations: layout.inflations.iter().map(|inflation| inflation * factor).collect(), ..layout };
         Ok(Self { layout, ..Self::of_operator::<[T]>(Role::Factor, Arc::unwrap_or_clone(ensemble).inflated(factor)) })
     }
 
@@ -80,7 +81,7 @@ impl<M: AsRef<[S]> + Sync, S: Widen<T>, T: Real> Prior<Ensemble<M, S, T>, T> {
             let cells = (0..mean.len()).filter(|&cell| mean[cell].is_nan());
             prior.layout.masked = Arc::new(cells.map(|cell| (cell, gap.widen())).collect());
         }
-        (prior.layout.mean, prior.layout.members, prior.layout.inflation) = (PerEntry::Each(mean), true, Some(1.0));
+        (prior.layout.mean, prior.layout.members, prior.layout.inflations) = (PerEntry::Each(mean), true, vec![1.0]);
         Ok(prior)
     }
 }

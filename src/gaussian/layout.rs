@@ -17,8 +17,8 @@ pub(crate) struct Layout<T> {
     pub blocks: Vec<Block>,
     /// Whether the columns of the factor are the members of an ensemble.
     pub members: bool,
-    /// That of the ensemble in the prior, if it holds just one.
-    pub inflation: Option<f64>,
+    /// That of each ensemble that is a term of the prior.
+    pub inflations: Vec<f64>,
     /// Whether it is made of two priors.
     #[cfg_attr(not(feature = "mpi"), expect(dead_code, reason = "only splitting asks"))]
     pub joined: bool,
@@ -41,7 +41,7 @@ impl<T: Real> Layout<T> {
             masked: Arc::default(),
             blocks: Vec::new(),
             members: false,
-            inflation: None,
+            inflations: Vec::new(),
             joined: false,
         }
     }

@@ -10,10 +10,32 @@ use crate::Result;
 use crate::error::{ensure, fail};
 use crate::vector::zeroed;
 
+/// NumPy's own limit on a header's length.
+const LONGEST_HEADER: u32 = 10_000;
+/// A plain array's header has two brackets. The time to parse nested ones is exponential.
+const MOST_BRACKETS: usize = 6;
+const RECORDS: &str = "it holds records with named fields; save one field as a plain array";
+
+/// Leaves `file` at the first number.
+pub(super) fn header(mut file: impl Read) -> Result<NpyHeader> {
+    // The magic, the version, and a length of two bytes, or of four after version 1.
+    let mut bytes = vec![0; 12];
+    file.read_exact(&mut bytes).map_err(unreadable)?;
+    if bytes.starts_with(b"\x93NUMPY") {
+        let (start, high) = if bytes[6] == 1 { (10, [0, 0]) } else { (12, [bytes[10], bytes[11]]) };
+        let len = u32::from_le_bytes([bytes[8], bytes[9], high[0], high[1]]);
+        ensure!(len <= LONGEST_HEADER, InvalidFile, "its header of {len} bytes is damaged, or {RECORDS}");
+        file.take((start + len).saturating_sub(12).into()).read_to_end(&mut bytes).map_err(unreadable)?;
+        let brackets = bytes[start as usize..].iter().filter(|byte| b"([{".contains(byte)).count();
+        ensure!(brackets <= MOST_BRACKETS, InvalidFile, "its header is damaged, or {RECORDS}");
+    }
+    NpyHeader::from_reader(&bytes[..]).map_err(unreadable)
+}
+
 pub(super) fn read(mut file: impl Read) -> Result<Array> {
-    let header = NpyHeader::from_reader(&mut file).map_err(unreadable)?;
+    let header = header(&mut file)?;
     let DType::Plain(kind) = header.dtype() else {
-        fail!(InvalidFile, "it holds records with named fields; save one field as a plain array");
+        fail!(InvalidFile, "{RECORDS}");
     };
     let shape: Vec<usize> = header.shape().iter().map(|&len| len as usize).collect();
     let (count, size) = (shape.iter().map(|&len| len as f64).product::<f64>(), kind.size_field());
@@ -28,7 +50,11 @@ pub(super) fn read(mut file: impl Read) -> Result<Array> {
     let body = NpyFile::with_header(header, BufReader::new(file));
     macro_rules! widened {
         ($stored:ty) => {
-            Values::F64(decoded(body, count, |value: $stored| value as f64)?)
+            if native || size == 1 {
+                Values::F64(converted(body.into_inner(), count, |value: $stored| value as f64)?)
+            } else {
+                Values::F64(decoded(body, count, |value: $stored| value as f64)?)
+            }
         };
     }
     let values = match (kind.type_char(), size) {
@@ -60,6 +86,16 @@ pub(super) fn read(mut file: impl Read) -> Result<Array> {
 fn raw<T: bytemuck::Pod>(mut body: impl Read, count: usize) -> Result<Vec<T>> {
     let mut values = zeroed(count)?;
     body.read_exact(bytemuck::cast_slice_mut(&mut values)).map_err(unreadable)?;
+    Ok(values)
+}
+
+/// Numbers of another type in this machine's byte order, a cached piece at a time.
+fn converted<S: bytemuck::Pod>(mut body: impl Read, count: usize, convert: impl Fn(S) -> f64) -> Result<Vec<f64>> {
+    let mut values = zeroed(count)?;
+    for values in values.chunks_mut(1 << 14) {
+        let stored = raw(&mut body, values.len())?;
+        values.iter_mut().zip(stored).for_each(|(value, stored)| *value = convert(stored));
+    }
     Ok(values)
 }
 

@@ -50,7 +50,8 @@ impl<R: Read + Seek> Archive<R> {
     fn layout(&mut self) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.member("format")?.take(1024).read_to_end(&mut bytes).map_err(unreadable)?;
-        let text = npyz::NpyFile::new(&bytes[..]).map_err(unreadable)?.into_inner();
+        let mut text = &bytes[..];
+        npy::header(&mut text)?;
         // Bytes in some versions of SciPy, and UTF-32 in others.
         Ok(text.iter().copied().filter(|&byte| byte != 0).collect())
     }

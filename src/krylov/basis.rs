@@ -32,6 +32,8 @@ const FLAT_BELOW: f64 = 1.5;
 const FLAT_AFTER: usize = 6;
 /// A basis that cannot hold this many vectors is not begun.
 const FEWEST: usize = 8;
+/// Eigenvectors are sought among at most this many of the first gradients, as the cost is its cube.
+const MOST_EXAMINED: usize = 256;
 /// An eigenvector is found once its residual is this many roundings of ‖H‖.
 const FOUND_WITHIN: f64 = 64.0;
 
@@ -127,16 +129,15 @@ impl<T: Real> Basis<T> {
 
     /// Replaces the gradients by the Ritz vectors that have converged.
     fn shrink(&mut self, steps: &Tridiagonal, sign: f64) {
-        let (order, len) = (steps.diagonal.len(), self.len);
+        // A basis that spans the whole space leaves nothing but rounding to iterate on.
+        let order = if self.count < self.dimension { steps.diagonal.len().min(MOST_EXAMINED) } else { 0 };
+        let len = self.len;
         let entry = |i: usize, j: usize| match i.abs_diff(j) {
             0 => steps.diagonal[i],
             1 => sign * steps.beside[i.min(j)],
             _ => 0.0,
         };
-        // A basis that spans the whole space leaves nothing but rounding to iterate on.
-        let eigen = (FEWEST..self.dimension - 1)
-            .contains(&order)
-            .then(|| Mat::from_fn(order, order, entry).self_adjoint_eigen(Side::Lower));
+        let eigen = (order >= FEWEST).then(|| Mat::from_fn(order, order, entry).self_adjoint_eigen(Side::Lower));
         let Some(Ok(eigen)) = eigen else { return self.count = 0 };
         let most = FOUND_WITHIN * T::EPSILON * steps.size() / steps.beside[order - 1];
         let found: Vec<usize> = (0..order).filter(|&k| eigen.U()[(order - 1, k)].abs() <= most).collect();

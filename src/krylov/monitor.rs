@@ -208,11 +208,9 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
         (square, z): (f64, &V),
     ) -> Result<Length> {
         let mut known = Some(square);
+        let mut removed = 0.0;
         if let Some(basis) = &mut self.basis {
-            let removed = basis.orthogonalise(&mut *pair.dual)?;
-            // CG removes it from the gradient itself, and LSQR from Bᵀu for a unit u.
-            self.removed = if self.monitor.rule.drifts { self.removed + removed } else { self.removed.hypot(removed) };
-            known = None;
+            (removed, known) = (basis.orthogonalise(&mut *pair.dual)?, None);
         }
         let (d, observation) = (&self.d, self.monitor.rule.family == Family::Observation);
         let dx = self.x.map_or(Ok(0.0), |x| dot(d.primal(), &x.dual))?;
@@ -220,11 +218,13 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
             |x: Option<&Pair<V>>| x.filter(|_| observation).map_or(Ok(0.0), |x| equations.along_data(x.primal()));
         let ([dd, step], [observer, clock]) =
             (self.squares, if self.monitor.shared { self.monitor.votes() } else { [0.0; 2] });
-        let others = [dd, step, dx, along(self.x)? - along(Some(d))?, observer, clock];
+        let others = [dd, step, dx, along(self.x)? - along(Some(d))?, removed, observer, clock];
         let measured = equations.length_beside(pair, known, others, 2).await;
-        let (length, [dd, step, dx, along_data, observer, clock]) =
+        let (length, [dd, step, dx, along_data, removed, observer, clock]) =
             measured.map_err(|error| equations.blame(z, error))?;
         (self.squares[1], self.monitor.agreed) = (step, wish([observer, clock]));
+        // CG removes it from the gradient itself, and LSQR from Bᵀu for a unit u.
+        self.removed = if self.monitor.rule.drifts { self.removed + removed } else { self.removed.hypot(removed) };
 
         let decay = if self.lanczos.row > 0.0 { self.lanczos.largest / self.lanczos.row } else { 1.0 };
         if let Some(basis) = &mut self.basis

@@ -18,6 +18,13 @@ pub(crate) enum Relation {
     Half,
 }
 
+impl Relation {
+    /// What an approximation of H is divided by, so that rounding cannot lift it above H.
+    pub fn margin(self) -> f64 {
+        if self == Self::Unknown { 1.0 } else { 2.0 }
+    }
+}
+
 pub(crate) struct Preconditioner<'a, V: Vector + ?Sized> {
     /// P⁻¹.
     pub inverse: Operand<'a, V>,

@@ -170,7 +170,7 @@ async fn refine<V: Vector + ?Sized>(
                 };
                 (x, claim) = (Some(corrected.0), corrected.1);
                 sizes = equations.measure(x.as_ref(), &mut gradient).await?;
-                claim = claim.filter(|_| monitor.rule.trusts_claims());
+                claim = claim.filter(|claim| monitor.rule.trusts(claim, &sizes));
                 if let Some(x) = x.as_ref().filter(|_| is_direct) {
                     monitor.count_direct_step(&sizes, x, &equations)?;
                 }
@@ -205,14 +205,14 @@ async fn refine<V: Vector + ?Sized>(
     Ok(Solved { x, summary, misfit, penalty, residual: equations.into_residual(), pull, warm })
 }
 
-/// The next iterate where H is factored. It needs no product but the one that measures it.
+/// The next iterate where H is factored, which takes no run of a solver.
 fn newton_step<V: Vector + ?Sized>(
     equations: &Equations<'_, V>,
     x: Option<Pair<V>>,
     gradient: &Pair<V>,
 ) -> Result<Pair<V>> {
     let mut next = x.map_or_else(|| equations.zeros(), Ok)?;
-    next.axpby(-0.5, gradient, 1.0);
+    next.axpby(-1.0 / Relation::Half.margin(), gradient, 1.0);
     Ok(next)
 }
 

@@ -90,9 +90,14 @@ impl Rule {
         matches!(self.family, Family::Ridge | Family::Shifted | Family::Observation)
     }
 
-    /// Where the bound is the gradient itself, the measured one serves better than the recurrence's.
-    pub fn trusts_claims(&self) -> bool {
-        self.family != Family::Observation && !(self.has_bound() && self.preconditioned.is_some())
+    /// Whether a `claim` may stand for the iterate that has these measured `sizes`.
+    pub fn trusts(&self, claim: &Claim, sizes: &Sizes) -> bool {
+        // Where the bound is the gradient itself, the measured one serves better than the recurrence's.
+        let is_gradient = self.family == Family::Observation || self.has_bound() && self.preconditioned.is_some();
+        // No exact run raises the objective. One that has is lost in rounding, and so are its scalars.
+        let rounding = self.floor(sizes) + self.floor(&claim.origin) + self.epsilon.sqrt() * claim.origin.residual;
+        let went_astray = self.family == Family::Ridge && sizes.residual > claim.origin.residual + rounding;
+        !is_gradient && !went_astray
     }
 
     /// Whether the recurrences have done what they can for this correction.

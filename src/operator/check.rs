@@ -140,8 +140,9 @@ impl<'a, V: Vector + ?Sized> Tester<'a, V> {
         let y = if weighted { &spare } else { &expected_u };
         let expected_z = self.output("apply_transpose", cols, |z| operator.apply_transpose(y, z))?;
 
-        // Its old contents stand for the arbitrary ones that a solver leaves.
+        // A step that reads its scratch before writing it must not find D·u there.
         let scratch = &mut *spare;
+        scratch.axpby(1.0, &u, 0.0);
         let z = self.output("apply_fused", cols, |z| {
             operator.apply_fused(Fused { v: &v, alpha: share, u: &mut u, weights, z, scratch })
         })?;

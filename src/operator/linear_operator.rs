@@ -108,7 +108,7 @@ pub trait LinearOperator<V: Vector + ?Sized = [f64]> {
         fuse_two_block_products(self, steps)
     }
 
-    /// About how many multiply-adds one product takes.
+    /// About how many multiply-adds one product takes. Count one that is indexed at random as three.
     ///
     /// The library spends effort on saving iterations in proportion to this. Without it, an
     /// operator that has no [`entries`](Self::entries) is taken to be as cheap as a short stencil.

@@ -48,7 +48,7 @@ impl<T: Real> Model<'_, T> {
             "members cannot be updated under a flat prior, a flat block or a regulariser"
         );
         let Some(factor) = ensemble.operator() else { fail!(Unsupported, "this prior has no members") };
-        if let Some((own, given)) = self.problem.prior.layout.inflation.zip(ensemble.layout.inflation) {
+        if let ([own], [given]) = (&self.problem.prior.layout.inflations[..], &ensemble.layout.inflations[..]) {
             ensure!(
                 (own - given).abs() <= 1e-12 * own,
                 InvalidInput,

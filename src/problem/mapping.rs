@@ -72,7 +72,7 @@ pub(crate) struct Mapping<'a, V: Vector + ?Sized> {
     pub mapped: SharedOperator<'a, V>,
     /// `local` as one operator that may be stored, times a diagonal of stds.
     pub parts: (SharedOperator<'a, V>, Option<&'a PerEntry<V::Scalar>>),
-    /// The multiply-adds of one product with G·factor, on the busiest process.
+    /// The cost of one product with G·factor, on the busiest process.
     pub work: f64,
     /// Whether G·factor has been formed.
     pub is_formed: bool,

@@ -92,6 +92,15 @@ fn few_observations_are_factored_in_one_pass_over_any_dense_layout() {
         assert_near(solution.u(), &exact, 1e-6);
         assert!(solution.report().applications < rows, "{}", solution.report());
     }
+
+    // The first unknown in other units, where the square of its std underflows.
+    let unit = |j: usize| if j == 0 { 2f64.powi(-560) } else { 1.0 };
+    let g = Matrix::from_fn(rows, cols, |i, j| g.at(i, j) / unit(j));
+    let std: Vec<f64> = (0..cols).map(|j| std[j] * unit(j)).collect();
+    let problem = Problem::new(g.dense(), Noise::std(&noise).unwrap(), Prior::std(std).unwrap()).unwrap();
+    let solution = problem.solve_with(&y, with(Acceleration::Gram)).unwrap();
+    assert_near(&(0..cols).map(|j| solution.u()[j] / unit(j)).collect::<Vec<_>>(), &exact, 1e-6);
+    assert_eq!(solution.report().iterations, 1);
 }
 
 #[test]

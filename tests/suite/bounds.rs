@@ -251,3 +251,9 @@ fn a_long_solve_keeps_its_bound_and_stops_near_it() {
     let narrow = Problem::new(case.g.dense_in::<f32>(), Noise::std(1.0).unwrap(), Prior::std(1.0).unwrap()).unwrap();
     case.assert_bounded(&case.noise(), &narrow.solve_with(&case.y.values(), by(Method::Lsqr)).unwrap());
 }
+
+/// Cases that longer runs of the property tests have found.
+#[test]
+fn the_bound_holds_where_rounding_leads_a_run_astray() {
+    bound_holds::<f64>(15_998_665_051_332_530_877, 11.633_248_323_078_95);
+}

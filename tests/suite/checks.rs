@@ -74,8 +74,8 @@ fn a_knowingly_inexact_adjoint_gives_an_estimate() {
     }
 }
 
-/// Its fused step forgets the weights.
-struct Unweighted(Dense<'static>);
+/// Its fused step forgets the weights: altogether, or only to put D·u in the scratch that it reads.
+struct Unweighted(Dense<'static>, bool);
 
 impl LinearOperator for Unweighted {
     fn shape(&self) -> Shape {
@@ -88,7 +88,9 @@ impl LinearOperator for Unweighted {
         self.0.apply_transpose(y, x)
     }
     fn apply_fused(&self, step: Fused<'_>) -> Result {
-        self.0.apply_fused(Fused { weights: None, ..step })
+        let Fused { v, alpha, u, weights, z, scratch } = step;
+        self.0.apply_fused(Fused { v, alpha, u, weights: None, z, scratch: &mut scratch.to_vec() })?;
+        if self.1 && weights.is_some() { self.0.apply_transpose(scratch, z) } else { Ok(()) }
     }
 }
 
@@ -105,8 +107,10 @@ fn the_public_checks_pass_right_operators_and_fail_wrong_ones() {
         Ok(())
     });
     assert_fails(check::linearity(&affine), ErrorKind::NotLinear, &[]);
-    assert_fails(check::fused_step(&Unweighted(base().dense())), ErrorKind::WrongFusedStep, &[]);
-    assert_fails(problem(Unweighted(base().dense())), ErrorKind::WrongFusedStep, &["`forward`"]);
+    for wrong in [false, true].map(|reads_scratch| Unweighted(base().dense(), reads_scratch)) {
+        assert_fails(check::fused_step(&wrong), ErrorKind::WrongFusedStep, &[]);
+        assert_fails(problem(wrong), ErrorKind::WrongFusedStep, &["`forward`"]);
+    }
 }
 
 /// The base matrix, whose `apply` misbehaves on one call.

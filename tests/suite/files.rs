@@ -178,6 +178,17 @@ fn what_numpy_and_scipy_write_is_read() {
 }
 
 #[test]
+fn a_header_of_nested_brackets_or_of_great_length_is_refused() {
+    let npy =
+        |header: &str| [&b"\x93NUMPY\x02\0"[..], &(header.len() as u32).to_le_bytes(), header.as_bytes()].concat();
+    for bracket in ["[", "(", "{", "[']',"] {
+        let header = format!("{{'descr': {}", bracket.repeat(100));
+        assert_fails(matrix("a.npy", npy(&header)), ErrorKind::InvalidFile, &["header is damaged"]);
+    }
+    assert_fails(matrix("a.npy", npy(&" ".repeat(20_000))), ErrorKind::InvalidFile, &["20000 bytes"]);
+}
+
+#[test]
 fn a_saved_state_resumes_and_only_where_it_cannot_change_the_answer() {
     let (mut random, folder) = (Random::new(1), Folder::new());
     let (g, y, path) = (random.matrix(20, 30), random.vec(20), folder.0.path().join("state.npz"));

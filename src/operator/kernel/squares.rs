@@ -41,17 +41,17 @@ pub(crate) fn of_columns<T: Real>(kernel: &dyn RowKernel<T>, weights: Option<&[T
     Ok(sums)
 }
 
-/// sum ← sum + tileᵀ·D·tile, in its lower triangle. `room` is work space.
+/// sum ← sum + tileᵀ·D·tile, in its lower triangle, where `weighted(i, x)` is Dᵢᵢ·x. `room` is work space.
 fn add_gram(
     sum: MatMut<'_, f64>,
     tile: MatRef<'_, f64>,
-    weight: Option<impl Fn(usize) -> f64>,
+    weighted: Option<impl Fn(usize, f64) -> f64>,
     room: &mut Mat<f64>,
     threads: Par,
 ) {
-    let left = weight.map_or(tile.transpose(), |weight| {
+    let left = weighted.map_or(tile.transpose(), |weighted| {
         room.resize_with(tile.ncols(), tile.nrows(), |_, _| 0.0);
-        for_entries(tile, |i, j, value| room[(j, i)] = weight(i) * value);
+        for_entries(tile, |i, j, value| room[(j, i)] = weighted(i, value));
         Mat::as_ref(room)
     });
     let (lower, full) = (BlockStructure::TriangularLower, BlockStructure::Rectangular);
@@ -64,8 +64,8 @@ pub(crate) fn gram<T: Real>(kernel: &dyn RowKernel<T>, weights: Option<&[T]>) ->
     let add = |rows, mut sum: MatMut<'_, f64>, height, threads| {
         let (mut buffer, mut room) = (Vec::new(), Mat::new());
         for block in blocks(rows, height) {
-            let weight = weights.map(|weights| move |i: usize| weights[block.start + i].as_f64());
-            add_gram(sum.as_mut(), dense.tile(block, 0..order, &mut buffer), weight, &mut room, threads);
+            let weighted = weights.map(|weights| move |i: usize, x| weights[block.start + i].as_f64() * x);
+            add_gram(sum.as_mut(), dense.tile(block, 0..order, &mut buffer), weighted, &mut room, threads);
         }
     };
     if order > OWN_GRAM_UP_TO {
@@ -87,9 +87,11 @@ pub(crate) fn outer_gram<T: Real>(kernel: &dyn RowKernel<T>, scales: Option<&Per
     let (Form::Dense(dense), Shape { rows, cols }) = (kernel.form(), kernel.shape()) else { return None };
     let (mut sum, mut buffer, mut room) = (Mat::zeros(rows, rows), Vec::new(), Mat::new());
     for block in blocks(0..cols, SHARED_DEPTH.max((1 << 18) / rows.max(1))) {
-        let weight = scales.map(|scales| move |j: usize| scales.at(block.start + j).as_f64().powi(2));
+        // The square of a scale can underflow where the scaled entry is ordinary.
+        let twice = |scale: T, x: f64| scale.as_f64() * (scale.as_f64() * x);
+        let weighted = scales.map(|scales| move |j: usize, x| twice(scales.at(block.start + j), x));
         let threads = parallelism((rows * rows) as f64 * block.len() as f64 / 2.0);
-        add_gram(sum.as_mut(), dense.tile(0..rows, block, &mut buffer).transpose(), weight, &mut room, threads);
+        add_gram(sum.as_mut(), dense.tile(0..rows, block, &mut buffer).transpose(), weighted, &mut room, threads);
     }
     Some(sum)
 }
@@ -121,7 +123,8 @@ fn for_entries(tile: MatRef<'_, f64>, mut visit: impl FnMut(usize, usize, f64)) 
         for j in 0..tile.ncols() {
             columns.col(j).as_slice().iter().enumerate().for_each(|(i, &value)| visit(i, j, value));
         }
-    } else if let Some(rows) = tile.try_as_row_major() {
+    } else {
+        let rows = tile.try_as_row_major().expect("a tile is stored by rows or by columns");
         for i in 0..tile.nrows() {
             rows.row(i).as_slice().iter().enumerate().for_each(|(j, &value)| visit(i, j, value));
         }

@@ -74,7 +74,7 @@ impl Built {
         let roots: Vec<f64> =
             (0..rows).map(|i| hessian.scale * weights.map_or(1.0, |weights| weights[i].as_f64().sqrt())).collect();
         let (stored, stds) = &hessian.mapping.parts;
-        let streamed = hessian.streams()?.then(|| with_kernel(stored, |kernel| outer_gram(kernel, *stds)));
+        let streamed = hessian.streams_dual()?.then(|| with_kernel(stored, |kernel| outer_gram(kernel, *stds)));
         let mut matrix = match streamed.flatten().flatten() {
             Some(mut outer) => {
                 scale_both_sides(&mut outer, &roots);
@@ -182,8 +182,7 @@ impl<V: Vector + ?Sized> LinearOperator<V> for Inverse<'_, V> {
     }
 
     fn apply_block(&self, xs: &[&V], ys: &mut [&mut V]) -> Result {
-        let (order, margin) =
-            (self.hessian.order(), if self.built.relation() == Relation::Unknown { 1.0 } else { 2.0 });
+        let (order, margin) = (self.hessian.order(), self.built.relation().margin());
         self.spares.with(&[], order * xs.len(), |wide| {
             for (k, x) in xs.iter().enumerate() {
                 wide[k * order..].iter_mut().zip(host(*x)?).for_each(|(wide, x)| *wide = x.as_f64());

@@ -18,7 +18,7 @@ const SPARSE_BLOCK_SHARE: f64 = 0.6;
 /// The calls and scalars of an iteration.
 const OVERHEAD: f64 = 2000.0;
 
-/// The cost of an iteration whose products take `work` multiply-adds, on vectors of `len` in all.
+/// The cost of an iteration whose products cost `work`, on vectors of `len` in all.
 pub(super) fn of_iteration(work: f64, len: usize) -> f64 {
     work + 3.0 * len as f64 + OVERHEAD
 }
@@ -53,7 +53,7 @@ impl Costs {
         let half = |side: f64| side * if side > 1024.0 { 0.4 } else { 0.6 };
         let streamed = |side: f64| 1.0 + shape.rows as f64 * order * half(side) / DENSE_SPEED / iteration;
         let forming = most(if streams { streamed(order) } else { order * per_column })?;
-        let forming_dual = if streams { streamed(rows) } else { 1.5 * rows * per_column };
+        let forming_dual = if hessian.streams_dual()? { streamed(rows) } else { 1.5 * rows * per_column };
         Ok(Self { iteration, order, rows, per_column, forming, forming_dual })
     }
 

@@ -6,9 +6,9 @@ use super::Hessian;
 use crate::Result;
 use crate::direct::Lower;
 use crate::krylov::Penalty;
-use crate::operator::Shape;
 use crate::operator::kernel::{is_dense, squares, with_kernel};
 use crate::operator::matrices::{by_blocks, unit_columns};
+use crate::operator::{Shape, bytes_of};
 use crate::vector::{Vector, epsilon};
 
 /// After a shifted factorisation, a smaller pivot in the second means that H is singular.
@@ -87,6 +87,12 @@ impl<V: Vector + ?Sized> Hessian<'_, V> {
     /// Whether the Gram matrix comes from one pass over stored rows, and not from products.
     pub fn streams(&self) -> Result<bool> {
         Ok(is_dense(&self.mapping.parts.0) && self.diagonal_weights()?.is_some() && self.scale.log2().abs() < 200.0)
+    }
+
+    /// The same for its counterpart in observation space. That reads columns, which only a matrix in
+    /// memory has at hand.
+    pub fn streams_dual(&self) -> Result<bool> {
+        Ok(self.streams()? && bytes_of(&self.mapping.parts.0) > 0.0)
     }
 
     /// The lower triangle of BᵀMB, and the rounding unit that it was formed in.
