@@ -74,10 +74,15 @@ def ranked(peers: list[Peer], reference: Array) -> list[tuple[float, Peer, int, 
     return sorted(totals, key=lambda total: total[0])
 
 
-def compare(name: str, options: argparse.Namespace, ours: str) -> str:
+def folder_of(name: str, options: argparse.Namespace) -> Path:
     folder = HOME / f"workloads/{name}-{options.size:g}"
     if not (folder / "settings.npy").exists():
         WORKLOADS[name](options.size, options.data).save(folder)
+    return folder
+
+
+def compare(name: str, options: argparse.Namespace, ours: str) -> str:
+    folder = folder_of(name, options)
     workload = Workload.load(folder)
     reference = run_program([ours, str(folder), "tight"], folder)[1].reshape(len(workload.ys), -1)
     timed = dataclasses.replace(workload, ys=workload.ys[:TIMED_VECTORS])
@@ -122,12 +127,18 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--data", type=Path, help="the folder with sparse/ and tomography/, for small and field")
     parser.add_argument("--ranks", action="store_true", help="run our side on two MPI ranks, beside PETSc")
+    parser.add_argument("--alone", action="store_true", help="print the figures of one run of our side, with no peer")
     options = parser.parse_args()
     names = options.workloads or [name for name in WORKLOADS if options.data or name not in ("small", "field")]
     if set(names) - set(WORKLOADS) or (not options.data and {"small", "field"} & set(names)):
         parser.error("unknown workload, or one that needs --data")
     os.environ |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
     ours = built("solve", "io,mpi" if options.ranks else "io")
+    if options.alone:
+        for name in names:
+            folder = folder_of(name, options)
+            print(name, run_program([ours, str(folder), "default"], folder)[0], flush=True)
+        return
     print("| Workload | Ours, s | Peer, s | Ratio | Fastest peer | Iterations, ours / peer | Applications ", end="")
     print("| ms per iteration | Read once, ms | Peak MB | Error, ours / peer |\n" + "|---" * 11 + "|")
     for name in names:

@@ -24,6 +24,8 @@ pub(super) struct Equations<'a, V: Vector + ?Sized> {
     pub data_unit: f64,
     /// The length of the working data, or of the load.
     pub data_norm: f64,
+    /// The same, as it would be without cancellation in a singular metric.
+    pub gross_data_norm: f64,
     pub preconditioner: Option<Preconditioner<'a, V>>,
     /// The working load is this times the system's.
     load_factor: f64,
@@ -74,12 +76,23 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
             Kind::LeastSquares(Penalty::Precision(q)) => term(identity, PRECISION, Weighting::Full(q, PRECISION))?,
         };
         let (x_unit, load_factor) = (data_unit * system.gain * factor, factor / data_unit / system.gain);
-        let mut equations =
-            Self { system, x_unit, data_unit, data_norm, preconditioner: None, load_factor, identity, fit, penalty };
+        let mut equations = Self {
+            system,
+            x_unit,
+            data_unit,
+            data_norm,
+            gross_data_norm: data_norm,
+            preconditioner: None,
+            load_factor,
+            identity,
+            fit,
+            penalty,
+        };
         if let Some(load) = system.load {
             let mut pair = equations.zeros()?;
             pair.dual.axpby(load_factor, load, 0.0);
-            equations.data_norm = equations.length_of(&mut pair).await?.at_most();
+            let length = equations.length_of(&mut pair).await?;
+            (equations.data_norm, equations.gross_data_norm) = (length.at_most(), length.gross::<V>());
         }
         Ok(equations)
     }

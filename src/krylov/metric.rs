@@ -124,6 +124,11 @@ impl Length {
         Self { value: factor * self.value, noise: factor * self.noise, plain: factor * self.plain }
     }
 
+    /// About the length that the vector would have if none of it lay in the null space.
+    pub fn gross<V: Vector + ?Sized>(self) -> f64 {
+        self.plain.max(self.noise / (4.0 * epsilon::<V>()).sqrt())
+    }
+
     /// An upper limit for the exact length without the preconditioner.
     pub fn at_most(self) -> f64 {
         self.plain.hypot(self.noise)

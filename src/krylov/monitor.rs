@@ -234,7 +234,8 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
         }
 
         let iterate_square = self.initial.iterate.powi(2) - 2.0 * dx + dd;
-        self.claim.correction = dd.max(0.0).sqrt();
+        // Rounding goes with the longest d so far. In a singular metric, its square can be all rounding.
+        self.claim.correction = self.claim.correction.max(dd.abs().sqrt());
         self.sizes.iterate = iterate_square.max(0.0).sqrt();
         // Near the answer, ⟨x, Tx⟩ = ⟨x, y⟩ − ‖x‖².
         self.sizes.answer =
@@ -283,7 +284,9 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
             }
         }
         self.tell_observer(equations.x_unit);
-        let done = exhausted || self.monitor.rule.correction_is_done(&self.sizes, &self.claim);
+        // With H ⪰ I, no exact d is longer than the first gradient. Going on would only overflow.
+        let diverges = self.monitor.rule.has_bound() && self.claim.correction > 4.0 * self.initial.gradient.at_most();
+        let done = exhausted || diverges || self.monitor.rule.correction_is_done(&self.sizes, &self.claim);
         Ok(!done && self.monitor.interruption().is_none() && !self.gives_up(equations.system)?)
     }
 

@@ -83,6 +83,7 @@ pub(crate) async fn solve_in_turn<V: Vector + ?Sized>(
         tolerance: limits.tolerance,
         x_unit: equations.x_unit,
         data_norm: equations.data_norm,
+        gross_data_norm: equations.gross_data_norm,
         spectrum: Spectrum::default(),
         allowance: 0.0,
         preconditioned: None,
@@ -168,9 +169,16 @@ async fn refine<V: Vector + ?Sized>(
                     (sizes, norm_is_known) = (equations.measure(x.as_ref(), &mut gradient).await?, true);
                     continue;
                 };
-                (x, claim) = (Some(corrected.0), corrected.1);
-                sizes = equations.measure(x.as_ref(), &mut gradient).await?;
-                claim = claim.filter(|claim| monitor.rule.trusts(claim, &sizes));
+                let measured = equations.measure(Some(&corrected.0), &mut gradient).await?;
+                if equations.preconditioner.is_none()
+                    && system.load.is_none()
+                    && monitor.rule.went_astray(&sizes, &measured)
+                {
+                    // Nothing bounds such an iterate, and another run would go the same way.
+                    (sizes, corrections) = (equations.measure(x.as_ref(), &mut gradient).await?, MOST_CORRECTIONS);
+                    continue;
+                }
+                (x, claim, sizes) = (Some(corrected.0), corrected.1.filter(|_| monitor.rule.trusts_claims()), measured);
                 if let Some(x) = x.as_ref().filter(|_| is_direct) {
                     monitor.count_direct_step(&sizes, x, &equations)?;
                 }
@@ -237,12 +245,10 @@ async fn correct<V: Vector + ?Sized>(
         return Ok(None);
     }
     match x {
-        Some(x) => {
-            next.axpby(1.0, x, -1.0);
-            // Else K·x̂ would keep the rounding of a part in the null space that x̂ has lost.
-            next.raise(equations.system.metric.as_ref()).await?;
-        }
+        Some(x) => next.axpby(1.0, x, -1.0),
         None => next.scale(-1.0),
     }
+    // Else K·x̂ would keep the rounding of a part in the null space that x̂ has lost.
+    next.raise(equations.system.metric.as_ref()).await?;
     Ok(Some((next, (!in_null_space).then_some(claim))))
 }

@@ -36,7 +36,7 @@ pub(super) struct Claim {
     pub radau: f64,
     pub gradient: f64,
     pub residual: f64,
-    /// ‖d‖.
+    /// ‖d‖, at its longest.
     pub correction: f64,
     /// How far keeping a basis orthogonal has moved the gradient from the true one.
     pub moved: f64,
@@ -79,6 +79,7 @@ pub(super) struct Rule {
     pub tolerance: Option<Tolerance>,
     pub x_unit: f64,
     pub data_norm: f64,
+    pub gross_data_norm: f64,
     pub spectrum: Spectrum,
     /// Added to the bound in place of measuring `Spectrum::gross`.
     pub allowance: f64,
@@ -90,14 +91,14 @@ impl Rule {
         matches!(self.family, Family::Ridge | Family::Shifted | Family::Observation)
     }
 
-    /// Whether a `claim` may stand for the iterate that has these measured `sizes`.
-    pub fn trusts(&self, claim: &Claim, sizes: &Sizes) -> bool {
-        // Where the bound is the gradient itself, the measured one serves better than the recurrence's.
-        let is_gradient = self.family == Family::Observation || self.has_bound() && self.preconditioned.is_some();
-        // No exact run raises the objective. One that has is lost in rounding, and so are its scalars.
-        let rounding = self.floor(sizes) + self.floor(&claim.origin) + self.epsilon.sqrt() * claim.origin.residual;
-        let went_astray = self.family == Family::Ridge && sizes.residual > claim.origin.residual + rounding;
-        !is_gradient && !went_astray
+    /// Where the bound is the gradient itself, the measured one serves better than the recurrence's.
+    pub fn trusts_claims(&self) -> bool {
+        self.family != Family::Observation && !(self.has_bound() && self.preconditioned.is_some())
+    }
+
+    /// Whether a run has doubled the objective's root. None raises it in exact arithmetic.
+    pub fn went_astray(&self, before: &Sizes, after: &Sizes) -> bool {
+        self.family == Family::Ridge && after.residual > 2.0 * before.residual + self.floor(before)
     }
 
     /// Whether the recurrences have done what they can for this correction.
@@ -123,10 +124,10 @@ impl Rule {
             return self.verifies(sizes, claim).then_some(if lost { Stop::PrecisionLimit } else { Stop::Converged });
         }
         let (bound, floor, goal) = (self.bound(sizes, claim), self.floor(sizes), self.goal(sizes));
-        let negligible = self.relative_tolerance() * self.data_norm / self.norm();
+
         if bound <= goal {
             Some(Stop::Converged)
-        } else if sizes.answer <= bound && bound <= negligible.min(2.0 * floor) && !self.in_posterior_std() {
+        } else if sizes.answer <= bound && bound <= self.negligible().min(2.0 * floor) && !self.in_posterior_std() {
             Some(Stop::ZeroAnswer)
         } else if bound > 2.0 * floor || floor <= 0.8 * goal {
             None
@@ -142,7 +143,7 @@ impl Rule {
             Stop::PrecisionLimit
         } else if bound <= LOOSEST_DEFAULT * sizes.answer {
             Stop::RoundingFloor
-        } else if sizes.answer + bound <= self.relative_tolerance() * self.data_norm / self.norm() {
+        } else if sizes.answer + bound <= self.negligible() {
             Stop::ZeroAnswer
         } else {
             Stop::PrecisionLimit
@@ -174,6 +175,11 @@ impl Rule {
     /// N.
     fn norm(&self) -> f64 {
         self.spectrum.largest.max(if self.has_bound() { 1.0 } else { 0.0 }).sqrt()
+    }
+
+    /// The size of an answer that is zero beside the data.
+    fn negligible(&self) -> f64 {
+        self.relative_tolerance() * self.gross_data_norm / self.norm()
     }
 
     fn rounded_norm(&self) -> f64 {

@@ -291,7 +291,9 @@ proptest! {
         let by_columns = weightspace::operator::Dense::column_major(rows, cols, &stored).unwrap();
         let (vs, old, weights) = (random.matrix(count, cols), random.matrix(count, rows), random.scales(rows, 2.0));
         let expected_u = &vs * g.t() - old.times(0.5);
-        let expected_z = &expected_u * Matrix::diagonal(&weights) * &g;
+        let weighted = Matrix::from_fn(rows, cols, |i, j| weights[i] * g.at(i, j));
+let expected_z = &expected_u * &weighted;
+let squares: Vec<f64> = (0..cols).map(|j| (0..rows).map(|i| weighted.at(i, j) * g.at(i, j)).sum()).collect();
         for operator in [&g.dense() as &dyn LinearOperator, &by_columns, &g.sparse()] {
             let (vs, mut us, mut spare, mut zs) = (vs.vec(), old.vec(), old.vec(), vec![f64::NAN; count * cols]);
             let outputs = us.chunks_mut(rows).zip(spare.chunks_mut(rows)).zip(zs.chunks_mut(cols));
@@ -299,9 +301,8 @@ proptest! {
             operator.apply_fused_block(&mut vs.chunks(cols).zip(outputs).map(step).collect::<Vec<_>>()).unwrap();
             assert_near(&us, &expected_u.vec(), 1e-13);
             assert_near(&zs, &expected_z.vec(), 1e-12);
-            let squares = g.t() * Matrix::diagonal(&weights) * &g;
             let found = operator.column_squares(Some(&weights)).unwrap().unwrap();
-            assert_near(&found, &(0..cols).map(|j| squares.at(j, j)).collect::<Vec<_>>(), 1e-13);
+            assert_near(&found, &squares, 1e-13);
         }
     }
 }

@@ -256,4 +256,7 @@ fn a_long_solve_keeps_its_bound_and_stops_near_it() {
 #[test]
 fn the_bound_holds_where_rounding_leads_a_run_astray() {
     bound_holds::<f64>(15_998_665_051_332_530_877, 11.633_248_323_078_95);
+    bound_holds::<f64>(10_211_211_399_411_778_088, 10.716_211_795_457_241);
+    bound_holds::<f64>(9_583_730_018_322_970_663, 10.574_719_820_743_256);
+    bound_holds::<f64>(17_237_933_528_654_225_728, 7.929_431_028_204_797);
 }

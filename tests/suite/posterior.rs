@@ -131,6 +131,14 @@ fn the_cases_have_their_variances() {
 }
 
 #[test]
+fn an_unknown_that_a_users_covariance_holds_fixed_has_no_spread() {
+    let prior = Prior::covariance(opaque(&Matrix::diagonal(&[0.0, 400.0]))).unwrap();
+    let problem = Problem::new(base().dense(), Noise::std(1.0).unwrap(), prior).unwrap();
+    let solution = problem.solve(&BASE_Y).unwrap();
+    assert_eq!(problem.posterior(&solution).unwrap().linear(&[1.0, 0.0]).unwrap().std, 0.0);
+}
+
+#[test]
 fn the_exact_std_survives_ill_conditioning() {
     let mut random = Random::new(1);
     let g = (Matrix::diagonal(&[1e9, 1.0, 2.0]) * random.rotation(3)).rounded::<f64>();
