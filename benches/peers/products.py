@@ -86,7 +86,7 @@ def command(program: str, source: Path) -> None:
         if workload.lengths is not None:
             lengths = ",".join(map(str, workload.lengths))
             options += ["--correlation", "exponential", "--length", lengths, "--mask", str(source / "mask.npy")]
-        line = [program, "solve", *options, *"--data y.npy --out u.npy --report r.json --quiet".split()]
+        line = [program, "solve", *options, "--data", "y.npy", "--out", "u.npy", "--report", "r.json", "--quiet"]
         whole = seconds(partial(subprocess.run, line, cwd=folder, check=True))
         parts = json.loads((folder / "r.json").read_text())["seconds"]
         loading = seconds(partial(scipy.sparse.load_npz if sparse else np.load, forward))
