@@ -15,6 +15,8 @@ use crate::vector::Vector;
 const DENSE_SPEED: f64 = 12.0;
 /// What one of many vectors costs in a sparse block product, beside one alone.
 const SPARSE_BLOCK_SHARE: f64 = 0.6;
+/// A dense matrix of this many entries stays in the last-level cache.
+const CACHED_UP_TO: f64 = 4e6;
 /// The calls and scalars of an iteration.
 const OVERHEAD: f64 = 2000.0;
 
@@ -49,9 +51,9 @@ impl Costs {
         let share = if stored.entries().is_some() { SPARSE_BLOCK_SHARE } else { 1.0 };
         let per_column = most((2.0 * entries / DENSE_SPEED + share * (iteration - reading).max(0.0)) / iteration)?;
         let (rows, streams) = (hessian.spaces.observations.total() as f64, hessian.streams()?);
-        // A symmetric product takes half the work, and a large one runs faster too.
-        let half = |side: f64| side * if side > 1024.0 { 0.4 } else { 0.6 };
-        let streamed = |side: f64| 1.0 + shape.rows as f64 * order * half(side) / DENSE_SPEED / iteration;
+        // A symmetric product takes half the work. It weighs more beside iterations that read from cache.
+        let half = if iteration < CACHED_UP_TO { 0.6 } else { 0.4 };
+        let streamed = |side: f64| 1.0 + shape.rows as f64 * order * half * side / DENSE_SPEED / iteration;
         let forming = most(if streams { streamed(order) } else { order * per_column })?;
         let forming_dual = if hessian.streams_dual()? { streamed(rows) } else { 1.5 * rows * per_column };
         Ok(Self { iteration, order, rows, per_column, forming, forming_dual })
