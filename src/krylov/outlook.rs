@@ -37,8 +37,9 @@ impl Forecast {
         let by_spectrum = k * ((1.0 + distance * power * unfound.sqrt() / (2.0 * k)).powf(1.0 / power) - 1.0);
         let most = dimension.map_or(f64::INFINITY, |dimension| dimension as f64 - k);
         // The bound falls fastest at first, so its own rate promises too much. The spectrum promises
-        // too little unless it is seen to decay, which takes a few steps.
-        let trust = (k / 16.0).min(0.5) * decay.min(1.0).powi(2);
+        // too little if it is clustered. Its decay rules that out, and so does a long run.
+        let spread_out = if k >= 64.0 { 1.0 } else { decay.min(1.0).powi(2) };
+        let trust = (k / 16.0).min(0.5) * spread_out;
         let remaining = (by_spectrum.powf(trust) * by_spectrum.min(distance / rate).powf(1.0 - trust)).min(most);
         Some(Outlook { iterations: k, remaining, allowed: f64::INFINITY, distance, unfound, decay })
     }
