@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::Result;
 use crate::error::{ensure, ensure_len};
-use crate::vector::{PerEntry, Real};
+use crate::vector::{PerEntry, Real, filled};
 
 /// No memory could hold the transforms of a larger grid.
 const MOST_CELLS: usize = 1 << 32;
@@ -93,8 +93,7 @@ impl Grid {
     /// A `field` on all cells, with `gap` in the masked ones.
     pub fn unmasked<T: Real>(&self, field: &[T], gap: T) -> Result<Vec<T>> {
         ensure_len("the field", field.len(), self.len(), "kept cells of the grid")?;
-        let mut full = crate::vector::zeroed(self.cells())?;
-        full.fill(gap);
+        let mut full = filled(self.cells(), || gap)?;
         field.iter().enumerate().for_each(|(entry, &value)| full[self.cell_of(entry)] = value);
         Ok(full)
     }

@@ -12,7 +12,7 @@ use crate::direct::{Lower, Root, inverse_roots, times};
 use crate::krylov::roots::root_times;
 use crate::operator::matrices::block_product;
 use crate::operator::{LinearOperator, LowRank, OnHost, Shape, Transpose, diagonal_of, masked, to_matrix};
-use crate::vector::{PerEntry, Real, Vector, convert};
+use crate::vector::{PerEntry, Real, Vector, convert, filled};
 use crate::{Error, ErrorKind, Result};
 
 /// Up to this order a covariance is formed and factored, which is exact.
@@ -38,7 +38,7 @@ impl Variates {
     pub fn vectors<T: Real>(&mut self, count: usize, len: usize) -> Result<Vec<Vec<T>>> {
         let (seeds, signs): (Vec<u64>, _) = ((0..count).map(|_| self.generator.next_u64()).collect(), self.signs);
         let vector = |seed: u64| {
-            let (mut generator, mut vector) = (Xoshiro256PlusPlus::seed_from_u64(seed), crate::vector::zeroed(len)?);
+            let mut generator = Xoshiro256PlusPlus::seed_from_u64(seed);
             let mut next = || {
                 if signs {
                     1f64.copysign(generator.next_u64() as i64 as f64)
@@ -46,8 +46,7 @@ impl Variates {
                     StandardNormal.sample(&mut generator)
                 }
             };
-            vector.fill_with(|| T::of(next()));
-            Ok(vector)
+            filled(len, || T::of(next()))
         };
         if count * len < 1 << 16 {
             seeds.into_iter().map(vector).collect()

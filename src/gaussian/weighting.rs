@@ -99,6 +99,11 @@ impl<'a, V: Vector + ?Sized> NoiseWeights<'a, V> {
         Ok(unit * dot(&*x, &*self.weigh(&x)?)?.max(0.0).sqrt())
     }
 
+    /// ‖x‖²_Σ.
+    pub fn square_of(&self, x: &V) -> Result<f64> {
+        Ok((self.gain * self.norm_of(x)?).powi(2))
+    }
+
     /// M·x.
     pub fn weigh(&self, x: &V) -> Result<V::Owned> {
         let mut weighted = x.zeros_like(x.len())?;

@@ -207,11 +207,10 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
         pair: &mut Pair<V>,
         (square, z): (f64, &V),
     ) -> Result<Length> {
-        let mut known = Some(square);
-        let mut removed = 0.0;
-        if let Some(basis) = &mut self.basis {
-            (removed, known) = (basis.orthogonalise(&mut *pair.dual)?, None);
-        }
+        let (removed, known) = match &mut self.basis {
+            Some(basis) => (basis.orthogonalise(&mut *pair.dual)?, None),
+            None => (0.0, Some(square)),
+        };
         let (d, observation) = (&self.d, self.monitor.rule.family == Family::Observation);
         let dx = self.x.map_or(Ok(0.0), |x| dot(d.primal(), &x.dual))?;
         let along =

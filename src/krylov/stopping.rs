@@ -124,7 +124,6 @@ impl Rule {
             return self.verifies(sizes, claim).then_some(if lost { Stop::PrecisionLimit } else { Stop::Converged });
         }
         let (bound, floor, goal) = (self.bound(sizes, claim), self.floor(sizes), self.goal(sizes));
-
         if bound <= goal {
             Some(Stop::Converged)
         } else if sizes.answer <= bound && bound <= self.negligible().min(2.0 * floor) && !self.in_posterior_std() {

@@ -127,8 +127,7 @@ impl<T: Real> Model<'_, T> {
 
     /// ‖y‖²_Σ.
     pub fn square(&self, y: &[T]) -> Result<f64> {
-        let weights = self.weights()?;
-        Ok((weights.gain * weights.norm_of(y)?).powi(2))
+        self.weights()?.square_of(y)
     }
 
     /// About the trace of BᵀB, under a proper prior.
@@ -159,7 +158,7 @@ impl<T: Real> Model<'_, T> {
         let forms = probes.vectors.iter().zip(fitted.split_off(data.len())).map(form).collect::<Result<Vec<_>>>()?;
         for (y, mut residual) in data.iter().zip(fitted) {
             crate::vector::Vector::axpby(&mut residual[..], 1.0, y, -1.0);
-            misfit += self.square(&residual)?;
+            misfit += weights.square_of(&residual)?;
         }
         Ok((misfit, if probes.whole { Figure::exact(forms.iter().sum()) } else { Figure::mean_of(forms) }))
     }

@@ -63,7 +63,7 @@ impl<V: Vector + ?Sized> Job<'_, '_, V> {
         let departure = self.problem.like.upload(convert(&x))?;
         let residual = self.residual_at(&departure)?;
         let b = run_alone(self.pull_of(&residual, &weights, None))?;
-        let misfit = (weights.gain * weights.norm_of(&residual)?).powi(2);
+        let misfit = weights.square_of(&residual)?;
         let accuracy = Accuracy::Estimate { relative: change + self.inexact(weights.inexact) + epsilon::<V>() };
         let summary = Summary { stop: Stop::Converged, iterations: 0, accuracy };
         Ok(Answer { departure, w: None, b, iterate: None, residual, misfit, penalty: 0.0, summary, warm: false })

@@ -262,7 +262,6 @@ impl<'a, V: Vector + ?Sized> Strategy<'a, V> {
             return Ok(Some(diagonal));
         }
         let sketch = costs.nystrom(outlook, self.most_rank()).filter(|_| !store.sketch.is_spent());
-
         match sketch {
             // The decay is not known until the first eigenvalues are behind.
             Some((rank, total))
