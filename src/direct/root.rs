@@ -1,62 +1,114 @@
-//! A factor of a small semidefinite matrix, from its eigenvectors.
+//! A factor A of a semidefinite matrix C = AAᵀ, of full column rank.
+//!
+//! It is the Cholesky factor with diagonal pivoting (Higham, 1990) of C scaled to a unit diagonal.
+//! The entries are taken as exact, however they are stored. Only if they make C indefinite, as
+//! those of a singular matrix do when they are rounded, is A made from eigenvectors.
 
-use faer::{Mat, Side};
+use faer::dyn_stack::{MemBuffer, MemStack};
+use faer::linalg::cholesky::llt_pivoting::factor::{cholesky_in_place, cholesky_in_place_scratch};
+use faer::linalg::solvers::SolveLstsq;
+use faer::{ColRef, Mat, Side};
 
 use super::symmetric::inverse_scale;
 use super::{failed, times};
 use crate::Result;
+use crate::operator::kernel::parallelism;
+use crate::operator::matrices::scaled_rows;
 use crate::operator::{OnHost, Shape};
+use crate::vector::Probes;
 
-/// C = AAᵀ with A = S·V·√Λ of full column rank, where V·Λ·Vᵀ is C scaled to a unit diagonal.
 pub(crate) struct Root {
+    /// √Cᵢᵢ.
     scale: Vec<f64>,
-    vectors: Mat<f64>,
-    roots: Vec<f64>,
+    factor: Mat<f64>,
 }
 
 impl Root {
-    /// Drops the eigenvalues that entries rounded to `epsilon` cannot tell from zero.
-    pub fn new(matrix: &Mat<f64>, epsilon: f64) -> Result<Self> {
-        let n = matrix.nrows();
-        if n == 0 {
-            return Ok(Self { scale: Vec::new(), vectors: Mat::new(), roots: Vec::new() });
-        }
-        let scale: Vec<f64> = (0..n).map(|i| matrix[(i, i)].max(0.0).sqrt()).collect();
+    pub fn new(matrix: &Mat<f64>) -> Result<Self> {
+        let order = matrix.nrows();
+        let scale: Vec<f64> = (0..order).map(|i| matrix[(i, i)].max(0.0).sqrt()).collect();
         let inverse = inverse_scale(&scale);
-        let scaled = Mat::from_fn(n, n, |i, j| matrix[(i, j)] * inverse[i] * inverse[j]);
-        let eigen = scaled.self_adjoint_eigen(Side::Lower).map_err(|e| failed("eigendecomposition", e))?;
-        let values: Vec<f64> = eigen.S().column_vector().iter().copied().collect();
-        let cutoff = values.last().unwrap_or(&0.0) * (4.0 * epsilon).max(4.0 * n as f64 * f64::EPSILON);
-        let dropped = values.partition_point(|&value| value <= cutoff);
-        let roots = values[dropped..].iter().map(|value| value.sqrt()).collect();
-        Ok(Self { scale, vectors: eigen.U().subcols(dropped, n - dropped).to_owned(), roots })
+        let scaled = Mat::from_fn(order, order, |i, j| matrix[(i.max(j), i.min(j))] * inverse[i] * inverse[j]);
+        let pivoted = pivoted_cholesky(&scaled).filter(|factor| reproduces(factor, &scaled));
+        let factor = pivoted.map_or_else(|| clipped_eigenvectors(&scaled), Ok)?;
+        let mut factor = scaled_rows(factor, &scale);
+        equalise_repeats(&mut factor, matrix);
+        Ok(Self { scale, factor })
     }
 
-    /// The diagonal of S.
+    /// The standard deviations √Cᵢᵢ.
     pub fn scale(&self) -> &[f64] {
         &self.scale
+    }
+
+    /// A.
+    pub fn into_matrix(self) -> Mat<f64> {
+        self.factor
     }
 
     /// A, as an operator.
     pub fn factor(&self) -> OnHost<impl Fn(Vec<f64>, bool) -> Vec<f64>> {
         let product = |x: Vec<f64>, transposed| {
-            if transposed {
-                each_times(times(self.vectors.transpose(), &each_times(x, &self.scale)), &self.roots)
-            } else {
-                each_times(times(self.vectors.as_ref(), &each_times(x, &self.roots)), &self.scale)
-            }
+            times(if transposed { self.factor.transpose() } else { self.factor.as_ref() }, &x)
         };
-        OnHost { shape: Shape::new(self.scale.len(), self.roots.len()), product }
+        OnHost { shape: Shape::new(self.factor.nrows(), self.factor.ncols()), product }
     }
 
-    /// The w for which A·w is nearest to `x`, in units of S.
+    /// The w for which A·w is nearest to `x`, in standard deviations.
     pub fn weights_of(&self, x: Vec<f64>) -> Vec<f64> {
-        let along = times(self.vectors.transpose(), &each_times(x, &inverse_scale(&self.scale)));
-        each_times(along, &inverse_scale(&self.roots))
+        let inverse = inverse_scale(&self.scale);
+        let x = scaled_rows(ColRef::from_slice(&x).as_mat().to_owned(), &inverse);
+        let weights = scaled_rows(self.factor.clone(), &inverse).col_piv_qr().solve_lstsq(x);
+        weights.col_as_slice(0).to_vec()
     }
 }
 
-fn each_times(mut x: Vec<f64>, factors: &[f64]) -> Vec<f64> {
-    x.iter_mut().zip(factors).for_each(|(x, factor)| *x *= factor);
-    x
+/// The columns of the factor up to the first pivot that is only rounding.
+fn pivoted_cholesky(matrix: &Mat<f64>) -> Option<Mat<f64>> {
+    let order = matrix.nrows();
+    if matrix.norm_max() == 0.0 {
+        return Some(Mat::zeros(order, 0));
+    }
+    let mut lower = matrix.clone();
+    let mut rows = vec![0usize; order];
+    let mut places = vec![0usize; order];
+    let threads = parallelism((order as f64).powi(3) / 1e3);
+    let mut memory = MemBuffer::new(cholesky_in_place_scratch::<usize, f64>(order, threads, Default::default()));
+    let stack = MemStack::new(&mut memory);
+    let (found, _) =
+        cholesky_in_place(lower.as_mut(), &mut rows, &mut places, threads, stack, Default::default()).ok()?;
+    // faer stops at order·ε, which a small matrix's rounding can exceed.
+    let rank = (0..found.rank).take_while(|&k| lower[(k, k)].powi(2) > 8.0 * f64::EPSILON).count();
+    Some(Mat::from_fn(order, rank, |i, k| if places[i] >= k { lower[(places[i], k)] } else { 0.0 }))
+}
+
+/// Whether `factor`·`factor`ᵀ is `matrix` to rounding, on a random vector.
+fn reproduces(factor: &Mat<f64>, matrix: &Mat<f64>) -> bool {
+    let order = matrix.nrows();
+    let probe: Vec<f64> = Probes::new().host(order);
+    let probe = ColRef::from_slice(&probe);
+    let gap = matrix * probe - factor * (factor.transpose() * probe);
+    gap.norm_max() <= 64.0 * f64::EPSILON * (order as f64).powf(1.5)
+}
+
+/// The rounding that made one eigenvalue negative has made others of its size, of either sign.
+fn clipped_eigenvectors(matrix: &Mat<f64>) -> Result<Mat<f64>> {
+    let order = matrix.nrows();
+    let eigen = matrix.self_adjoint_eigen(Side::Lower).map_err(|e| failed("eigendecomposition", e))?;
+    let values: Vec<f64> = eigen.S().column_vector().iter().copied().collect();
+    let cutoff = (-2.0 * values[0]).max(4.0 * f64::EPSILON * values[order - 1]);
+    let dropped = values.partition_point(|&value| value <= cutoff);
+    Ok(Mat::from_fn(order, order - dropped, |i, k| eigen.U()[(i, dropped + k)] * values[dropped + k].sqrt()))
+}
+
+/// Unknowns at one site have equal rows in C. Rows of A that differed by rounding would let exact
+/// data that disagree there move every other unknown.
+fn equalise_repeats(factor: &mut Mat<f64>, matrix: &Mat<f64>) {
+    for i in 0..matrix.nrows() {
+        let variance = matrix[(i, i)];
+        let is_same = |&j: &usize| matrix[(j, j)] == variance && matrix.col(j) == matrix.col(i);
+        if let Some(first) = (0..i).filter(|&j| matrix[(j, i)] == variance).find(is_same) {
+            (0..factor.ncols()).for_each(|k| factor[(i, k)] = factor[(first, k)]);
+        }
+    }
 }

@@ -154,10 +154,7 @@ impl<'a, T: Real> Term<'a, T> {
             };
             Lower::of(matrix).ok_or_else(singular)?.inverse_transpose()
         } else {
-            to_matrix::<[f64]>(
-                &Root::new(&matrix, operator.entries().map_or(T::EPSILON, |entries| entries.epsilon()))?.factor(),
-                &[],
-            )?
+            Root::new(&matrix)?.into_matrix()
         };
         let shape = Shape::new(order, factor.ncols());
         let product =

@@ -21,8 +21,7 @@ impl<A, T: Real> Prior<A, T> {
                 Unsupported,
                 "C† is formed for up to {SMALL_ORDER} unknowns, but there are {order}"
             );
-            let epsilon = covariance.entries().map_or(T::EPSILON, |entries| entries.epsilon());
-            Root::new(&to_matrix(covariance, like)?, epsilon)
+            Root::new(&to_matrix(covariance, like)?)
         };
         once(&self.setup.root, || match &self.spread {
             Spread::Operator(Role::Covariance, covariance) => of(covariance),

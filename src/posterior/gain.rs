@@ -92,7 +92,7 @@ impl<T: Real> Model<'_, T> {
             return Ok(None);
         }
         let covariance = to_matrix::<[T]>(&super::operators::Covariance(self), &[])?;
-        let root = to_matrix::<[f64]>(&Root::new(&covariance, T::EPSILON)?.factor(), &[])?;
+        let root = Root::new(&covariance)?.into_matrix();
         Ok(Some(Factors::Weights(FromWeights { factor: None, root, is_upper: false })))
     }
 

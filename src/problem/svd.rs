@@ -82,7 +82,7 @@ impl<V: Vector + ?Sized> Job<'_, '_, V> {
                     Unsupported,
                     "the SVD takes up to {SMALL_ORDER} correlated observations, not {rows}; use LSQR"
                 );
-                Whitener::Full(Root::new(&to_matrix(precision, self.problem.like)?, epsilon::<V>())?)
+                Whitener::Full(Root::new(&to_matrix(precision, self.problem.like)?)?)
             }
         };
         let mut matrix = to_matrix(&self.forward, self.problem.like)?;
