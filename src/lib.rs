@@ -24,7 +24,7 @@ pub use fit::{Fit, GaussNewton, LinearRegression, Loss, NonlinearModel, check_ja
 pub use gaussian::{BoxedOperator, Combined, Noise, Parts, Prior, Rescaled};
 pub use krylov::{Accuracy, Options, Stop};
 pub use operator::{LinearOperator, Shape};
-pub use problem::{Acceleration, Choices, Form, Method, Problem, Report, Solution};
+pub use problem::{Acceleration, Choices, Form, Method, Preconditioning, Problem, Report, Solution};
 pub use {num_complex, sprs};
 
 /// The samples in the manual, which are compiled and run as tests.

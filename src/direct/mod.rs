@@ -1,18 +1,30 @@
 //! Factorisations of stored matrices, by faer, on the host and in `f64`.
 
 mod cholesky;
+mod elimination;
+mod host_matrix;
+mod inverse_norm;
 mod lower;
 mod pseudoinverse;
 mod root;
+mod shortest;
+mod sparse;
 mod symmetric;
+mod truncated;
+pub(crate) mod wide;
 
 use faer::{ColRef, MatRef};
 
 pub(crate) use cholesky::Cholesky;
+pub(crate) use host_matrix::HostMatrix;
+pub(crate) use inverse_norm::inverse_norm;
 pub(crate) use lower::Lower;
 pub use pseudoinverse::Pseudoinverse;
+pub(crate) use pseudoinverse::rounding_magnitudes;
 pub(crate) use root::Root;
-pub(crate) use symmetric::{StoredSymmetric, inverse_roots};
+pub(crate) use shortest::{Fitted, Shortest, Target, Weighted};
+pub(crate) use sparse::{Analysed, Precision, SparseLower, Upper};
+pub(crate) use symmetric::{SAVED_EPSILON, StoredSymmetric, inverse_roots};
 
 use crate::{Error, ErrorKind};
 

@@ -6,7 +6,6 @@
 
 use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::cholesky::llt_pivoting::factor::{cholesky_in_place, cholesky_in_place_scratch};
-use faer::linalg::solvers::SolveLstsq;
 use faer::{ColRef, Mat, Side};
 
 use super::symmetric::inverse_scale;
@@ -21,6 +20,10 @@ pub(crate) struct Root {
     /// √Cᵢᵢ.
     scale: Vec<f64>,
     factor: Mat<f64>,
+    /// Whether negative eigenvalues were removed, so that AAᵀ is not C to rounding.
+    pub is_clipped: bool,
+    /// The least that any column adds to a standard deviation of 1.
+    pub least_pivot: f64,
 }
 
 impl Root {
@@ -30,10 +33,12 @@ impl Root {
         let inverse = inverse_scale(&scale);
         let scaled = Mat::from_fn(order, order, |i, j| matrix[(i.max(j), i.min(j))] * inverse[i] * inverse[j]);
         let pivoted = pivoted_cholesky(&scaled).filter(|factor| reproduces(factor, &scaled));
+        let is_clipped = pivoted.is_none();
         let factor = pivoted.map_or_else(|| clipped_eigenvectors(&scaled), Ok)?;
+        let least_pivot = factor.col_iter().map(|column| column.norm_max()).fold(1.0, f64::min);
         let mut factor = scaled_rows(factor, &scale);
         equalise_repeats(&mut factor, matrix);
-        Ok(Self { scale, factor })
+        Ok(Self { scale, factor, is_clipped, least_pivot })
     }
 
     /// The standard deviations √Cᵢᵢ.
@@ -54,12 +59,18 @@ impl Root {
         OnHost { shape: Shape::new(self.factor.nrows(), self.factor.ncols()), product }
     }
 
-    /// The w for which A·w is nearest to `x`, in standard deviations.
-    pub fn weights_of(&self, x: Vec<f64>) -> Vec<f64> {
+    /// An X with XᵀA = I, for which Xᵀx is the w that brings A·w nearest to x in standard deviations.
+    pub fn dual_basis(&self) -> Mat<f64> {
         let inverse = inverse_scale(&self.scale);
-        let x = scaled_rows(ColRef::from_slice(&x).as_mat().to_owned(), &inverse);
-        let weights = scaled_rows(self.factor.clone(), &inverse).col_piv_qr().solve_lstsq(x);
-        weights.col_as_slice(0).to_vec()
+        let qr = scaled_rows(self.factor.clone(), &inverse).qr();
+        let mut basis = qr.compute_thin_Q();
+        qr.thin_R().solve_upper_triangular_in_place(basis.transpose_mut());
+        scaled_rows(basis, &inverse)
+    }
+
+    /// Xᵀx.
+    pub fn weights_of(&self, x: Vec<f64>) -> Vec<f64> {
+        times(self.dual_basis().transpose(), &x)
     }
 }
 

@@ -10,6 +10,10 @@ use crate::error::{ensure, fail};
 use crate::operator::{Entries, Shape};
 use crate::vector::Probes;
 
+/// The rounding that any stored matrix may have had: that of `f32`, or of text with seven digits.
+/// Its storage says nothing of this, as such numbers are often read into `f64`.
+pub(crate) const SAVED_EPSILON: f64 = f32::EPSILON as f64;
+
 /// What two passes over a symmetric matrix C show.
 pub(crate) struct StoredSymmetric {
     /// √Cᵢᵢ.
@@ -17,7 +21,6 @@ pub(crate) struct StoredSymmetric {
     /// The sum of magnitudes in each row of the scaled matrix.
     pub row_sums: Vec<f64>,
     pub is_diagonal: bool,
-    pub epsilon: f64,
 }
 
 impl StoredSymmetric {
@@ -55,7 +58,7 @@ impl StoredSymmetric {
                 }
             }
         });
-        let tolerance = (100.0 * entries.epsilon()).max(1e-11);
+        let tolerance = (100.0 * entries.epsilon()).max(8.0 * SAVED_EPSILON);
         if let Some(i) = (0..n).find(|&i| skew[i].abs() > tolerance * counts[i].sqrt()) {
             let (j, upper, lower) = worst_asymmetry(entries, &inverse, i);
             fail!(
@@ -69,7 +72,7 @@ impl StoredSymmetric {
                 "{name} is not positive semidefinite: entry ({i}, {j}) is not zero, but its diagonal is"
             );
         }
-        Ok(Self { scale, row_sums, is_diagonal, epsilon: entries.epsilon() })
+        Ok(Self { scale, row_sums, is_diagonal })
     }
 
     /// An upper limit for the eigenvalues of the scaled matrix.
@@ -94,7 +97,7 @@ impl StoredSymmetric {
         if self.is_diagonal || n > SMALL_ORDER {
             return Ok(self.is_diagonal);
         }
-        let shift = 16.0 * (self.epsilon * self.norm() + n as f64 * f64::EPSILON);
+        let shift = 16.0 * (SAVED_EPSILON * self.norm() + n as f64 * f64::EPSILON);
         let mut shifted = Mat::from_fn(n, n, |i, j| if i == j { shift } else { 0.0 });
         self.for_lower(entries, |i, j, value| shifted[(i, j)] += value);
         ensure!(

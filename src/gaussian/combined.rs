@@ -37,7 +37,7 @@ impl<A: LinearOperator<[T]>, T: Real> Part<A, T> {
             Spread::Operator(given, operator) if *given == role => Self::Given(operator.clone()),
             Spread::Operator(Role::Factor, factor) => Self::Outer(LowRank::new(factor.clone())),
             Spread::Operator(Role::Precision, precision) => {
-                Self::Inverse(Inverse { operator: precision.clone(), name: Role::Precision.name() })
+                Self::Inverse(Inverse::new(precision.clone(), Role::Precision.name()))
             }
             Spread::Operator(..) => fail!(
                 Unsupported,

@@ -32,7 +32,7 @@ pub(super) fn probe_semidefinite<V: Vector + ?Sized>(
     }
 
     // CG on I + C/δ meets a Ritz value below ½ only if C has an eigenvalue below −δ/2.
-    let stored_epsilon = operator.entries().map_or(0.0, |entries| entries.epsilon()).max(epsilon::<V>());
+    let stored_epsilon = operator.entries().map_or(0.0, |_| crate::direct::SAVED_EPSILON).max(epsilon::<V>());
     let magnification = 1.0 / (2e3 * stored_epsilon * size);
     if magnification.is_finite() {
         let (magnified, probe) = (Scaled::new(magnification, operator)?, Probes::new().next(like, len)?);

@@ -53,7 +53,7 @@ impl<A, T: Real> Prior<A, T> {
             Spread::Operator(Role::Regulariser, l) => return Ok(norm(&*product(l, &x)?)?.powi(2)),
             Spread::Operator(Role::Precision, q) => return dot(&*x, &*product(q, &x)?),
             Spread::Operator(Role::Covariance, operator) if u.len() > SMALL_ORDER => {
-                return dot(&*x, &*product(&Inverse { operator, name: Role::Covariance.name() }, &x)?);
+                return dot(&*x, &*product(&Inverse::new(operator, Role::Covariance.name()), &x)?);
             }
             Spread::Operator(Role::Covariance, _) => {
                 let root = self.root(like)?;

@@ -6,7 +6,7 @@ use super::examine::probe_semidefinite;
 use super::prior::ensure_not_negative;
 use super::{Prior, Role, Spread, once};
 use crate::Result;
-use crate::direct::{Root, StoredSymmetric, inverse_roots};
+use crate::direct::{Root, SAVED_EPSILON, StoredSymmetric, inverse_roots};
 use crate::error::ensure_len;
 use crate::operator::check::Tester;
 use crate::operator::{LinearOperator, diagonal_of, masked};
@@ -37,7 +37,7 @@ impl<T: Real> Setup<T> {
             }
             let magnitudes = matrix.scale.iter().zip(&matrix.row_sums).map(|(scale, sum)| T::of(scale * scale * sum));
             // The checks above allow some more negativity than one rounding of each entry.
-            let stored_epsilon = 8.0 * matrix.epsilon.max(T::EPSILON);
+            let stored_epsilon = 8.0 * SAVED_EPSILON;
             if role == Role::Covariance {
                 setup.rounding = Rounding { magnitudes: magnitudes.collect::<Vec<_>>().into(), stored_epsilon }.into();
             }

@@ -59,7 +59,7 @@ impl<'a, V: Vector + ?Sized> NoiseWeights<'a, V> {
     /// Allows for an M with this condition number, computed with a rounding unit of `computed_in`.
     fn conditioned(mut self, condition: f64, computed_in: f64) -> Self {
         let per_data = 2.0 * epsilon::<V>() * condition.sqrt();
-        self.rounding = WeightingRounding { per_misfit: 4.0 * computed_in * condition, per_data };
+        self.rounding = WeightingRounding { per_misfit: 4.0 * computed_in * condition, per_data, in_data: 0.0 };
         self
     }
 
@@ -166,9 +166,9 @@ impl<W, T: Real> Noise<W, T> {
             (Kind::Whitener, Some(whitener)) => marginal(LowRank::new(Transpose::new(whitener)), shares, like),
             (Kind::Precision, Some(precision)) => marginal(precision, shares, like),
             (Kind::Covariance, Some(covariance)) => Ok(match shares {
-                None => NoiseWeights::by_inner_solve(Inverse { operator: covariance, name: COVARIANCE }),
+                None => NoiseWeights::by_inner_solve(Inverse::new(covariance, COVARIANCE)),
                 Some(kept) => {
-                    let inverse = Inverse { operator: masked(covariance, kept, like)?, name: COVARIANCE };
+                    let inverse = Inverse::new(masked(covariance, kept, like)?, COVARIANCE);
                     NoiseWeights::by_inner_solve(masked(inverse, kept, like)?)
                 }
             }),
@@ -219,7 +219,7 @@ fn marginal<'a, V: Vector + ?Sized>(
     let Some(kept) = kept else { return Ok(NoiseWeights::full(1.0, precision)) };
     let missing: Vec<V::Scalar> = kept.iter().map(|share| V::Scalar::of(1.0 - share.as_f64())).collect();
     let precision = std::rc::Rc::new(precision);
-    let inverse = Inverse { operator: masked(precision.clone(), &missing, like)?, name: PRECISION };
+    let inverse = Inverse::new(masked(precision.clone(), &missing, like)?, PRECISION);
     let complement = woodbury(precision, masked(inverse, &missing, like)?);
     Ok(NoiseWeights::by_inner_solve(masked(complement, kept, like)?))
 }

@@ -13,7 +13,7 @@ use crate::Result;
 use crate::error::{ensure, fail};
 use crate::krylov::{Accuracy, Stop};
 use crate::operator::LinearOperator;
-use crate::problem::{Form, Method, Problem, Report, Solution, Vectors};
+use crate::problem::{Form, Method, Preconditioning, Problem, Report, Solution, Vectors};
 
 const FORMAT_VERSION: f64 = 1.0;
 
@@ -26,7 +26,7 @@ const FORMS: [Form; 6] = [
     Form::Pseudoinverse,
     Form::MinimumNorm,
 ];
-const METHODS: [Method; 3] = [Method::Lsqr, Method::Cg, Method::Svd];
+const METHODS: [Method; 5] = [Method::Lsqr, Method::Cg, Method::Svd, Method::Cholesky, Method::Lu];
 const STOPS: [Stop; 8] = [
     Stop::Converged,
     Stop::RoundingFloor,
@@ -128,6 +128,8 @@ fn decode(numbers: &[f64]) -> Option<Report> {
     Some(Report {
         form: *FORMS.get(form as usize)?,
         method: *METHODS.get(method as usize)?,
+        preconditioning: Preconditioning::None,
+        rank: None,
         stop: *STOPS.get(stop as usize)?,
         iterations: iterations as usize,
         accuracy: if absolute.is_nan() {

@@ -39,13 +39,15 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
     pub async fn new(system: &'a System<'a, V>, identity: &'a Identity<V>) -> Result<Self> {
         let (data, cols) = (system.data, system.operand.operator.shape().cols);
         let largest = system.load.map_or_else(|| system.rows.max_abs(data), |load| system.cols.max_abs(load))?;
-        let data_unit = power_of_two_near(largest);
+        let in_penalty = system.penalty_data.map_or(Ok(0.0), |target| system.cols.max_abs(target))?;
+        let data_unit = power_of_two_near(largest.max(in_penalty / system.gain));
         let mut fit = Term::new(system.operand, system.name, system.weighting, data)?.with_factor(system.factor)?;
         fit.u.axpby(1.0 / data_unit / fit.folded, data, 0.0);
 
         // Without a unit penalty nothing fixes the size of B, and its square may be out of range.
         let free_scale =
             matches!(system.kind, Kind::LeastSquares(Penalty::None | Penalty::Regulariser(_) | Penalty::Precision(_)));
+        let free_scale = free_scale && system.penalty_data.is_none();
         let mut gradient = free_scale.then(|| data.zeros_like(cols)).transpose()?;
         let [square] = system.rows.sum([fit.pull_back(gradient.as_deref_mut()).await?])?;
         let data_norm = fit.settle(square, &system.rows)?.sqrt();
@@ -88,6 +90,10 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
             fit,
             penalty,
         };
+        if system.penalty_data.is_some() {
+            let sizes = equations.measure(Some(&equations.zeros()?), &mut equations.zeros()?).await?;
+            (equations.data_norm, equations.gross_data_norm) = (sizes.residual, sizes.residual);
+        }
         if let Some(load) = system.load {
             let mut pair = equations.zeros()?;
             pair.dual.axpby(load_factor, load, 0.0);
@@ -196,6 +202,9 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
     /// Sets `gradient` at `x` (zero if absent) from the true residual, which stays in u for LSQR.
     pub async fn measure(&mut self, x: Option<&Pair<V>>, gradient: &mut Pair<V>) -> Result<Sizes> {
         let (metric, cols) = (self.system.metric.as_ref(), &self.system.cols);
+        // The short cut at zero has no room for the penalty's data.
+        let zero = (x.is_none() && self.system.penalty_data.is_some()).then(|| self.zeros()).transpose()?;
+        let x = x.or(zero.as_ref());
         let mut sizes = Sizes::default();
         if let Some(x) = x {
             let [square, gross] = cols.sum(x.squares(metric)?)?;
@@ -230,10 +239,15 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
             }
             (Kind::LeastSquares(_), Some(x)) => {
                 let fit = self.fit.step(x.primal(), 1.0, z).await?;
-                let penalty = self.step_penalty(x, 0.0, z).await?;
+                let mut target_share = 0.0;
+                if let (PenaltyBlock::Term { term, .. }, Some(target)) = (&mut self.penalty, self.system.penalty_data) {
+                    term.u.axpby(1.0 / self.data_unit / self.system.gain / term.folded, target, 0.0);
+                    target_share = 1.0;
+                }
+                let penalty = self.step_penalty(x, target_share, z).await?;
                 let [fit, penalty] = self.settle(fit, penalty)?;
                 (sizes.residual, sizes.misfit, sizes.penalty) = ((fit + penalty).sqrt(), fit.sqrt(), penalty.sqrt());
-                sizes.worse_than_zero = sizes.residual > self.data_norm;
+                sizes.worse_than_zero = zero.is_none() && sizes.residual > self.data_norm;
             }
         }
         self.system.load.inspect(|load| z.axpby(-self.load_factor, load, 1.0));

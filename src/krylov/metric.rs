@@ -40,6 +40,17 @@ impl<V: Vector + ?Sized> Pair<V> {
         self.primal.as_ref().unwrap_or(&self.dual)
     }
 
+    /// x̂, and x if it is another vector.
+    pub fn each_mut(&mut self) -> impl Iterator<Item = &mut V> {
+        std::iter::once(&mut *self.dual).chain(self.primal.as_deref_mut())
+    }
+
+    /// x̂ and x.
+    pub fn into_both(self) -> Result<(V::Owned, V::Owned)> {
+        let primal = self.primal.map_or_else(|| crate::vector::scaled(1.0, &*self.dual), Ok)?;
+        Ok((self.dual, primal))
+    }
+
     pub(super) fn is_paired(&self) -> bool {
         self.primal.is_some()
     }

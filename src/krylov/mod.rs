@@ -14,6 +14,7 @@
 mod basis;
 mod cg;
 mod equations;
+mod equilibrate;
 mod inverse;
 mod lanczos;
 mod lsqr;
@@ -32,6 +33,8 @@ mod tridiagonal;
 
 pub(crate) use basis::BasisLimits;
 pub use cg::cg;
+pub(crate) use equilibrate::diagonal_roots;
+use equilibrate::equilibrate;
 pub(crate) use inverse::{INNER_SOLVE_ERROR, Inverse};
 pub use lsqr::lsqr;
 pub(crate) use metric::Metric;

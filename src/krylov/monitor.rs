@@ -1,7 +1,5 @@
 //! The part of an iteration that CG and LSQR share: lengths, the bound, budgets and the observer.
 
-use std::time::Instant;
-
 use super::basis::Basis;
 use super::equations::Equations;
 use super::lanczos::Lanczos;
@@ -9,7 +7,7 @@ use super::metric::{Length, Pair};
 use super::options::Limits;
 use super::outlook::Forecast;
 use super::stopping::{Claim, Family, Rule, Sizes};
-use super::{BasisLimits, Kind, Outlook, Progress, Shift, Stop, System};
+use super::{BasisLimits, Kind, Outlook, Shift, Stop, System};
 use crate::Result;
 use crate::error::fail;
 use crate::vector::{Vector, convert, dot, host, scaled, update_together};
@@ -19,8 +17,8 @@ pub(super) struct Monitor<'a, 'o> {
     pub rule: Rule,
     pub iterations: usize,
     limits: &'a Limits<'o>,
+    /// The library's own limit on iterations.
     cap: usize,
-    began: Instant,
     /// Whether other processes take part, so that a wish to stop must be told before it counts.
     shared: bool,
     observer_broke: bool,
@@ -29,24 +27,19 @@ pub(super) struct Monitor<'a, 'o> {
 
 impl<'a, 'o> Monitor<'a, 'o> {
     pub fn new(rule: Rule, limits: &'a Limits<'o>, dimension: usize, shared: bool) -> Self {
-        let cap = limits.cap.unwrap_or(dimension.saturating_mul(100).max(1000));
-        let began = limits.began.unwrap_or_else(Instant::now);
-        Self { rule, iterations: 0, limits, cap, began, shared, observer_broke: false, agreed: None }
+        let cap = if limits.cap.is_some() { usize::MAX } else { dimension.saturating_mul(100).max(1000) };
+        Self { rule, iterations: 0, limits, cap, shared, observer_broke: false, agreed: None }
     }
 
     /// The reason, other than accuracy, for which no further iteration may run.
     pub fn interruption(&self) -> Option<Stop> {
         let wished = if self.shared { self.agreed } else { wish(self.votes()) };
-        let spent = self.limits.iteration_budget.is_some_and(|budget| self.iterations >= budget);
-        wished
-            .or(spent.then_some(Stop::IterationBudget))
-            .or((self.iterations >= self.cap).then_some(Stop::IterationCap))
+        wished.or(self.limits.reached(self.iterations)).or((self.iterations >= self.cap).then_some(Stop::IterationCap))
     }
 
     /// This process's votes to stop: the observer's, and the clock's.
     fn votes(&self) -> [f64; 2] {
-        [self.observer_broke, self.limits.time_budget.is_some_and(|budget| self.began.elapsed() >= budget)]
-            .map(f64::from)
+        [self.observer_broke, self.limits.is_late()].map(f64::from)
     }
 
     /// Records a step to `x` that no solver took. Collective.
@@ -70,23 +63,20 @@ impl<'a, 'o> Monitor<'a, 'o> {
         claim: Option<&Claim>,
         x: &dyn Fn() -> Result<V::Owned>,
     ) {
-        let Some(observer) = &self.limits.observer else { return };
-        let progress = Progress {
-            iteration: self.iterations,
-            accuracy: self.rule.accuracy(sizes, claim),
-            elapsed: self.began.elapsed(),
-            iterate: &|| Ok(convert(&V::into_host(x()?)?)),
-        };
-        self.observer_broke = observer(&progress).is_break();
+        if self.limits.observer.is_some() {
+            let iterate = || Ok(convert(&V::into_host(x()?)?));
+            self.observer_broke =
+                self.limits.tell_observer(self.iterations, self.rule.accuracy(sizes, claim), &iterate);
+        }
     }
 
     /// The iterations that the budgets leave.
     fn allowed(&self) -> f64 {
-        let done = self.iterations as f64;
+        let done = (self.limits.done + self.iterations) as f64;
         let by_time = self
             .limits
             .time_budget
-            .map_or(f64::INFINITY, |budget| done * (budget.as_secs_f64() / self.began.elapsed().as_secs_f64() - 1.0));
+            .map_or(f64::INFINITY, |budget| done * (budget.as_secs_f64() / self.limits.elapsed().as_secs_f64() - 1.0));
         self.limits.iteration_budget.map_or(f64::INFINITY, |budget| budget as f64 - done).min(by_time)
     }
 }
@@ -286,6 +276,12 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
         // With H ⪰ I, no exact d is longer than the first gradient. Going on would only overflow.
         let diverges = self.monitor.rule.has_bound() && self.claim.correction > 4.0 * self.initial.gradient.at_most();
         let done = exhausted || diverges || self.monitor.rule.correction_is_done(&self.sizes, &self.claim);
+        let iterations = self.monitor.iterations;
+        if let Some(hands_over) = equations.system.hands_over.filter(|_| !done && iterations.is_power_of_two())
+            && hands_over(iterations)?
+        {
+            self.monitor.cap = iterations;
+        }
         Ok(!done && self.monitor.interruption().is_none() && !self.gives_up(equations.system)?)
     }
 

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::Accuracy;
+use super::{Accuracy, Stop};
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::ensure;
@@ -52,6 +52,55 @@ pub(crate) struct Limits<'a> {
     pub observer: Option<Observer<'a>>,
     /// When the user's wait began, if that was before the solver was called.
     pub began: Option<Instant>,
+    /// The iterations that earlier methods have taken from the cap and the budget.
+    pub done: usize,
+}
+
+impl<'a> Limits<'a> {
+    /// What is left once `iterations` more are done.
+    pub fn after(&self, iterations: usize) -> Self {
+        Self { done: self.done + iterations, ..self.clone() }
+    }
+
+    /// The limit of the user's that allows no step after `iterations`, leaving the clock aside.
+    pub fn reached(&self, iterations: usize) -> Option<Stop> {
+        let is_reached = |limit: Option<usize>| limit.is_some_and(|limit| self.done + iterations >= limit);
+        is_reached(self.iteration_budget)
+            .then_some(Stop::IterationBudget)
+            .or(is_reached(self.cap).then_some(Stop::IterationCap))
+    }
+
+    pub fn is_late(&self) -> bool {
+        self.time_budget.is_some_and(|budget| self.elapsed() >= budget)
+    }
+
+    /// The same with this process's clock.
+    pub fn interruption(&self, iterations: usize) -> Option<Stop> {
+        self.is_late().then_some(Stop::TimeBudget).or(self.reached(iterations))
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.began.map_or(Duration::ZERO, |began| began.elapsed())
+    }
+
+    /// Returns whether the observer asks to stop.
+    pub fn tell_observer(&self, iterations: usize, accuracy: Accuracy, iterate: &dyn Fn() -> Result<Vec<f64>>) -> bool {
+        self.observer.as_ref().is_some_and(|observer| {
+            observer(&Progress { iteration: self.done + iterations, accuracy, elapsed: self.elapsed(), iterate })
+                .is_break()
+        })
+    }
+
+    /// Limits for a solve that serves another. Its observer sees the other's `accuracy`, and `iterate` of its own.
+    pub fn showing(self, accuracy: Option<Accuracy>, iterate: impl Fn(Vec<f64>) -> Vec<f64> + 'a) -> Self {
+        let observer = self.observer.clone().map(|observer| -> Observer<'a> {
+            Rc::new(move |own| {
+                let iterate = &|| own.iterate().map(&iterate);
+                observer(&Progress { accuracy: accuracy.unwrap_or(own.accuracy), iterate, ..*own })
+            })
+        });
+        Self { observer, ..self }
+    }
 }
 
 impl Tolerance {
@@ -61,6 +110,13 @@ impl Tolerance {
             Some(Self::Relative(tolerance)) => tolerance,
             _ if epsilon > f64::EPSILON => 1e-3,
             _ => 1e-6,
+        }
+    }
+
+    pub fn is_met(set: Option<Self>, accuracy: Accuracy, epsilon: f64) -> bool {
+        match set {
+            Some(Self::PosteriorStd(count)) => accuracy.bound().is_some_and(|bound| bound <= count),
+            _ => accuracy.relative() <= Self::relative(set, epsilon),
         }
     }
 
@@ -87,8 +143,7 @@ impl<'a, X: Default> Options<'a, X> {
     /// Run until the error bound is at most `relative`·‖w‖.
     ///
     /// The default gives way to the rounding floor, up to 1e-2. A tolerance set here never does.
-    /// Where there is no bound, the backward error is held to a millionth of `relative`, or to
-    /// rounding.
+    /// Where there is no bound, it is the estimate that must meet it.
     pub fn tolerance(mut self, relative: f64) -> Self {
         self.limits.tolerance = Some(Tolerance::Relative(relative));
         self

@@ -2,9 +2,13 @@
 
 use std::fmt;
 
+use super::Tolerance;
 use crate::debug::debug_as;
 use crate::vector::Vector;
 use crate::{Error, ErrorKind};
+
+/// How far the default tolerance gives way to rounding.
+const LOOSEST_DEFAULT: f64 = 1e-2;
 
 /// How far an answer is from the exact one.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,12 +19,12 @@ pub enum Accuracy {
         /// Bounds ‖w − w*‖_H, and so the error of any linear function of the answer, in posterior
         /// standard deviations.
         absolute: f64,
-        /// `absolute`/‖w‖, which bounds the relative error of w.
+        /// Bounds the relative error of w, or of u − m where the form has no w.
         relative: f64,
     },
-    /// No bound exists for these inputs.
+    /// No bound is known for these inputs.
     Estimate {
-        /// The likely relative error, from the part of the spectrum that the solver has seen.
+        /// The likely relative error.
         relative: f64,
     },
 }
@@ -45,7 +49,7 @@ impl fmt::Display for Accuracy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Bound { absolute, relative } if *relative < 1.0 => {
-                write!(f, "at most {relative:.1e} of ‖w‖, or {absolute:.1e} posterior std")
+                write!(f, "at most {relative:.1e} of the answer, or {absolute:.1e} posterior std")
             }
             Self::Bound { absolute, .. } => write!(f, "at most {absolute:.1e} posterior std"),
             Self::Estimate { relative } => write!(f, "about {relative:.1e} of the answer (an estimate, not a bound)"),
@@ -80,6 +84,30 @@ impl Stop {
     pub fn converged(self) -> bool {
         matches!(self, Self::Converged | Self::RoundingFloor | Self::ZeroAnswer)
     }
+
+    /// Whether rounding has kept the answer from the tolerance.
+    pub(crate) fn is_short_by_rounding(self) -> bool {
+        matches!(self, Self::RoundingFloor | Self::PrecisionLimit)
+    }
+
+    /// The verdict on an answer of this `accuracy`, which rounding allows no better.
+    pub(crate) fn at_floor(accuracy: Accuracy, tolerance: Option<Tolerance>, epsilon: f64) -> Self {
+        let loosest = match (tolerance, accuracy) {
+            (None, _) => LOOSEST_DEFAULT,
+            // No estimate is below the rounding unit, so such a tolerance asks for all that can be had.
+            (Some(Tolerance::Relative(set)), Accuracy::Estimate { .. }) if set < epsilon => {
+                Tolerance::relative(None, epsilon)
+            }
+            _ => -1.0,
+        };
+        if Tolerance::is_met(tolerance, accuracy, epsilon) {
+            Self::Converged
+        } else if accuracy.relative() <= loosest {
+            Self::RoundingFloor
+        } else {
+            Self::PrecisionLimit
+        }
+    }
 }
 
 impl fmt::Display for Stop {
@@ -110,6 +138,22 @@ pub struct Summary {
 }
 
 impl Summary {
+    /// Whether this is a better ending than the `other`, which fell short.
+    pub(crate) fn improves_on(&self, other: &Self) -> bool {
+        let is_closer = self.accuracy.relative() < other.accuracy.relative();
+        match self.stop {
+            Stop::RoundingFloor => is_closer || !other.stop.converged(),
+            // A last iterate keeps its bound, unless there is a better one.
+            Stop::PrecisionLimit => {
+                !other.stop.converged()
+                    && is_closer
+                    && self.accuracy.bound().is_some() >= other.accuracy.bound().is_some()
+            }
+            Stop::Converged | Stop::ZeroAnswer => true,
+            _ => !other.stop.converged(),
+        }
+    }
+
     /// The error that this ending amounts to, if the user did not ask for it.
     pub(crate) fn failure(&self) -> Option<Error> {
         let remedy = match self.stop {

@@ -3,11 +3,13 @@
 //! The recurrences alone can claim an accuracy that rounding has taken away, so no answer is
 //! accepted on their word.
 
+use std::time::Instant;
+
 use super::equations::Equations;
 use super::metric::Pair;
 use super::monitor::{Correction, Monitor};
 use super::options::{Limits, Tolerance};
-use super::stopping::{Claim, Family, Rule, Sizes, Spectrum};
+use super::stopping::{Claim, Conditioning, Family, Rule, Sizes, Spectrum};
 use super::{Kind, Outcome, Penalty, Preconditioner, Relation, Shift, Summary, System, cg, lsqr};
 use crate::Result;
 use crate::error::ensure;
@@ -40,6 +42,9 @@ pub(crate) struct Solved<V: Vector + ?Sized> {
     pub pull: Option<(f64, V::Owned)>,
     /// Whether the start was given, and better than zero.
     pub warm: bool,
+    pub conditioning: Conditioning,
+    /// Whether the last correction was Newton's step, and no run of the solver.
+    pub is_by_newton: bool,
 }
 
 impl<V: Vector + ?Sized> Solved<V> {
@@ -82,6 +87,7 @@ pub(crate) async fn solve_in_turn<V: Vector + ?Sized>(
         weighting_rounding: system.weighting_rounding,
         tolerance: limits.tolerance,
         x_unit: equations.x_unit,
+        data_unit: equations.data_unit * system.gain,
         data_norm: equations.data_norm,
         gross_data_norm: equations.gross_data_norm,
         spectrum: Spectrum::default(),
@@ -89,10 +95,11 @@ pub(crate) async fn solve_in_turn<V: Vector + ?Sized>(
         preconditioned: None,
     };
     Tolerance::validate(limits.tolerance, rule.has_bound())?;
+    let limits = &Limits { began: limits.began.or_else(|| Some(Instant::now())), ..limits.clone() };
     let mut monitor = Monitor::new(rule, limits, system.dimension(), system.cols.is_shared());
     refine(equations, solver, &mut monitor)
         .await
-        .map_err(|error| error.at(format!("iteration {}", monitor.iterations + 1)))
+        .map_err(|error| error.at(format!("iteration {}", limits.done + monitor.iterations + 1)))
 }
 
 fn family_of<V: Vector + ?Sized>(system: &System<'_, V>) -> Family {
@@ -139,6 +146,7 @@ async fn refine<V: Vector + ?Sized>(
     let warm = x.is_some();
     let (mut claim, mut corrections) = (None::<Claim>, 0);
     let mut norm_is_known = equations.data_norm == 0.0 || equations.preconditioner.is_some();
+    let mut is_by_newton = false;
     let mut gross_norm = system.gross_norm.filter(|_| monitor.rule.has_bound());
 
     let stop = loop {
@@ -157,7 +165,8 @@ async fn refine<V: Vector + ?Sized>(
             }
             None => {
                 let before = (claim.map_or(0.0, |claim| claim.correction), monitor.rule.by_gradient(sizes.gradient));
-                let is_direct = monitor.rule.preconditioned == Some(Relation::Half);
+                let is_direct = system.steps_by_newton && monitor.rule.preconditioned == Some(Relation::Half);
+                is_by_newton = is_direct;
                 let corrected = if is_direct {
                     Some((newton_step(&equations, x.take(), &gradient)?, None))
                 } else {
@@ -210,7 +219,20 @@ async fn refine<V: Vector + ?Sized>(
         Summary { stop, iterations: monitor.iterations, accuracy: monitor.rule.accuracy(&sizes, claim.as_ref()) };
     let [misfit, penalty] =
         [sizes.misfit, sizes.penalty].map(|root| (equations.data_unit * system.gain * root).powi(2));
-    Ok(Solved { x, summary, misfit, penalty, residual: equations.into_residual(), pull, warm })
+    let Spectrum { largest, inverse, .. } = monitor.rule.spectrum;
+    let square = (equations.x_unit / monitor.rule.data_unit).powi(2);
+    let conditioning = Conditioning { largest: largest / square, inverse: inverse * square };
+    Ok(Solved {
+        x,
+        summary,
+        misfit,
+        penalty,
+        residual: equations.into_residual(),
+        pull,
+        warm,
+        conditioning,
+        is_by_newton,
+    })
 }
 
 /// The next iterate where H is factored, which takes no run of a solver.

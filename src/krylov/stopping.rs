@@ -4,10 +4,8 @@ use super::metric::Length;
 use super::options::Tolerance;
 use super::{Accuracy, Relation, Stop, WeightingRounding};
 
-/// How far the default tolerance gives way to rounding.
-const LOOSEST_DEFAULT: f64 = 1e-2;
 /// The backward error asked of a system with no bound, as a share of the tolerance.
-const BACKWARD_SHARE: f64 = 1e-6;
+const BACKWARD_SHARE: f64 = 1e-9;
 
 /// The cancellation between an operator's factors that a bound allows for, where it has the room.
 const ALLOWED_CANCELLATION: f64 = 1e4;
@@ -55,6 +53,31 @@ pub(super) struct Spectrum {
     pub gross: f64,
 }
 
+/// About ‖H‖ and ‖H⁻¹‖, on the part of the spectrum that a solve has seen.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Conditioning {
+    pub largest: f64,
+    pub inverse: f64,
+}
+
+impl Conditioning {
+    /// Adds what another solve with the same H has seen.
+    pub fn include(&mut self, other: Self) {
+        self.largest = self.largest.max(other.largest);
+        self.inverse = self.inverse.max(other.inverse);
+    }
+
+    /// The condition number of the least-squares matrix.
+    pub fn number(self) -> f64 {
+        (self.largest * self.inverse).sqrt()
+    }
+
+    /// The error that rounding to `epsilon` makes in a least-squares solution (Wedin, 1973).
+    pub fn error(self, epsilon: f64, residual: f64, solution: f64) -> f64 {
+        4.0 * epsilon * self.largest.sqrt() * (self.inverse * residual + self.inverse.sqrt() * solution)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Family {
     /// Least squares with H = I + BᵀB.
@@ -78,6 +101,8 @@ pub(super) struct Rule {
     pub weighting_rounding: WeightingRounding,
     pub tolerance: Option<Tolerance>,
     pub x_unit: f64,
+    /// The true whitened data is this times the working one.
+    pub data_unit: f64,
     pub data_norm: f64,
     pub gross_data_norm: f64,
     pub spectrum: Spectrum,
@@ -119,12 +144,14 @@ impl Rule {
     /// The verdict on a measured iterate, or `None` if another correction can help.
     pub fn judge(&self, sizes: &Sizes, claim: Option<&Claim>) -> Option<Stop> {
         if !self.has_bound() {
-            // A definite system whose true residual stays large has lost its answer to rounding.
-            let lost = self.family == Family::Symmetric && self.accuracy(sizes, claim).relative() > LOOSEST_DEFAULT;
-            return self.verifies(sizes, claim).then_some(if lost { Stop::PrecisionLimit } else { Stop::Converged });
+            return self.verifies(sizes, claim).then(|| self.judge_estimate(sizes, claim));
         }
         let (bound, floor, goal) = (self.bound(sizes, claim), self.floor(sizes), self.goal(sizes));
-        if bound <= goal {
+        if bound <= goal && self.inexact > 0.0 && !self.in_posterior_std() {
+            // The error of the products is no part of the bound, and no correction lowers it.
+            let stop = self.judge_estimate(sizes, claim);
+            (stop == Stop::Converged || bound <= (goal / 16.0).max(2.0 * floor)).then_some(stop)
+        } else if bound <= goal {
             Some(Stop::Converged)
         } else if sizes.answer <= bound && bound <= self.negligible().min(2.0 * floor) && !self.in_posterior_std() {
             Some(Stop::ZeroAnswer)
@@ -135,12 +162,28 @@ impl Rule {
         }
     }
 
+    /// The verdict by the estimate, on an iterate that is as good as the solver can make it.
+    fn judge_estimate(&self, sizes: &Sizes, claim: Option<&Claim>) -> Stop {
+        let stop = Stop::at_floor(self.accuracy(sizes, claim), self.tolerance, self.epsilon);
+        let rounding = 64.0 * self.epsilon * self.data_norm + 16.0 * self.data_rounding();
+        let sizes_are_rounding =
+            (self.norm() * (sizes.iterate + sizes.gross)).max(sizes.gradient.at_most() / self.norm()) <= rounding;
+        let is_zero = self.family != Family::Symmetric && sizes_are_rounding;
+        if stop == Stop::PrecisionLimit && is_zero { Stop::ZeroAnswer } else { stop }
+    }
+
+    /// The rounding of the data, in working units.
+    fn data_rounding(&self) -> f64 {
+        self.weighting_rounding.in_data / self.data_unit
+    }
+
     /// The verdict when no further correction will be made.
     pub fn give_up(&self, sizes: &Sizes, claim: Option<&Claim>) -> Stop {
         let bound = self.bound(sizes, claim);
+        let relative = self.accuracy(sizes, claim).relative();
         if !self.has_bound() || self.tolerance.is_some() {
             Stop::PrecisionLimit
-        } else if bound <= LOOSEST_DEFAULT * sizes.answer {
+        } else if Stop::at_floor(Accuracy::Estimate { relative }, None, self.epsilon).converged() {
             Stop::RoundingFloor
         } else if sizes.answer + bound <= self.negligible() {
             Stop::ZeroAnswer
@@ -178,7 +221,9 @@ impl Rule {
 
     /// The size of an answer that is zero beside the data.
     fn negligible(&self) -> f64 {
-        self.relative_tolerance() * self.gross_data_norm / self.norm()
+        // Data that is no more than its own rounding has no answer to find.
+        let in_data = if self.data_norm <= 16.0 * self.data_rounding() { 32.0 * self.data_rounding() } else { 0.0 };
+        self.relative_tolerance() * self.gross_data_norm / self.norm() + in_data
     }
 
     fn rounded_norm(&self) -> f64 {
@@ -207,8 +252,8 @@ impl Rule {
             Family::Ridge => (sizes.iterate + sizes.gross + sizes.misfit, sizes.misfit),
             _ => (norm * sizes.iterate, sizes.iterate),
         };
-        let WeightingRounding { per_misfit, per_data } = self.weighting_rounding;
-        4.0 * self.epsilon * norm * reach + per_misfit * misfit + per_data * self.data_norm
+        let WeightingRounding { per_misfit, per_data, .. } = self.weighting_rounding;
+        4.0 * self.epsilon * norm * reach + per_misfit * misfit + per_data * self.data_norm + self.data_rounding()
     }
 
     fn gradient_drift(&self, claim: &Claim) -> f64 {
@@ -246,8 +291,15 @@ impl Rule {
             return measured * inverse + rounding * sizes.iterate;
         }
         // The measured gradient of normal equations is mostly rounding in directions that do no harm.
-        let gradient = claim.map_or(measured, |claim| claim.gradient);
-        gradient * inverse + rounding * self.norm() * (inverse * sizes.residual + inverse.sqrt() * sizes.iterate)
+        let gradient = claim.map_or(measured, |claim| claim.gradient + sizes.gradient.noise);
+        let in_data = self.data_rounding() + self.weighting_rounding.per_misfit * sizes.misfit;
+        let conditioning = Conditioning { largest, inverse };
+        // Even along the stiffest direction, it takes this much error to make the measured gradient.
+        let least = if measured == 0.0 { 0.0 } else { measured / largest };
+        least
+            + gradient * inverse
+            + conditioning.error(rounding / 4.0, sizes.residual, sizes.iterate + sizes.gross)
+            + inverse.sqrt() * in_data
     }
 
     /// The relative change of the data or the operator that would make the iterate exact.

@@ -27,6 +27,8 @@ pub struct System<'a, V: Vector + ?Sized = [f64]> {
     /// Added to the right-hand side of a least-squares system's normal equations. By CG only.
     pub(crate) load: Option<&'a V>,
     pub(crate) kind: Kind<'a, V>,
+    /// The t of a penalty ‖Lx − t‖² or ⟨x − t, Q(x − t)⟩. Zero if absent.
+    pub(crate) penalty_data: Option<&'a V>,
     pub(crate) weighting: Weighting<'a, V>,
     /// With a metric K, the solvers iterate on x̂, and the answer is x = K·x̂.
     pub(crate) metric: Option<Metric<'a, V>>,
@@ -44,6 +46,10 @@ pub struct System<'a, V: Vector + ?Sized = [f64]> {
     pub(crate) preconditioner: Option<Preconditioner<'a, V>>,
     /// Supplies a preconditioner once the iterations show that it will pay.
     pub(crate) accelerator: Option<&'a dyn Accelerator<V>>,
+    /// Whether a preconditioner that is a factor of H replaces the solver, by Newton's steps.
+    pub(crate) steps_by_newton: bool,
+    /// Asked after 1, 2, 4, … iterations. If it says yes, the solve ends as at its cap.
+    pub(crate) hands_over: Option<&'a dyn Fn(usize) -> Result<bool>>,
     pub(crate) basis: BasisLimits,
     /// Receives the scalars of the first run of the solver.
     pub(crate) trace: Option<&'a RefCell<Tridiagonal>>,
@@ -88,13 +94,23 @@ pub(crate) enum Weighting<'a, V: Vector + ?Sized> {
     Full(&'a dyn LinearOperator<V>, &'a str),
 }
 
-/// The error, in posterior standard deviations, that an ill-conditioned M adds to an answer.
+/// The error, in posterior standard deviations, that the data and an ill-conditioned M add to an answer.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct WeightingRounding {
     /// Per unit of ‖y − Bx‖_M, from the rounding of M.
     pub per_misfit: f64,
     /// Per unit of ‖y‖_M, from rounding the residual before M weights it.
     pub per_data: f64,
+    /// From the rounding of y itself, where that is a difference.
+    pub in_data: f64,
+}
+
+impl<V: Vector + ?Sized> Copy for Penalty<'_, V> {}
+
+impl<V: Vector + ?Sized> Clone for Penalty<'_, V> {
+    fn clone(&self) -> Self {
+        *self
+    }
 }
 
 impl<V: Vector + ?Sized> Copy for Weighting<'_, V> {}
@@ -137,6 +153,7 @@ impl<'a, V: Vector + ?Sized> System<'a, V> {
             gain: 1.0,
             load: None,
             kind,
+            penalty_data: None,
             weighting: Weighting::Diagonal(None),
             metric: None,
             start: None,
@@ -147,6 +164,8 @@ impl<'a, V: Vector + ?Sized> System<'a, V> {
             gross_norm: None,
             preconditioner: None,
             accelerator: None,
+            steps_by_newton: false,
+            hands_over: None,
             basis: BasisLimits::default(),
             trace: None,
             rows: Space::whole(shape.rows),

@@ -71,8 +71,8 @@ impl<T: Real> Model<'_, T> {
         }
     }
 
-    pub fn mapping(&self, form: Form, weights: &NoiseWeights<'_, [T]>) -> Result<Mapping<'_, [T]>> {
-        Mapping::new(&self.problem, form, weights, self.problem.budget(self.budget)?)
+    pub fn mapping(&self, form: Form) -> Result<Mapping<'_, [T]>> {
+        Mapping::new(&self.problem, form, self.problem.budget(self.budget)?)
     }
 
     /// Exact factors, if either side is small enough.
@@ -98,7 +98,7 @@ impl<T: Real> Model<'_, T> {
 
     /// The mapping of a `form`, and the exact factor of its Hessian.
     pub fn factored(&self, form: Form, weights: &NoiseWeights<'_, [T]>) -> Result<(Mapping<'_, [T]>, Arc<Gram>)> {
-        let mapping = self.mapping(form, weights)?;
+        let mapping = self.mapping(form)?;
         let shared = self.problem.spaces.everywhere(self.is_complete())? && form == Form::WeightSpace;
         match self.problem.gram(&Hessian::new(&self.problem, &mapping, weights), EXACT, shared)? {
             Some(gram) => Ok((mapping, gram)),
@@ -109,11 +109,7 @@ impl<T: Real> Model<'_, T> {
 
     fn by_weights(&self, form: Form) -> Result<FromWeights<'_, T>> {
         let (mapping, gram) = self.factored(form, &self.weights()?)?;
-        let mut root = gram.lower.inverse_transpose() * Scale(mapping.scalar);
-        for flat in &mapping.flat {
-            let mut rows = root.subrows_mut(flat.start, flat.len());
-            rows *= Scale(mapping.flat_unit);
-        }
+        let root = gram.lower.inverse_transpose() * Scale(mapping.scalar);
         let factor = if form == Form::WeightSpace && mapping.factor.is_some() {
             self.problem.local_factor()?
         } else {

@@ -68,7 +68,7 @@ impl<T: Real> Model<'_, T> {
         let (matrix, epsilon) = match self.dense_form().filter(small) {
             Some((form, _)) => {
                 let weights = self.weights()?;
-                Hessian::new(&self.problem, &self.mapping(form, &weights)?, &weights).dense_fit()?
+                Hessian::new(&self.problem, &self.mapping(form)?, &weights).dense_fit()?
             }
             None if kept <= limit => {
                 let Lower(z) = self.whitener()?;

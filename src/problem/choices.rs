@@ -41,8 +41,47 @@ pub enum Method {
     Lsqr,
     /// Conjugate gradients.
     Cg,
-    /// A dense singular value decomposition, for a flat prior.
+    /// A truncated singular value decomposition, for an ill-posed matrix with no prior. Asking for it
+    /// asks for [`Lu`](Self::Lu), which turns to the SVD where its pivots show no rank.
     Svd,
+    /// Newton steps with a Cholesky factor of the Hessian, dense or sparse.
+    Cholesky,
+    /// Dense Gaussian elimination with complete pivoting, which serves any rank and any weights.
+    Lu,
+}
+
+impl Method {
+    pub(super) fn is_factorisation(self) -> bool {
+        !matches!(self, Self::Lsqr | Self::Cg)
+    }
+}
+
+/// The preconditioner that CG or LSQR ran with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Preconditioning {
+    /// There was none.
+    None,
+    /// Columns were scaled.
+    Diagonal,
+    /// A Cholesky factor of the Hessian.
+    Cholesky,
+    /// A randomised approximation of this rank.
+    Nystrom(usize),
+    /// The one from [`Options::preconditioner`].
+    Given,
+}
+
+impl fmt::Display for Preconditioning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::None => f.write_str("none"),
+            Self::Diagonal => f.write_str("diagonal"),
+            Self::Cholesky => f.write_str("Cholesky"),
+            Self::Nystrom(rank) => write!(f, "Nyström, rank {rank}"),
+            Self::Given => f.write_str("given"),
+        }
+    }
 }
 
 /// How iterations are saved. None changes the answer or weakens its bound.
@@ -86,6 +125,8 @@ impl fmt::Display for Method {
             Self::Lsqr => "LSQR",
             Self::Cg => "CG",
             Self::Svd => "SVD",
+            Self::Cholesky => "Cholesky",
+            Self::Lu => "LU",
         })
     }
 }
@@ -105,6 +146,7 @@ pub struct Choices<'a> {
     pub(crate) preconditioner: Option<Given<'a>>,
     /// A factor on Σ^(-½), which acts on u as one on the prior's std does.
     pub(crate) strength: Option<f64>,
+    size_thresholds: Option<f64>,
     /// Receives the Lanczos matrix of the solve.
     pub(crate) trace: Option<&'a RefCell<Tridiagonal>>,
 }
@@ -169,7 +211,8 @@ impl<'a> Options<'_, Choices<'a>> {
     /// The memory that may go to saving work: a preconditioner, a basis, the product GA, and the
     /// vectors of solves that run together. Zero still solves.
     ///
-    /// The default is a quarter of the stored matrices, from 64 MiB to 2 GiB.
+    /// The default is a quarter of the stored matrices, from 64 MiB to 2 GiB. Without a budget of
+    /// yours, a problem that iterations cannot solve may take up to 4 GiB for a factorisation.
     pub fn memory_budget(mut self, bytes: usize) -> Self {
         self.choices.budget = Some(bytes);
         self
@@ -185,6 +228,14 @@ impl<'a> Options<'_, Choices<'a>> {
         self
     }
 
+    /// Multiplies the sizes at which one method takes over from another, so that tests can reach both
+    /// sides of each with small problems.
+    #[doc(hidden)]
+    pub fn size_thresholds(mut self, factor: f64) -> Self {
+        self.choices.size_thresholds = Some(factor);
+        self
+    }
+
     /// The data is y′ = y − G·m already.
     pub fn innovation(mut self) -> Self {
         self.choices.innovation = true;
@@ -193,6 +244,11 @@ impl<'a> Options<'_, Choices<'a>> {
 }
 
 impl Choices<'_> {
+    /// The factor on the size thresholds.
+    pub(super) fn sizes(&self) -> f64 {
+        self.size_thresholds.unwrap_or(1.0)
+    }
+
     /// Refuses a preconditioner that was asked for, where `form` cannot have one.
     pub(super) fn ensure_no_preconditioner(&self, form: Form) -> Result {
         let asked = matches!(self.acceleration, Acceleration::Diagonal | Acceleration::Gram | Acceleration::Nystrom(_));
@@ -205,14 +261,10 @@ impl Choices<'_> {
     }
 
     /// The form and method to use. `noise_has_inverse` is false for a Σ known by products alone.
-    pub(super) fn pick<A, T: Real>(
-        &self,
-        prior: &Prior<A, T>,
-        noise_has_inverse: bool,
-        suits_svd: bool,
-    ) -> Result<(Form, Method)> {
+    pub(super) fn pick<A, T: Real>(&self, prior: &Prior<A, T>, noise_has_inverse: bool) -> Result<(Form, Method)> {
         let role = prior.spread.role();
-        let avoids_inner_solves = !noise_has_inverse && !prior.has_flat_part() && self.method != Some(Method::Lsqr);
+        let allows_cg = self.method.is_none_or(|method| method == Method::Cg);
+        let avoids_inner_solves = !noise_has_inverse && !prior.has_flat_part() && allows_cg;
         let form = self.form.unwrap_or(match role {
             None => Form::MinimumNorm,
             Some(Role::Precision | Role::Regulariser) => Form::Precision,
@@ -250,7 +302,6 @@ impl Choices<'_> {
             }
             (Some(method), _) => method,
             (None, Form::ObservationSpace) => Method::Cg,
-            (None, Form::MinimumNorm) if suits_svd => Method::Svd,
             (None, _) => Method::Lsqr,
         };
         Ok((form, method))

@@ -1,12 +1,11 @@
 //! A borrowed problem without its operators' types. The work is done on this, and compiled once.
 
 use std::rc::Rc;
-use std::sync::OnceLock;
 
 use super::accelerate::Preconditioners;
 use super::observations::Observations;
 use super::pairing::Pairing;
-use super::{Choices, product, svd};
+use super::{Choices, product};
 use crate::Result;
 use crate::error::{ensure_len, fail};
 use crate::gaussian::{Borrowed, Noise, NoiseWeights, Prior};
@@ -33,7 +32,7 @@ pub(crate) struct Erased<'a, V: Vector + ?Sized> {
 /// What solves build and later ones reuse. It holds for data without gaps.
 #[derive(Default)]
 pub(super) struct Setup {
-    pub svd: OnceLock<svd::Factored>,
+    pub factors: super::factored::Factors,
     pub preconditioners: Preconditioners,
 }
 

@@ -1,26 +1,30 @@
 //! One solve, from the data vector to the [`Solution`]. The forms have files of their own.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Instant;
 
 use num_traits::Float;
 
+use super::route::Task;
 use super::solution::{Provenance, Vectors};
 use super::watched::Watched;
-use super::{Choices, Erased, Form, Method, Plan, Report, Solution, product};
+use super::{Choices, Erased, Form, Method, Plan, Preconditioning, Report, Solution, product};
 use crate::Result;
 use crate::error::ensure;
 use crate::gaussian::NoiseWeights;
-use crate::krylov::{Limits, Options, Stop, Summary, Tolerance};
+use crate::krylov::{Limits, Options, Summary, Tolerance};
 use crate::operator::lockstep::{Operand, Queue};
 use crate::operator::{LinearOperator, Transpose};
-use crate::vector::{Probes, Real, Vector, epsilon, scaled};
+use crate::vector::{Probes, Real, Vector, scaled};
 
 pub(crate) struct Job<'a, 'p, V: Vector + ?Sized> {
     pub plan: &'a Plan<'p, V>,
     pub problem: &'p Erased<'p, V>,
     /// This process's rows of G. It counts the solve's products.
     pub(super) forward: Watched<'p, V>,
+    /// The data as it was given.
+    pub y: &'a [V::Scalar],
     /// y′, zero where missing.
     pub data: V::Owned,
     pub missing: Vec<usize>,
@@ -29,6 +33,8 @@ pub(crate) struct Job<'a, 'p, V: Vector + ?Sized> {
     pub complete: bool,
     pub limits: Limits<'a>,
     pub choices: Choices<'a>,
+    /// Those of all methods so far.
+    pub iterations: Cell<usize>,
 }
 
 /// What a form finds.
@@ -44,64 +50,79 @@ pub(crate) struct Answer<V: Vector + ?Sized> {
     pub penalty: f64,
     pub summary: Summary,
     pub warm: bool,
+    pub ran: Ran,
+}
+
+/// How an answer was found.
+#[derive(Clone, Copy)]
+pub(crate) struct Ran {
+    pub form: Form,
+    pub method: Method,
+    pub preconditioning: Preconditioning,
+    pub rank: Option<usize>,
 }
 
 impl<'a, 'p, V: Vector + ?Sized> Job<'a, 'p, V> {
     /// `factors` multiply the weights of the observations.
     pub fn new(
         plan: &'a Plan<'p, V>,
-        y: &[V::Scalar],
+        y: &'a [V::Scalar],
         options: Options<'a, Choices<'a>>,
         factors: Option<&[V::Scalar]>,
     ) -> Result<Self> {
-        let (Options { limits, choices }, problem) = (options, plan.problem);
+        let (Options { mut limits, choices }, problem) = (options, plan.problem);
+        limits.began.get_or_insert_with(Instant::now);
+        Tolerance::validate(limits.tolerance, true)?;
         let observations = problem.observations(y, &choices)?;
         let (shares, like) = (observations.shares(factors), problem.like);
         let (forward, data) = (Watched::new(problem.forward, "`forward`"), like.upload(observations.values)?);
         let complete = problem.spaces.everywhere(shares.is_none())? && choices.strength.is_none();
-        Ok(Self { plan, problem, forward, data, missing: observations.missing, shares, complete, limits, choices })
+        let (missing, iterations) = (observations.missing, Cell::new(0));
+        Ok(Self { plan, problem, forward, y, data, missing, shares, complete, limits, choices, iterations })
     }
 
     pub async fn solve(
         plan: &'a Plan<'p, V>,
-        y: &[V::Scalar],
-        mut options: Options<'a, Choices<'a>>,
+        y: &'a [V::Scalar],
+        options: Options<'a, Choices<'a>>,
         factors: Option<&[V::Scalar]>,
     ) -> Result<Solution<V::Scalar>> {
         let began = Instant::now();
-        options.limits.began.get_or_insert(began);
         let job = Self::new(plan, y, options, factors)?;
-        let (problem, choices, alone) = (job.problem, &job.choices, job.problem.spaces.group.is_none());
-
-        let avoids_inverse = alone
-            && problem.noise.covariance_alone().is_some()
-            && choices.preconditioner.is_none()
-            && choices.strength.is_none();
-        let mut route = choices.pick(&problem.prior, !avoids_inverse, alone && job.suits_svd())?;
-        let mut answer = job.run(route).await?;
-        // The observation-space form squares the condition number. Inner solves cost more, and do not.
-        let tolerance = Tolerance::relative(job.limits.tolerance, epsilon::<V>());
-        let Summary { stop, accuracy, iterations } = answer.summary;
-        let falls_short = stop == Stop::PrecisionLimit || stop.converged() && accuracy.relative() > tolerance;
-        if route.0 == Form::ObservationSpace && choices.form.is_none() && falls_short {
-            route = choices.pick(&problem.prior, true, false)?;
-            answer = Box::pin(job.run(route)).await?;
-            answer.summary.iterations += iterations;
-        }
-        job.conclude(answer, route, began)
+        let answer = job.answer(&Task::Solve).await?;
+        job.conclude(answer, began)
     }
 
-    async fn run(&self, (form, method): (Form, Method)) -> Result<Answer<V>> {
-        if method != Method::Svd && form != Form::ObservationSpace {
-            return self.by_least_squares(form, method).await;
-        }
-        ensure!(
-            self.problem.spaces.group.is_none(),
-            Unsupported,
-            "{method} on the {form} form cannot work on split vectors; leave the choice to the library"
-        );
-        self.choices.ensure_no_preconditioner(form)?;
-        if method == Method::Svd { self.by_svd() } else { self.in_observation_space() }
+    /// u − m alone. With a `load` v in place of the data, that is the posterior covariance times v.
+    pub async fn respond(&self, load: Option<&V>) -> Result<V::Owned> {
+        let Answer { departure, summary, .. } = self.answer(&Task::Respond(load)).await?;
+        summary.failure().map_or(Ok(()), Err)?;
+        ensure_in_range(&*departure).map(|()| departure)
+    }
+
+    /// The user's limits, less the iterations that earlier methods have taken.
+    pub fn limits(&self) -> Limits<'a> {
+        self.limits.after(self.iterations.get())
+    }
+
+    pub fn count_iterations(&self, iterations: usize) {
+        self.iterations.set(self.iterations.get() + iterations);
+    }
+
+    pub fn count_products(&self, products: usize) {
+        self.forward.products.set(self.forward.products.get() + products);
+    }
+
+    /// About the rounding error of each entry of y′, with random signs. `None` if it is the data itself.
+    pub fn data_rounding(&self) -> Option<&[V::Scalar]> {
+        self.problem.pairing.predicted_rounding.as_deref().filter(|_| !self.choices.innovation)
+    }
+
+    /// A limit on that error, in noise standard deviations. Collective.
+    pub fn whitened_data_rounding(&self, weights: &NoiseWeights<'_, V>) -> Result<f64> {
+        let Some(rounding) = self.data_rounding() else { return Ok(0.0) };
+        let own = weights.norm_of(&*self.problem.like.upload(rounding.to_vec())?)?;
+        Ok(2.0 * weights.gain * self.problem.spaces.observations.length(own)?)
     }
 
     /// The `queue`, if other solves run beside this one.
@@ -109,13 +130,9 @@ impl<'a, 'p, V: Vector + ?Sized> Job<'a, 'p, V> {
         (self.plan.width > 1).then_some(queue)
     }
 
-    fn conclude(
-        self,
-        answer: Answer<V>,
-        (form, method): (Form, Method),
-        began: Instant,
-    ) -> Result<Solution<V::Scalar>> {
-        let Answer { departure, w, b, iterate, residual, misfit, penalty, summary, warm } = answer;
+    fn conclude(self, answer: Answer<V>, began: Instant) -> Result<Solution<V::Scalar>> {
+        let Answer { departure, w, b, iterate, residual, misfit, penalty, mut summary, warm, ran } = answer;
+        summary.iterations = self.iterations.get();
         ensure_in_range(&*departure)?;
         let (departure, layout) = (V::into_host(departure)?, &self.problem.prior.layout);
         let mut residual = V::into_host(residual)?;
@@ -132,8 +149,10 @@ impl<'a, 'p, V: Vector + ?Sized> Job<'a, 'p, V> {
             },
             blocks: layout.block_cells(),
             report: Report {
-                form,
-                method,
+                form: ran.form,
+                method: ran.method,
+                preconditioning: ran.preconditioning,
+                rank: ran.rank,
                 stop: summary.stop,
                 iterations: summary.iterations,
                 accuracy: summary.accuracy,

@@ -6,22 +6,20 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use super::factored::CovarianceFactor;
 use super::watched::Watched;
 use super::{Erased, Form, SharedOperator, product};
 use crate::Result;
 use crate::error::{ensure, fail};
-use crate::gaussian::{Block, NoiseWeights, Role, Spread, once};
+use crate::gaussian::{Block, Role, Spread, once};
 use crate::krylov::{INNER_SOLVE_ERROR, Inverse, Metric, Penalty};
 use crate::operator::kernel::is_dense;
 use crate::operator::lockstep::{Operand, Queue};
 use crate::operator::{
-    Dense, Entries, Hosted, LinearOperator, LowRank, Observed, Product, Shape, Terms, Weights, work_of,
+    Dense, Entries, Hosted, LinearOperator, LowRank, Observed, Product, Shape, Terms, Transpose, Weights, work_of,
 };
-use crate::vector::{PerEntry, Probes, Real, Space, Vector, epsilon, norm, power_of_two_near};
+use crate::vector::{PerEntry, Real, Space, Vector, epsilon, scaled};
 
-/// The typical singular value that flat columns are scaled to. Unit penalties start the spectrum
-/// at 1, and flat unknowns converge fastest from inside it.
-const FLAT_STRENGTH: f64 = 16.0;
 /// G·A is worth forming while G has at most this many entries for each row of A.
 const FORMED_UP_TO: usize = 4;
 /// Reading only the observed rows of A pays while it has this many rows for each entry of G.
@@ -55,7 +53,7 @@ pub(super) struct Queues<V: Vector + ?Sized> {
     pub preconditioner: Queue<V>,
 }
 
-/// u − m = scalar·factor·x, where the flat entries of x are in units of `flat_unit`.
+/// u − m = scalar·factor·x.
 pub(crate) struct Mapping<'a, V: Vector + ?Sized> {
     pub scalar: f64,
     pub factor: Option<SharedOperator<'a, V>>,
@@ -64,7 +62,6 @@ pub(crate) struct Mapping<'a, V: Vector + ?Sized> {
     has_prior: bool,
     /// The entries of x that have no prior, unless that is all of them.
     pub flat: Vec<Range<usize>>,
-    pub flat_unit: f64,
     mask: Option<V::Owned>,
     pub space: Space<'a>,
     /// This process's rows of G·factor, and the same with its transpose summed.
@@ -82,7 +79,16 @@ pub(crate) struct Mapping<'a, V: Vector + ?Sized> {
 }
 
 impl<'a, V: Vector + ?Sized> Mapping<'a, V> {
-    pub fn new(problem: &'a Erased<'a, V>, form: Form, weights: &NoiseWeights<'_, V>, budget: f64) -> Result<Self> {
+    pub fn new(problem: &'a Erased<'a, V>, form: Form, budget: f64) -> Result<Self> {
+        Self::build(problem, form, None, budget)
+    }
+
+    /// The pseudoinverse form with a `factor` that stands in for the prior's covariance.
+    pub fn through(problem: &'a Erased<'a, V>, factor: &CovarianceFactor, budget: f64) -> Result<Self> {
+        Self::build(problem, Form::Pseudoinverse, Some(factor), budget)
+    }
+
+    fn build(problem: &'a Erased<'a, V>, form: Form, given: Option<&CovarianceFactor>, budget: f64) -> Result<Self> {
         let (prior, like, spaces) = (&problem.prior, problem.like, &problem.spaces);
         ensure!(
             !spaces.state.is_split() || matches!(form, Form::WeightSpace | Form::MinimumNorm),
@@ -101,7 +107,10 @@ impl<'a, V: Vector + ?Sized> Mapping<'a, V> {
                 penalty = Some((*role, Rc::new(Watched::new(operator, role.name())) as SharedOperator<'a, V>));
             }
             (Form::Pseudoinverse, Spread::Operator(..)) => {
-                factor = Some(Rc::new(prior.root(like)?.factor()) as SharedOperator<'a, V>)
+                factor = Some(match given {
+                    Some(given) => Rc::new(given.matrix.clone()) as SharedOperator<'a, V>,
+                    None => Rc::new(prior.root(like)?.factor()),
+                })
             }
             (_, Spread::Std(PerEntry::All(std))) if !spaces.state.is_split() => scalar = std.as_f64(),
             (_, Spread::Std(std)) => (factor, stds) = (problem.local_factor()?, Some(std)),
@@ -134,8 +143,11 @@ impl<'a, V: Vector + ?Sized> Mapping<'a, V> {
             covariance,
             penalty,
             has_prior: form != Form::MinimumNorm,
-            flat: if form == Form::MinimumNorm { Vec::new() } else { prior.layout.flat_blocks().map(in_x).collect() },
-            flat_unit: 1.0,
+            flat: match given {
+                Some(given) => Some(given.flat.clone()).filter(|flat| !flat.is_empty()).into_iter().collect(),
+                None if form == Form::MinimumNorm => Vec::new(),
+                None => prior.layout.flat_blocks().map(in_x).collect(),
+            },
             mask: None,
             mapped: spaces.summed(local.clone(), !space.is_split()),
             parts: (if stds.is_some() { forward } else { local.clone() }, stds),
@@ -152,34 +164,29 @@ impl<'a, V: Vector + ?Sized> Mapping<'a, V> {
             },
         };
         if !mapping.flat.is_empty() {
-            let probe = mapping.scaled(&*Probes::new().next(like, len)?, 1.0, 0.0)?;
-            let image = spaces.observations.length(weights.norm_of(&*product(&mapping.local, &*probe)?)?)?;
-            mapping.flat_unit = power_of_two_near(FLAT_STRENGTH * norm(&*probe)? / (weights.gain * image));
-            let scaling = Weights::<V>(mapping.on_flat(mapping.flat_unit, 1.0, like)?);
-            mapping.local = Rc::new(Product::new(mapping.local, scaling)?);
-            mapping.mapped = spaces.summed(mapping.local.clone(), true);
-            mapping.parts = (mapping.local.clone(), None);
-            mapping.mask = Some(mapping.on_flat(0.0, 1.0, like)?);
+            mapping.mask = Some(mapping.mask(like)?);
         }
         Ok(mapping)
     }
 
-    fn on_flat(&self, flat: f64, other: f64, like: &V) -> Result<V::Owned> {
-        let mut values = vec![V::Scalar::of(other); self.space.held().len()];
-        self.flat.iter().for_each(|range| values[range.clone()].fill(V::Scalar::of(flat)));
-        like.upload(values)
+    /// The entries of x that a unit penalty holds.
+    pub fn penalised(&self) -> impl Iterator<Item = usize> {
+        (0..self.space.held().len()).filter(|j| self.has_prior && !self.flat.iter().any(|flat| flat.contains(j)))
     }
 
-    /// `x` with its flat entries times `flat`, and the others times `other`.
-    pub fn scaled(&self, x: &V, flat: f64, other: f64) -> Result<V::Owned> {
-        let mut result = x.zeros_like(x.len())?;
-        result.set_product(x, &*self.on_flat(flat, other, x)?);
-        Ok(result)
+    /// Ones in those entries, and zeros in the others.
+    pub fn mask(&self, like: &V) -> Result<V::Owned> {
+        let mut mask = vec![V::Scalar::of(0.0); self.space.held().len()];
+        self.penalised().for_each(|j| mask[j] = V::Scalar::of(1.0));
+        like.upload(mask)
     }
 
-    /// `x` with its flat entries times their unit.
-    pub fn with_flat_unit(&self, x: &V) -> Result<V::Owned> {
-        if self.flat.is_empty() { crate::vector::scaled(1.0, x) } else { self.scaled(x, self.flat_unit, 1.0) }
+    /// (scalar·factor)ᵀ·`load`.
+    pub fn pulled_back(&self, load: &V) -> Result<V::Owned> {
+        match &self.factor {
+            Some(factor) => product(&Transpose::new(factor), load),
+            None => scaled(self.scalar, load),
+        }
     }
 
     pub fn penalty(&self) -> Penalty<'_, V> {
@@ -216,7 +223,7 @@ impl<'a, V: Vector + ?Sized> Erased<'a, V> {
             }
             (_, Spread::Operator(role @ Role::Precision, precision)) => {
                 inexact = INNER_SOLVE_ERROR * epsilon::<V>();
-                Rc::new(Inverse { operator: Watched::new(precision, role.name()), name: role.name() })
+                Rc::new(Inverse::new(Watched::new(precision, role.name()), role.name()))
             }
             _ => fail!(Unsupported, "this prior has no covariance"),
         };

@@ -3,6 +3,7 @@
 pub(crate) mod accelerate;
 mod choices;
 mod erased;
+mod factored;
 mod job;
 mod least_squares;
 mod mapping;
@@ -13,16 +14,18 @@ mod plan;
 mod report;
 #[cfg(feature = "io")]
 mod restore;
+mod route;
+mod scaled;
 mod solution;
 mod start;
-mod svd;
 mod watched;
 
 use std::sync::Arc;
 
-pub use choices::{Acceleration, Choices, Form, Method};
+pub use choices::{Acceleration, Choices, Form, Method, Preconditioning};
 use erased::Setup;
 pub(crate) use erased::{Erased, SharedOperator, Spaces};
+use job::Ran;
 pub(crate) use mapping::Mapping;
 pub(crate) use observations::{Missing, Observations};
 use pairing::Pairing;

@@ -5,11 +5,11 @@
 
 use super::accelerate::basis_limits;
 use super::job::{Answer, Job};
-use super::product;
 use super::watched::Watched;
+use super::{Form, Method, Preconditioning, Ran, product};
 use crate::Result;
 use crate::gaussian::{BoxedOperator, Role};
-use crate::krylov::{Kind, Metric, Shift, Solved, Solver, System, solve};
+use crate::krylov::{Accuracy, Kind, Metric, Shift, Solved, Solver, Stop, System, solve};
 use crate::operator::lockstep::Operand;
 use crate::operator::{ByProducts, LinearOperator, Product, Scaled, Transpose, masked, work_of};
 use crate::vector::{Pool, Vector, dot, epsilon};
@@ -52,13 +52,15 @@ impl<V: Vector + ?Sized> Job<'_, '_, V> {
                 stored_epsilon,
             });
             (system.weighting, system.weighting_rounding) = (weights.weighting(), weights.rounding);
+            system.weighting_rounding.in_data = self.whitened_data_rounding(weights)?;
             system.inexact = system.inexact.max(weights.inexact);
         }
         let gross_norm = || weights.as_ref().map_or(Ok(0.0), |weights| self.gross_norm(weights));
         system.gross_norm = Some(&gross_norm);
         system.basis =
             basis_limits(self, self.plan.budget, 2.0 * work_of(self.problem.forward) + self.problem.prior_work(), rows);
-        let Solved { x: z, summary, warm, .. } = solve(&system, Solver::Cg, &self.limits)?;
+        let Solved { x: z, mut summary, warm, .. } = solve(&system, Solver::Cg, &self.limits())?;
+        self.count_iterations(summary.iterations);
 
         let b = product(&Transpose::new(&forward), z.primal())?;
         let w = self.weights_of(&b)?;
@@ -68,6 +70,18 @@ impl<V: Vector + ?Sized> Job<'_, '_, V> {
         };
         let residual = self.residual_at(&departure)?;
         let (misfit, penalty) = (gain * dot(&*residual, z.primal())?, dot(&*b, &departure)?);
+        if let Some(noise) = alone.as_ref().filter(|_| summary.stop.converged()) {
+            // The solver's own test cannot see observations in small units. In those of the noise, what
+            // is left of the equations limits the error of w.
+            let weights = self.noise_weights()?;
+            let mut unmet = product(noise, z.primal())?;
+            unmet.axpby(1.0, &residual, -1.0);
+            let error = weights.square_of(&unmet)?.sqrt() + self.whitened_data_rounding(&weights)?;
+            let in_products = self.inexact(covariance.inexact) + 4.0 * epsilon::<V>();
+            let relative = if error == 0.0 { 0.0 } else { error / penalty.max(0.0).sqrt() + in_products };
+            summary.accuracy = Accuracy::Estimate { relative };
+            summary.stop = Stop::at_floor(summary.accuracy, self.limits.tolerance, epsilon::<V>());
+        }
         let iterate = alone.is_some().then_some(z.dual);
         Ok(Answer {
             departure,
@@ -79,6 +93,12 @@ impl<V: Vector + ?Sized> Job<'_, '_, V> {
             penalty: penalty.max(0.0),
             summary,
             warm,
+            ran: Ran {
+                form: Form::ObservationSpace,
+                method: Method::Cg,
+                preconditioning: Preconditioning::None,
+                rank: None,
+            },
         })
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::product;
 use crate::Result;
 use crate::gaussian::Layout;
-use crate::operator::{Dense, LinearOperator, Terms};
+use crate::operator::{Dense, LinearOperator, Terms, work_of};
 use crate::vector::{Probes, Real, Space, Vector};
 
 pub(super) struct Pairing<T: Real> {
@@ -14,6 +14,8 @@ pub(super) struct Pairing<T: Real> {
     pub id: u64,
     /// G·m, unless m is zero.
     pub predicted: Option<Vec<T>>,
+    /// About the rounding error of each of its entries, with random signs.
+    pub predicted_rounding: Option<Vec<T>>,
     /// The observations that depend on masked cells.
     pub masked_rows: Vec<usize>,
     /// A sparse G by rows, and G·A, once a solve with a dense A has made them.
@@ -33,6 +35,8 @@ impl<T: Real> Pairing<T> {
         let predict = |u: Vec<T>| V::into_host(product(forward, &*like.upload(u)?)?);
         let has_mean = layout.mean.values().iter().any(|mean| !mean.is_zero());
         let predicted = (state.max(has_mean.into())? > 0.0).then(|| predict(layout.plain_mean(cols))).transpose()?;
+        let rounding = |predicted: &Vec<T>| product_rounding(forward, &layout.plain_mean(cols), predicted, like, state);
+        let predicted_rounding = predicted.as_ref().map(rounding).transpose()?;
         let mut masked_rows = Vec::new();
         if state.max(layout.masked.len() as f64)? > 0.0 {
             let mut probe = vec![T::zero(); cols];
@@ -46,9 +50,34 @@ impl<T: Real> Pairing<T> {
         Ok(Self {
             id: PAIRINGS.fetch_add(1, Ordering::Relaxed),
             predicted,
+            predicted_rounding,
             masked_rows,
             terms: OnceLock::new(),
             product: OnceLock::new(),
         })
     }
+}
+
+/// About the rounding error of each entry of `image` = G·`x`, with random signs. Collective.
+///
+/// It goes with the size of the terms in each sum, which a product with random signs shows even
+/// where they cancel. In a large product, one such probe averages over enough rows.
+fn product_rounding<T: Real, V: Vector<Scalar = T> + ?Sized>(
+    forward: &dyn LinearOperator<V>,
+    x: &[T],
+    image: &[T],
+    like: &V,
+    state: &Space<'_>,
+) -> Result<Vec<T>> {
+    let terms = work_of(forward) / image.len().max(1) as f64;
+    let mut sizes: Vec<f64> = image.iter().map(|sum| (terms.sqrt() / 8.0 + 0.5) * sum.as_f64().abs()).collect();
+    let mut probes = Probes::from_offset(state.held().start);
+    for _ in 0..if state.min(image.len() as f64)? < 100.0 { 3 } else { 1 } {
+        let mut probe: Vec<T> = probes.host(x.len());
+        probe.iter_mut().zip(x).for_each(|(probe, &x)| *probe = *probe * x);
+        let signed = V::into_host(product(forward, &*like.upload(probe)?)?)?;
+        sizes.iter_mut().zip(signed).for_each(|(size, signed)| *size = size.max(2.0 * signed.as_f64().abs()));
+    }
+    let signs: Vec<f64> = probes.host(sizes.len());
+    Ok(sizes.iter().zip(signs).map(|(size, sign)| T::of(T::EPSILON * size.copysign(sign))).collect())
 }

@@ -4,10 +4,10 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use super::accelerate::{Gram, Hessian};
+use super::factored::CovarianceFactor;
 use super::job::Job;
 use super::{Choices, Erased, Form, Mapping, Solution};
 use crate::Result;
-use crate::gaussian::NoiseWeights;
 use crate::krylov::Options;
 use crate::operator::lockstep::{run_alone, run_together};
 use crate::vector::Vector;
@@ -24,6 +24,7 @@ pub(crate) struct Plan<'a, V: Vector + ?Sized> {
     /// How many of them run together.
     pub width: usize,
     mappings: [OnceCell<Box<Mapping<'a, V>>>; 6],
+    through_factor: OnceCell<Box<Mapping<'a, V>>>,
 }
 
 impl<'a, V: Vector + ?Sized> Plan<'a, V> {
@@ -36,18 +37,24 @@ impl<'a, V: Vector + ?Sized> Plan<'a, V> {
         let whole_lanes = if fitting > 8 { fitting / 8 * 8 } else { fitting };
         // An error on one process must end the very solve that the others are in.
         let width = if problem.spaces.group.is_some() { 1 } else { whole_lanes.min(solves).clamp(1, WIDEST) };
-        Ok(Self { problem, budget, solves, width, mappings: Default::default() })
+        Ok(Self { problem, budget, solves, width, mappings: Default::default(), through_factor: OnceCell::new() })
     }
 
-    /// The mapping of a least-squares form. The first solve's `weights` set the scale of flat blocks.
-    pub fn mapping(&self, form: Form, weights: &NoiseWeights<'_, V>) -> Result<&Mapping<'a, V>> {
-        let cell = &self.mappings[form as usize];
-        match cell.get() {
-            Some(mapping) => Ok(mapping),
-            None => {
-                Mapping::new(self.problem, form, weights, self.budget).map(|new| &**cell.get_or_init(|| Box::new(new)))
-            }
-        }
+    /// The mapping of a least-squares form.
+    pub fn mapping(&self, form: Form) -> Result<&Mapping<'a, V>> {
+        kept(&self.mappings[form as usize], || Mapping::new(self.problem, form, self.budget))
+    }
+
+    /// The mapping through the `factor` that the problem keeps of its prior's covariance.
+    pub fn mapping_through(&self, factor: &CovarianceFactor) -> Result<&Mapping<'a, V>> {
+        kept(&self.through_factor, || Mapping::through(self.problem, factor, self.budget))
+    }
+}
+
+fn kept<T>(cell: &OnceCell<Box<T>>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+    match cell.get() {
+        Some(value) => Ok(value),
+        None => make().map(|new| &**cell.get_or_init(|| Box::new(new))),
     }
 }
 

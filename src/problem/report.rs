@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Form, Method};
+use super::{Form, Method, Preconditioning};
 use crate::krylov::{Accuracy, Stop};
 
 /// How a solve went. Print it for a summary.
@@ -12,8 +12,12 @@ use crate::krylov::{Accuracy, Stop};
 pub struct Report {
     /// The equations that were solved.
     pub form: Form,
-    /// The algorithm.
+    /// The algorithm that found the answer.
     pub method: Method,
+    /// Its preconditioner.
+    pub preconditioning: Preconditioning,
+    /// The rank, if a factorisation found it to be below the number of unknowns.
+    pub rank: Option<usize>,
     /// Why it stopped.
     pub stop: Stop,
     /// The iterations that it took.
@@ -60,7 +64,14 @@ impl fmt::Display for Report {
         let Self { form, method, stop, iterations, accuracy, applications, observations, time, .. } = self;
         let plural = if *iterations == 1 { "" } else { "s" };
         let start = if self.warm_start { ", from a warm start" } else { "" };
-        writeln!(f, "method  {method} on the {form} form: {stop}")?;
+        write!(f, "method  {method}")?;
+        if self.preconditioning != Preconditioning::None {
+            write!(f, " (preconditioner: {})", self.preconditioning)?;
+        }
+        writeln!(f, " on the {form} form: {stop}")?;
+        if let Some(rank) = self.rank {
+            writeln!(f, "rank    {rank}, so many answers fit equally well: this one is nearest to the prior mean")?;
+        }
         writeln!(f, "work    {iterations} iteration{plural}{start}, {applications} operator applications, {time:.2?}")?;
         writeln!(f, "error   {accuracy}")?;
         let (chi_square, misfit, penalty) = (Figure(self.chi_square()), Figure(self.misfit), Figure(self.penalty));

@@ -140,4 +140,9 @@ pub(crate) fn norm<V: Vector + ?Sized>(x: &V) -> Result<f64> {
     Ok(unit * dot(&*x, &*x)?.sqrt())
 }
 
+/// The [`norm`] of host numbers, which cannot fail.
+pub(crate) fn length(x: &[f64]) -> f64 {
+    norm(x).unwrap_or(f64::NAN)
+}
+
 debug_as!([V: ?Sized] Dot<'_, V>, |_|);

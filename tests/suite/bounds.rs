@@ -37,7 +37,23 @@ impl Case {
 
     fn assert_bounded<T: Real>(&self, noise: &Matrix, solution: &Solution<T>) {
         let (report, exact) = (solution.report(), self.exact_w(noise));
-        let bound = report.accuracy.bound().unwrap();
+        let Some(bound) = report.accuracy.bound() else {
+            // The bound is given up only for an answer that it could not vouch for.
+            let error = match solution.w() {
+                Some(w) => Matrix::column(w) - &exact,
+                None => {
+                    let error = Matrix::column(solution.u()) - &self.a * &exact;
+                    let in_stds = |i| error.at(i, 0) / self.a.pick_rows(&[i]).norm().max(f64::MIN_POSITIVE);
+                    Matrix::from_fn(error.rows, 1, |i, _| in_stds(i) / (error.rows as f64).sqrt())
+                }
+            };
+            let is_right = error.norm() <= 10.0 * report.accuracy.relative() * exact.norm();
+            return assert!(
+                report.stop.converged() && is_right,
+                "off by {:e}, but {report}",
+                error.norm() / exact.norm()
+            );
+        };
         let whitened_square = |u: Matrix| {
             let y = &self.g * u;
             (y.t() * noise.solve(&y)).at(0, 0)
@@ -205,7 +221,8 @@ fn the_constrained_form_reaches_the_tolerance_more_often_than_observation_space(
         let prior = Prior::covariance((&case.a * case.a.t()).dense()).unwrap();
         let problem = Problem::new(case.g.dense(), Noise::std(&case.std).unwrap(), prior).unwrap();
         for (count, form) in converged.iter_mut().zip([Form::Constrained, Form::ObservationSpace]) {
-            let stop = case.assert_honest(&case.noise(), problem.solve_with(&case.y.vec(), Options::new().form(form)));
+            let alone = Options::new().form(form).acceleration(Acceleration::None);
+            let stop = case.assert_honest(&case.noise(), problem.solve_with(&case.y.vec(), alone));
             *count += usize::from(stop == Stop::Converged);
         }
     }
@@ -219,16 +236,19 @@ fn only_the_default_tolerance_gives_way() {
     let g = (Matrix::diagonal(&[1e11, 1.0, 2.0]) * random.rotation(3)).rounded::<f64>();
     let case = Case { g, a: Matrix::identity(3), std: vec![1.0; 3], y: Matrix::column(&[1e11, 1.0, 2.0]) };
     let problem = Problem::new(case.g.dense(), Noise::std(1.0).unwrap(), Prior::std(1.0).unwrap()).unwrap();
-    let solution = problem.solve(&case.y.vec()).unwrap();
+    let plain = Options::new().acceleration(Acceleration::None);
+    let solution = problem.solve_with(&case.y.vec(), plain.clone()).unwrap();
     assert!(solution.report().to_string().contains("rounding floor"));
     assert_eq!(case.assert_honest(&case.noise(), Ok(solution)), Stop::RoundingFloor);
     assert_fails(
-        problem.solve_with(&case.y.vec(), Options::new().tolerance(1e-6)),
+        problem.solve_with(&case.y.vec(), plain.clone().tolerance(1e-6)),
         ErrorKind::NotConverged,
         &["precision"],
     );
     let hopeless = problem.with_noise(Noise::std(1e-4).unwrap()).unwrap();
-    assert_fails(hopeless.solve(&case.y.vec()), ErrorKind::NotConverged, &["precision"]);
+    assert_fails(hopeless.solve_with(&case.y.vec(), plain), ErrorKind::NotConverged, &["precision"]);
+    // What iterations cannot reach, a factorisation can.
+    assert_eq!(case.assert_honest(&case.noise(), problem.solve(&case.y.vec())), Stop::Converged);
 }
 
 #[test]

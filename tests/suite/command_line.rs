@@ -110,7 +110,9 @@ fn columns_gaps_and_every_output() {
     let (residuals, report) = (session.numbers("r.npy"), session.report());
     assert!(residuals[5].is_nan() && (residuals[4] - 142.0 / 47.0).abs() < 1e-6);
     assert!(
-        report["converged"] == true && report["method"] == "lsqr" && report["error_bound"].as_f64().unwrap() <= 1e-6
+        report["converged"] == true
+            && report["method"] == "cholesky"
+            && report["error_bound"].as_f64().unwrap() <= 1e-6
     );
     assert!(
         ["read", "setup", "solve"].iter().all(|part| report["seconds"][part].is_number())
@@ -165,7 +167,7 @@ fn a_capped_solve_saves_its_state_and_resumes() {
     session.save("g.csv", &random.matrix(60, 40));
     session.save("y.csv", &random.matrix(60, 1));
     session.save("c.npy", &random.definite(40));
-    for prior in ["--prior-cov c.npy", "--no-prior --method lsqr", "--regulariser c.npy"] {
+    for prior in ["--prior-cov c.npy", "--no-prior --method lsqr", "--regulariser c.npy --method cg"] {
         let expected = session.solve(&format!("--noise-std 1 {prior}"));
         ["u.csv", "u.csv.state.npz", "u.csv.state2.npz"]
             .iter()

@@ -51,7 +51,11 @@ fn robust_fits_match_dense_reweighting_and_warm_starts_halve_the_last_pass() {
             let reweighted = problem.with_noise(Noise::std(std).unwrap()).unwrap();
             let cold = |options| reweighted.solve_with(&y.vec(), options).unwrap().report().iterations;
             // An orthogonal basis ends any solve within the 40 unknowns, which leaves a start less to save.
-            assert!(fit.solution.report().iterations < cold(Options::new().missing(&flags)));
+            let iterated = by(weightspace::Method::Lsqr).missing(&flags);
+            assert!(
+                problem.solve_robust(&y.vec(), loss, iterated.clone()).unwrap().solution.report().iterations
+                    < cold(iterated)
+            );
             let plain = Options::new().missing(&flags).acceleration(weightspace::Acceleration::None);
             let (warm, cold) = (
                 problem.solve_robust(&y.vec(), loss, plain.clone()).unwrap().solution.report().iterations,

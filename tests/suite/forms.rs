@@ -136,7 +136,7 @@ fn the_library_says_which_form_it_picked_and_whether_it_has_a_bound() {
         assert_eq!(picked(noise, 5), (Form::WeightSpace, true));
         assert_eq!(picked(noise, 4), (Form::Constrained, true));
         assert_eq!(picked(noise, 7), (Form::Constrained, false));
-        assert_eq!(picked(noise, 9), (Form::Precision, false));
+        assert_eq!(picked(noise, 9), (Form::Precision, true));
     }
     assert_eq!(picked(5, 4), (Form::ObservationSpace, false));
     assert_eq!(picked(5, 8), (Form::Precision, false));

@@ -13,6 +13,7 @@ mod fields;
 mod files;
 mod fits;
 mod forms;
+mod harsh;
 mod no_prior;
 mod operators;
 mod posterior;

@@ -41,12 +41,14 @@ fn known_answers_come_out_by_every_method() {
         }
         assert!(distance(flat(&base()).solve_with(&[0.1, -0.2, 0.5], by(method)).unwrap().u(), &[0.0; 2]) < 1e-15);
     }
-    assert_eq!(flat(&base()).solve(&BASE_Y).unwrap().report().method, Method::Svd);
-    assert_eq!(
-        flat(&base()).with_forward(opaque(&base())).unwrap().solve(&BASE_Y).unwrap().report().method,
-        Method::Lsqr
-    );
-    let in_std = flat(&base()).solve_with(&BASE_Y, Options::new().tolerance_in_posterior_std(0.1));
+    let factored = flat(&base()).solve(&BASE_Y).unwrap();
+    let error =
+        base() * (Matrix::column(factored.u()) - Matrix::column(&[-11.0, 35.0]) * Matrix::of(&[[30.0]]).inverse());
+    assert_eq!(factored.report().method, Method::Cholesky);
+    assert!(error.norm() <= factored.report().accuracy.bound().unwrap());
+    let cut = flat(&deficient).solve(&[1.0, 0.0, 2.0, 5.0]).unwrap();
+    assert_eq!((cut.report().method, cut.report().rank), (Method::Lu, Some(2)));
+    let in_std = flat(&deficient).solve_with(&[1.0; 4], Options::new().tolerance_in_posterior_std(0.1));
     assert_fails(in_std, ErrorKind::Unsupported, &["estimate"]);
 }
 

@@ -8,14 +8,14 @@ use faer::linalg::triangular_solve::solve_lower_triangular_in_place;
 use faer::{Mat, MatMut, MatRef, Scale};
 
 use super::gram::{scale_both_sides, trace_and_norm};
-use super::sparse_gram::SparseGram;
 use super::{GRAM_TOLERANCE, Gram, Hessian};
 use crate::Result;
-use crate::direct::Lower;
+use crate::direct::{Analysed, Lower, SparseLower};
 use crate::krylov::{Relation, Weighting};
 use crate::operator::kernel::{parallelism, project_out, squares::outer_gram, with_kernel};
 use crate::operator::matrices::{block_width, by_blocks, scaled_rows, times_matrix, unit_columns};
 use crate::operator::{LinearOperator, Origin, Shape, Transpose};
+use crate::problem::Preconditioning;
 use crate::vector::{Pool, Probes, Real, Vector, epsilon, host, host_mut};
 
 /// Scaling pays if the diagonal varies by this factor,
@@ -27,7 +27,8 @@ pub(super) enum Built {
     /// 1/Hⱼⱼ.
     Diagonal(Vec<f64>),
     Gram(Arc<Gram>),
-    Sparse(Box<SparseGram>),
+    /// The sparse factor of H, and about ‖H‖.
+    Sparse(Box<SparseLower<f64>>, f64),
     /// The factor of I + M^½·BBᵀ·M^½, the diagonal of M^½, and ‖H‖.
     Dual(Lower, Vec<f64>, f64),
     /// The rows of Eᵀ in P⁻¹ = I − EEᵀ, their number, and about ‖H‖.
@@ -65,6 +66,29 @@ impl Built {
             }
         }
         Ok(Some(Self::Diagonal(diagonal.into_iter().map(f64::recip).collect())))
+    }
+
+    /// A sparse H that is ready to be factored, and about its norm. `None` if it would cost more than
+    /// `most_work` or `most_bytes`, or is too ill-conditioned to form.
+    pub fn analysed<V: Vector + ?Sized>(
+        hessian: &Hessian<'_, V>,
+        most_work: f64,
+        most_bytes: f64,
+    ) -> Result<Option<(Analysed<f64>, f64)>> {
+        let Some(upper) = hessian.sparse::<f64>(most_work, most_bytes)? else { return Ok(None) };
+        let trace: f64 = upper.diagonal.iter().sum();
+        let largest = upper.norm(|_| 1.0).min(trace);
+        // Rounding grows with the length of a row of the factor, which is about the root of the order.
+        let is_accurate = f64::EPSILON * trace.min(largest * (hessian.order() as f64).sqrt()) <= GRAM_TOLERANCE;
+        Ok(is_accurate.then(|| upper.analysed(most_bytes)).flatten().map(|analysed| (analysed, largest)))
+    }
+
+    pub fn name(&self) -> Preconditioning {
+        match self {
+            Self::Diagonal(_) => Preconditioning::Diagonal,
+            Self::Gram(_) | Self::Sparse(..) | Self::Dual(..) => Preconditioning::Cholesky,
+            Self::Nystrom(_, rank, _) => Preconditioning::Nystrom(*rank),
+        }
     }
 
     /// For few observations, on one process.
@@ -122,7 +146,7 @@ impl Built {
         match self {
             Self::Diagonal(_) => Relation::Unknown,
             Self::Nystrom(..) => Relation::Below,
-            Self::Gram(_) | Self::Sparse(_) | Self::Dual(..) => Relation::Half,
+            Self::Gram(_) | Self::Sparse(..) | Self::Dual(..) => Relation::Half,
         }
     }
 
@@ -130,8 +154,7 @@ impl Built {
     pub fn largest(&self) -> f64 {
         match self {
             Self::Gram(gram) => gram.largest,
-            Self::Sparse(gram) => gram.largest,
-            Self::Dual(.., largest) | Self::Nystrom(.., largest) => *largest,
+            Self::Sparse(_, largest) | Self::Dual(.., largest) | Self::Nystrom(.., largest) => *largest,
             Self::Diagonal(_) => 0.0,
         }
     }
@@ -152,7 +175,7 @@ impl<V: Vector + ?Sized> Inverse<'_, V> {
         match &*self.built {
             Built::Diagonal(inverse) => x.iter_mut().zip(inverse.iter().cycle()).for_each(|(x, inverse)| *x *= inverse),
             Built::Gram(gram) => gram.lower.solve(matrix),
-            Built::Sparse(gram) => gram.solve(matrix),
+            Built::Sparse(lower, _) => lower.solve(matrix),
             Built::Dual(lower, roots, _) => {
                 self.hessian.count_pairs(count);
                 let mut image = scaled_rows(times_matrix(local, matrix.as_ref(), like)?, roots);

@@ -21,12 +21,27 @@ const CACHED_UP_TO: f64 = 4e6;
 const OVERHEAD: f64 = 2000.0;
 
 /// The cost of an iteration whose products cost `work`, on vectors of `len` in all.
-pub(super) fn of_iteration(work: f64, len: usize) -> f64 {
+pub(crate) fn of_iteration(work: f64, len: usize) -> f64 {
     work + 3.0 * len as f64 + OVERHEAD
 }
 
+/// The cost of so many multiply-adds in dense matrix products.
+pub(crate) fn of_multiply_adds(count: f64) -> f64 {
+    count / DENSE_SPEED
+}
+
+/// Pivoting leaves half of the work outside matrix products.
+pub(crate) fn of_pivoted_cholesky(order: f64) -> f64 {
+    of_multiply_adds(order.powi(3))
+}
+
+/// Each step reads and writes what is left of the matrix and of its magnitudes.
+pub(crate) fn of_elimination(shape: Shape) -> f64 {
+    shape.rows as f64 * shape.cols as f64 * shape.rows.min(shape.cols) as f64
+}
+
 /// Each figure is the largest over the processes.
-pub(super) struct Costs {
+pub(crate) struct Costs {
     pub iteration: f64,
     order: f64,
     rows: f64,

@@ -21,7 +21,7 @@ pub(crate) struct Hessian<'a, V: Vector + ?Sized> {
     pub scale: f64,
     pub like: &'a V,
     pub spaces: &'a Spaces<'a>,
-    forward: &'a dyn LinearOperator<V>,
+    pub(super) forward: &'a dyn LinearOperator<V>,
     /// Counts the products with G and Gᵀ.
     pub tally: Option<&'a Cell<usize>>,
 }

@@ -4,7 +4,7 @@
 //! preconditioner is built once that would clearly cost less. The problem keeps it for later solves.
 
 mod built;
-mod costs;
+pub(crate) mod costs;
 mod gram;
 mod hessian;
 mod sparse_gram;
@@ -14,18 +14,17 @@ use std::cell::OnceCell;
 use std::sync::{Arc, PoisonError};
 
 use built::{Built, Inverse};
-use costs::Costs;
+pub(crate) use costs::Costs;
 pub(crate) use gram::Gram;
 pub(crate) use hessian::Hessian;
-use sparse_gram::Analysed;
 pub(crate) use store::Preconditioners;
 
 use super::job::Job;
-use super::{Acceleration, Form};
+use super::{Acceleration, Form, Preconditioning};
 use crate::Result;
 use crate::error::{ensure, fail};
 use crate::gaussian::BoxedOperator;
-use crate::krylov::{Accelerator, BasisLimits, Outlook, Penalty, Preconditioner, System};
+use crate::krylov::{Accelerator, BasisLimits, Outlook, Preconditioner, System};
 use crate::operator::kernel::is_dense;
 use crate::operator::lockstep::{Operand, Queue};
 use crate::operator::{ByProducts, LinearOperator, Shape};
@@ -79,12 +78,10 @@ pub(super) struct Strategy<'a, V: Vector + ?Sized> {
 }
 
 impl<'a, V: Vector + ?Sized> Strategy<'a, V> {
-    pub fn new(job: &'a Job<'_, '_, V>, form: Form, mut hessian: Hessian<'a, V>) -> Result<Self> {
+    pub fn new(job: &'a Job<'_, '_, V>, form: Form, mut hessian: Hessian<'a, V>, has_bound: bool) -> Result<Self> {
         hessian.tally = Some(&job.forward.products);
         let (choices, mapping, width) = (&job.choices, hessian.mapping, job.plan.width as f64);
-        let serves = form == Form::WeightSpace
-            && matches!(mapping.penalty(), Penalty::Unit)
-            && job.problem.like.as_host().is_some();
+        let serves = form == Form::WeightSpace && has_bound && job.problem.like.as_host().is_some();
         let given = choices.preconditioner.as_ref().map(|given| -> Result<BoxedOperator<'a, V>> {
             let Shape { rows, cols } = given.shape;
             ensure!(rows == cols, Shape, "the preconditioner is {}, but must be square", given.shape);
@@ -130,6 +127,15 @@ impl<'a, V: Vector + ?Sized> Strategy<'a, V> {
         system.basis = self.basis;
         system.preconditioner = self.given.as_deref().map(Preconditioner::given).or(self.adopted());
         system.accelerator = self.automatic.then_some(self);
+    }
+
+    /// The preconditioner that the solve has had.
+    pub fn preconditioning(&self) -> Preconditioning {
+        match self.inverse.get() {
+            _ if self.given.is_some() => Preconditioning::Given,
+            Some(inverse) => inverse.built.name(),
+            None => Preconditioning::None,
+        }
     }
 
     fn store(&self) -> &Preconditioners {
@@ -237,19 +243,21 @@ impl<'a, V: Vector + ?Sized> Strategy<'a, V> {
         if let Some(entries) = stored.entries().filter(|_| !is_dense(stored) && hessian.spaces.group.is_none())
             && costs.sparse_analysis(entries.stored())
                 <= affordable.min(gram).min(costs.sparse_stake() * self.solves * remaining)
-            && 32.0 * entries.stored() as f64 <= self.room
+            && sparse_gram::BYTES_PER_ENTRY * entries.stored() as f64 <= self.room
             && remaining >= DIAGONAL_FROM
         {
             let most = (self.solves * remaining / MARGIN).min(outlook.allowed).min(gram);
             let mut analysed = store.analysed.lock().unwrap_or_else(PoisonError::into_inner);
             if store.sparse.spend() {
-                *analysed = Analysed::new(hessian, entries, 4.0 * most * costs.iteration, self.room)?;
+                *analysed = Built::analysed(hessian, 4.0 * most * costs.iteration, self.room)?;
             }
-            let worthwhile = analysed.take_if(|analysed| costs.sparse_factoring(analysed.work()) <= most);
+            let worthwhile = analysed.take_if(|(analysed, _)| costs.sparse_factoring(analysed.work()) <= most);
             // While it waits for other threads, this one may take up another solve of the same problem.
             drop(analysed);
-            if let Some(factored) = worthwhile.and_then(Analysed::factor) {
-                return Ok(Some(Built::Sparse(Box::new(factored))));
+            if let Some((analysed, largest)) = worthwhile
+                && let Some(lower) = analysed.factor()
+            {
+                return Ok(Some(Built::Sparse(Box::new(lower), largest)));
             }
         }
         let tall = hessian.spaces.observations.total() >= hessian.mapping.space.total();

@@ -3,8 +3,9 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use super::{Analysed, Built, Gram, Hessian};
+use super::{Built, Gram, Hessian};
 use crate::Result;
+use crate::direct::Analysed;
 use crate::problem::Acceleration;
 use crate::vector::Vector;
 
@@ -16,8 +17,8 @@ pub(crate) struct Preconditioners {
     pub(super) named: Mutex<Option<(Acceleration, Arc<Built>)>>,
     /// The dense factor, which the posterior uses too.
     gram: Mutex<Option<Arc<Gram>>>,
-    /// A sparse H whose factor has not been worth its cost so far.
-    pub(super) analysed: Mutex<Option<Analysed>>,
+    /// A sparse H whose factor has not been worth its cost so far, and about its norm.
+    pub(super) analysed: Mutex<Option<(Analysed<f64>, f64)>>,
     pub(super) diagonal: Attempt,
     pub(super) sparse: Attempt,
     pub(super) sketch: Attempt,
@@ -43,7 +44,7 @@ impl Preconditioners {
     /// The dense factor of H, to a relative error of `tolerance` or as near as rounding allows.
     pub fn gram<V: Vector + ?Sized>(&self, hessian: &Hessian<'_, V>, tolerance: f64) -> Result<Option<Arc<Gram>>> {
         let lock = || self.gram.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(gram) = lock().clone().filter(|gram| gram.is_corrected || gram.error <= tolerance) {
+        if let Some(gram) = lock().clone().filter(|gram| gram.rounding.is_none() || gram.error <= tolerance) {
             return Ok(Some(gram));
         }
         let gram = Gram::new(hessian, tolerance)?.map(Arc::new);
