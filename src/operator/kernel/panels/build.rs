@@ -1,11 +1,18 @@
 //! Copies the entries of a sparse matrix into panels.
+//!
+//! The loops trust what is built here, and this trusts nothing: a source may run a user's `SpIndex`
+//! or `Deref`, which can give other indices on every reading. So each index is checked where it is
+//! written, and each tile must end up with just the entries that were counted for it.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use rayon::prelude::*;
 
 use super::{Panels, SPARSE_COST, first_column, layout, tile_of};
 use crate::Result;
+use crate::error::ensure;
+use crate::operator::Shape;
 use crate::operator::kernel::threads::{split_row, threads_for};
 use crate::operator::source::Source;
 use crate::vector::{Real, zeroed};
@@ -34,9 +41,57 @@ impl Pairing {
     }
 }
 
+/// A source that gives only the entries that were asked for and lie inside its shape, and notes any other.
+struct Screened<'a, M> {
+    source: &'a M,
+    shape: Shape,
+    is_faulty: AtomicBool,
+}
+
+impl<M> Screened<'_, M> {
+    #[cold]
+    fn note_fault(&self) {
+        self.is_faulty.store(true, Ordering::Relaxed);
+    }
+
+    fn ensure_sound(&self) -> Result {
+        ensure!(
+            !self.is_faulty.load(Ordering::Relaxed),
+            InvalidInput,
+            "the indices of the sparse {} matrix are out of range or out of order, or change from one reading to \
+             the next. Build it with `CsMat::new`, with indices of a plain integer type",
+            self.shape
+        );
+        Ok(())
+    }
+}
+
+impl<S, M: Source<S>> Source<S> for Screened<'_, M> {
+    fn shape(&self) -> Shape {
+        self.shape
+    }
+
+    fn count(&self) -> usize {
+        self.source.count()
+    }
+
+    #[inline]
+    fn for_rows(&self, rows: Range<usize>, mut visit: impl FnMut(usize, usize, S)) {
+        let (first, len, cols) = (rows.start, rows.len(), self.shape.cols);
+        self.source.for_rows(rows, |i, j, value| {
+            if i.wrapping_sub(first) < len && j < cols { visit(i, j, value) } else { self.note_fault() }
+        });
+    }
+
+    fn count_rows(&self, mut add: impl FnMut(usize, usize)) {
+        self.source.count_rows(|i, count| if i < self.shape.rows { add(i, count) } else { self.note_fault() });
+    }
+}
+
 impl<S: Real> Panels<S> {
     /// Re-orders a matrix of at most 2³² columns.
-    pub fn new(matrix: &impl Source<S>) -> Result<Self> {
+    pub fn new(source: &impl Source<S>) -> Result<Self> {
+        let matrix = &Screened { source, shape: source.shape(), is_faulty: AtomicBool::new(false) };
         let (shape, count) = (matrix.shape(), matrix.count());
         let threads = threads_for(SPARSE_COST * count);
         let (row_bits, long) = layout::row_bits(matrix, threads);
@@ -45,11 +100,20 @@ impl<S: Real> Panels<S> {
         let (mut starts, mut width) = (zeroed::<usize>(panels * tiles + 1)?, 1);
         if long && shape.cols > 1 {
             let share = shape.rows.div_ceil(threads).max(1);
+            let seen_by_all = AtomicUsize::new(0);
             in_parallel(starts[1..].chunks_mut(share).zip((0..).step_by(share)).collect(), |(pairs, first)| {
                 let rows = first..first + pairs.len();
                 let mut pairing = Pairing::new(&rows);
-                matrix.for_rows(rows, |i, j, _| pairs[i - first] += usize::from(!pairing.joins(i, j)));
+                let mut seen = 0;
+                matrix.for_rows(rows, |i, j, _| {
+                    pairs[i - first] += usize::from(!pairing.joins(i, j));
+                    seen += 1;
+                });
+                seen_by_all.fetch_add(seen, Ordering::Relaxed);
             });
+            if seen_by_all.into_inner() != count {
+                matrix.note_fault();
+            }
             width += usize::from(starts.iter().sum::<usize>() as f64 <= MOST_PAIRS * count as f64);
         }
         if tiles > 1 {
@@ -65,9 +129,17 @@ impl<S: Real> Panels<S> {
             );
         } else if width == 1 {
             starts.fill(0);
-            matrix.count_rows(|i, count| starts[(i >> row_bits) + 1] += count);
+            matrix.count_rows(|i, count| {
+                let sum = &mut starts[(i >> row_bits) + 1];
+                *sum = sum.saturating_add(count);
+            });
         }
-        (1..starts.len()).for_each(|tile| starts[tile] += starts[tile - 1]);
+        (1..starts.len()).for_each(|tile| starts[tile] = starts[tile].saturating_add(starts[tile - 1]));
+        // An entry in a row that does not exist belongs to no range of rows, and goes uncounted.
+        if width == 1 && starts[panels * tiles] != count {
+            matrix.note_fault();
+        }
+        matrix.ensure_sound()?;
 
         let (mut indices, mut values) = (zeroed(starts[panels * tiles])?, zeroed(width * starts[panels * tiles])?);
         let mut layout = Self {
@@ -94,42 +166,56 @@ impl<S: Real> Panels<S> {
             (first, rest) = (end, (indices.1, values.1));
         }
         in_parallel(shares, |(panels, indices, values)| layout.fill(matrix, panels, indices, values));
+        matrix.ensure_sound()?;
         (layout.indices, layout.values) = (indices, values);
         Ok(layout)
     }
 
-    /// Writes one thread's panels. A slot that stayed zero would keep the invariant too.
-    fn fill(&self, matrix: &impl Source<S>, panels: Range<usize>, indices: &mut [u32], values: &mut [S]) {
+    /// Writes one thread's panels. They keep the invariant unless a fault is noted in `matrix`.
+    fn fill<M: Source<S>>(
+        &self,
+        matrix: &Screened<'_, M>,
+        panels: Range<usize>,
+        indices: &mut [u32],
+        values: &mut [S],
+    ) {
         let (bits, cols, offset) = (self.row_bits, self.shape.cols, self.start(panels.start));
         let rows = panels.start << bits..self.shape.rows.min(panels.end << bits);
         let tiles = panels.start * self.tiles..panels.end * self.tiles;
         let mut next: Vec<usize> = tiles.clone().map(|tile| self.starts[tile] - offset).collect();
         if self.width == 2 {
             let mut pairing = Pairing::new(&rows);
-            return matrix.for_rows(rows, |i, j, value| {
-                assert!(j < cols, "a source keeps indices inside its shape");
+            matrix.for_rows(rows, |i, j, value| {
                 let slot = &mut next[i - panels.start];
                 if !pairing.joins(i, j) {
-                    indices[*slot] = j.min(cols - 2) as u32;
+                    if let Some(index) = indices.get_mut(*slot) {
+                        *index = j.min(cols - 2) as u32;
+                    }
                     *slot += 1;
                 }
-                values[2 * (*slot - 1) + j - indices[*slot - 1] as usize] = value;
+                match indices.get(*slot - 1).map(|&first| j.wrapping_sub(first as usize)) {
+                    Some(side @ 0..2) => values[2 * (*slot - 1) + side] = value,
+                    _ => matrix.note_fault(),
+                }
+            });
+        } else {
+            matrix.for_rows(rows, |i, j, value| {
+                let slot = &mut next[((i >> bits) - panels.start) * self.tiles + tile_of(j, bits)];
+                if *slot < indices.len() {
+                    // The bits of the column that name its tile are cut off.
+                    (indices[*slot], values[*slot]) = ((j << bits | i & ((1 << bits) - 1)) as u32, value);
+                }
+                *slot += 1;
             });
         }
-        matrix.for_rows(rows, |i, j, value| {
-            assert!(j < cols, "a source keeps indices inside its shape");
-            let slot = &mut next[((i >> bits) - panels.start) * self.tiles + tile_of(j, bits)];
-            // The bits of the column that name its tile are cut off.
-            (indices[*slot], values[*slot]) = ((j << bits | i & ((1 << bits) - 1)) as u32, value);
-            *slot += 1;
-        });
+        // A tile that overflowed has written into the next, which may have fewer rows or columns.
+        if tiles.clone().zip(&next).any(|(tile, &end)| end != self.starts[tile + 1] - offset) {
+            return matrix.note_fault();
+        }
         let mut sorter = Sorter::default();
-        for (tile, end) in tiles.zip(next) {
+        for (tile, end) in tiles.zip(next).filter(|_| bits > 0) {
             let start = self.starts[tile] - offset;
-            assert_eq!(end, self.starts[tile + 1] - offset, "a source gives the entries that it counted");
-            if bits > 0 {
-                sorter.sort(&mut indices[start..end], &mut values[start..end], cols.min(first_column(1, bits)) << bits);
-            }
+            sorter.sort(&mut indices[start..end], &mut values[start..end], cols.min(first_column(1, bits)) << bits);
         }
     }
 }

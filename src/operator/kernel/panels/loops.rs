@@ -18,10 +18,10 @@ const AHEAD: usize = 512;
 const LINES_AHEAD: usize = 24;
 
 impl<S: Real> Panels<S> {
-    /// Asserts what the unchecked loops need: whole panels, and one entry per column.
+    /// Asserts what the unchecked loops need: whole panels of this matrix, and one entry per column.
     fn assert_block(&self, first: usize, rows: usize, cols: usize) {
+        assert!(cols == self.shape.cols && first <= self.shape.rows && rows <= self.shape.rows - first);
         let (height, end) = (1 << self.row_bits, first + rows);
-        assert!(cols == self.shape.cols);
         assert!(rows == 0 || first.is_multiple_of(height) && (end.is_multiple_of(height) || end == self.shape.rows));
     }
 
@@ -78,7 +78,28 @@ impl<S: Real> Panels<S> {
     where
         S: Widen<T>,
     {
-        if self.width == 2 { self.sweep::<T, 2>(dotted, added) } else { self.sweep::<T, 1>(dotted, added) }
+        if self.width == 1 {
+            return self.sweep::<T, 1>(dotted, added);
+        }
+        // An entry without a neighbour is paired with a zero, and zero times NaN or infinity is NaN.
+        let (mut added_row, y, z) = added;
+        if let Some(row) = added_row.take_if(|_| !y.is_finite()) {
+            self.for_unpadded(row, &mut |j, value| z[j] += value.widen() * y);
+        }
+        let mut dot = self.sweep::<T, 2>(dotted, (added_row, y, z));
+        if let (Some(row), v) = dotted
+            && dot.is_nan()
+        {
+            dot = T::zero();
+            self.for_unpadded(row, &mut |j, value| dot += value.widen() * v[j]);
+        }
+        dot
+    }
+
+    /// Calls `visit(column, value)` for the entries of a row of pairs, without the zeros that pad them.
+    #[cold]
+    fn for_unpadded(&self, row: usize, visit: &mut dyn FnMut(usize, S)) {
+        self.for_each(row..row + 1, |_, j, value| visit(j, value));
     }
 
     /// Calls `visit(row within the panel, column, value)`, having fetched that column's line of `lines`.
@@ -199,15 +220,24 @@ impl<S: Widen<T>, T: Real> RowKernel<T> for Panels<S> {
 impl<S: Real> SparseRows for Panels<S> {
     fn gather_lanes(&self, first: usize, v: &[[f64; LANES]], u: &mut [[f64; LANES]]) {
         for (panel, u) in (first >> self.row_bits..).zip(u.chunks_mut(1 << self.row_bits)) {
+            let old = u[0];
             vectorised(
                 #[inline(always)]
                 || self.for_panel_lines(panel, v.as_ptr(), |i, j, value| add_lanes(&mut u[i], value, v[j])),
             );
+            if self.width == 2 && u[0].iter().any(|sum| sum.is_nan()) {
+                u[0] = old;
+                self.for_unpadded(panel, &mut |j, value| add_lanes(&mut u[0], value.as_f64(), v[j]));
+            }
         }
     }
 
     fn scatter_lanes(&self, first: usize, y: &[[f64; LANES]], z: &mut [[f64; LANES]]) {
         for (panel, y) in (first >> self.row_bits..).zip(y.chunks(1 << self.row_bits)) {
+            if self.width == 2 && !y[0].iter().all(|y| y.is_finite()) {
+                self.for_unpadded(panel, &mut |j, value| add_lanes(&mut z[j], value.as_f64(), y[0]));
+                continue;
+            }
             vectorised(
                 #[inline(always)]
                 || self.for_panel_lines(panel, z.as_ptr(), |i, j, value| add_lanes(&mut z[j], value, y[i])),
