@@ -41,12 +41,14 @@ pub enum ErrorKind {
     InvalidFile,
     /// The user's own code failed. See [`Error::user_error`].
     User,
+    /// An operator's optional method, such as `apply_block`, `entries` or `diagonal`, disagrees with its `apply`.
+    Inconsistent,
 }
 
 #[cfg(feature = "mpi")]
 impl ErrorKind {
     /// The kinds that one rank can pass to another.
-    pub(crate) const ALL: [Self; 14] = [
+    pub(crate) const ALL: [Self; 15] = [
         Self::Shape,
         Self::NotFinite,
         Self::InvalidInput,
@@ -61,6 +63,7 @@ impl ErrorKind {
         Self::Io,
         Self::InvalidFile,
         Self::User,
+        Self::Inconsistent,
     ];
 }
 
@@ -79,11 +82,13 @@ struct Details {
     #[source]
     cause: Option<Cause>,
     unfinished: Option<Arc<dyn Any + Send + Sync>>,
+    /// The vector of a block product that failed, and how many the block had.
+    place_in_block: Option<(usize, usize)>,
 }
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Details { kind, message: message.into(), cause: None, unfinished: None }))
+        Self(Box::new(Details { kind, message: message.into(), cause: None, unfinished: None, place_in_block: None }))
     }
 
     /// Wraps the failure of a user's operator or model: any error, or a message.
@@ -108,6 +113,17 @@ impl Error {
     pub(crate) fn at(mut self, place: impl Display) -> Self {
         self.0.message = format!("{place}: {}", self.0.message);
         self
+    }
+
+    /// Blames the vector at `index` in a block product with `width` vectors.
+    pub(crate) fn in_block(mut self, index: usize, width: usize) -> Self {
+        self.0.place_in_block = Some((index, width));
+        self
+    }
+
+    /// The vector that is to blame in a block of this `width`, if that is known.
+    pub(crate) fn index_in_block(&self, width: usize) -> Option<usize> {
+        self.0.place_in_block.filter(|place| place.1 == width).map(|place| place.0)
     }
 
     /// Attaches unfinished work, whose type belongs to a later layer.

@@ -51,9 +51,7 @@ impl<T: Real> Pseudoinverse<T> {
     /// A singular value of the scaled matrix counts as zero below max(rows, cols)·ε·σ₁, or below
     /// the rounding of `f32` entries.
     pub fn new(operator: &impl LinearOperator<[T]>) -> Result<Self> {
-        if operator.entries().is_none() {
-            Tester::<[T]>::new(&[]).user_parts(operator)?;
-        }
+        Tester::<[T]>::new(&[]).user_parts(operator)?;
         let epsilon = operator.entries().map_or(T::EPSILON, |entries| entries.epsilon());
         Self::of_matrix(to_matrix(operator, &[])?, epsilon)
     }

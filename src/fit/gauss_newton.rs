@@ -137,7 +137,9 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
         options.limits.began.get_or_insert_with(Instant::now);
         let rows = self.model.shape().rows;
         let observations = Observations::new(y, rows, options.choices.missing)?;
-        let weights = self.noise.weights::<[T]>(rows, observations.shares(None).as_deref(), &[])?;
+        let mut noise = self.noise.erased::<[T]>();
+        noise.examine(rows, &[], crate::gaussian::Freshness::Verified)?;
+        let weights = noise.weights::<[T]>(rows, observations.shares(None).as_deref(), &[])?;
         let data = Data { observations, weights };
         let mut flags = vec![false; rows];
         data.observations.missing.iter().for_each(|&row| flags[row] = true);
@@ -236,7 +238,7 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
             Some(state) => options.start(state),
             None => options,
         };
-        Problem::new(jacobian, self.noise.clone(), self.prior.clone())?.erased().solve_reweighted(
+        Problem::new(jacobian, self.noise.clone(), self.prior.clone())?.erased()?.solve_reweighted(
             &innovation,
             options,
             point.factors.as_deref(),

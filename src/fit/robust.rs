@@ -33,9 +33,10 @@ impl<V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: LinearOp
         loss: Loss,
         mut options: Options<'_, Choices<'_>>,
     ) -> Result<Fit<V::Scalar>> {
-        let std = deviations(self.noise())?;
+        let problem = self.erased()?;
+        let std = deviations(&problem.noise)?;
         options.limits.began.get_or_insert_with(Instant::now);
-        let mut solution = self.solve_with(y, options.clone())?;
+        let mut solution = problem.solve_reweighted(y, options.clone(), None)?;
         let mut tolerance = Tolerance::relative(options.limits.tolerance, V::Scalar::EPSILON);
         if solution.report().accuracy.bound().is_none() {
             // Nothing limits how far a change of weight moves the answer, so the test is tighter.
@@ -64,7 +65,7 @@ impl<V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: LinearOp
             // Positive weights leave the null space as it was.
             let mut next = options.clone().start(&solution);
             next.choices.start_may_persist = true;
-            solution = self.erased().solve_reweighted(y, next, Some(&weights))?;
+            solution = problem.solve_reweighted(y, next, Some(&weights))?;
             used = Some(weights);
         }
     }

@@ -5,13 +5,14 @@
 use std::sync::Arc;
 
 use super::setup::{Rounding, Setup};
-use super::{Block, Layout, Prior, Role, Spread};
+use super::{Block, Freshness, Layout, Prior, Role, Spread};
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::{ensure, fail};
 use crate::krylov::{INNER_SOLVE_ERROR, Inverse};
-use crate::operator::{Blocks, Diagonal, Identity, LinearOperator, LowRank, Stack};
-use crate::vector::Real;
+use crate::operator::check::Findings;
+use crate::operator::{Blocks, Diagonal, Identity, LinearOperator, LowRank, Snapshot, Stack};
+use crate::vector::{PerEntry, Real};
 
 /// The operator of a prior made by [`Prior::plus`] or [`Prior::followed_by`].
 pub type Combined<A, B, T = f64> = Stack<Parts<A, B, T>, T>;
@@ -137,10 +138,19 @@ impl<A: LinearOperator<[T]>, T: Real> Prior<A, T> {
 
         // Each part is tested alone, at its own scale.
         let inner_solve = if roles.contains(&Some(Role::Precision)) { INNER_SOLVE_ERROR * T::EPSILON } else { 0.0 };
-        let inexact = self.prepare::<[T]>(lens[0], &[])?.max(other.prepare::<[T]>(lens[1], &[])?).max(inner_solve);
-        let mut setup = Setup { tested: inexact.into(), ..Setup::default() };
+        let (mut first, mut second) = (self.erased::<[T]>(), other.erased::<[T]>());
+        first.examine(lens[0], &[], Freshness::Verified)?;
+        second.examine(lens[1], &[], Freshness::Verified)?;
+        let inner_solve = inner_solve.max(self.setup.inner_solve).max(other.setup.inner_solve);
+        let inexact = first.findings().inexact.max(second.findings().inexact).max(inner_solve);
+        let findings = Findings { inexact, has_column_squares: false, ..Findings::trusted() };
+        let mut setup = Setup { tested: findings.into(), inner_solve, ..Setup::default() };
+        if first.snapshot_id().or(second.snapshot_id()).is_some() {
+            let snapshot = Snapshot::new::<[T]>(&operator, &PerEntry::All(1.0), &[]);
+            setup.snapshot = Some(Arc::new(snapshot.map_err(|error| error.at(role.name()))?));
+        }
         if role == Role::Covariance {
-            let (first, second) = (self.rounding::<[T]>(&[])?, other.rounding::<[T]>(&[])?);
+            let (first, second) = (first.rounding::<[T]>(&[])?, second.rounding::<[T]>(&[])?);
             let magnitudes: Vec<T> = if summed {
                 (0..lens[0]).map(|cell| first.magnitudes.at(cell) + second.magnitudes.at(cell)).collect()
             } else {

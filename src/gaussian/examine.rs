@@ -1,24 +1,21 @@
-//! Tests of a covariance or precision that is known by its products.
+//! What a few products show of a covariance, a precision or a factor.
 
 use crate::Result;
 use crate::krylov::{Kind, Limits, Shift, Solver, System, solve};
-use crate::operator::check::{Tester, ensure_finite_output};
+use crate::operator::check::ensure_finite_output;
 use crate::operator::{LinearOperator, Scaled};
 use crate::vector::{Probes, Vector, epsilon, norm};
 
 /// CG steps spent looking for a negative eigenvalue.
 const PROBE_STEPS: usize = 8;
 
-/// Tests that `operator` is symmetric, and probes that it is semidefinite. Returns about its norm.
+/// Probes that a symmetric `operator` is semidefinite. Returns about its norm.
 pub(super) fn probe_semidefinite<V: Vector + ?Sized>(
     name: &str,
     operator: &dyn LinearOperator<V>,
     like: &V,
 ) -> Result<f64> {
     let at_name = |error: crate::Error| error.at(name);
-    if operator.entries().is_none() {
-        Tester::new(like).symmetry(operator).map_err(at_name)?;
-    }
     let len = operator.shape().rows;
     let (mut x, mut size) = (Probes::new().next(like, len)?, 0.0);
     for _ in 0..2 {
@@ -41,4 +38,22 @@ pub(super) fn probe_semidefinite<V: Vector + ?Sized>(
         solve(&system, Solver::Cg, &limits).map_err(|error| error.at("a test solve"))?;
     }
     Ok(size)
+}
+
+/// The sum of four squared samples of A·w: a few times the diagonal of AAᵀ.
+pub(super) fn sampled_row_squares<V: Vector + ?Sized>(
+    factor: &dyn LinearOperator<V>,
+    like: &V,
+) -> Result<Vec<V::Scalar>> {
+    let (shape, mut probes) = (factor.shape(), Probes::new());
+    let [mut sum, mut sample, mut square] =
+        [like.zeros_like(shape.rows)?, like.zeros_like(shape.rows)?, like.zeros_like(shape.rows)?];
+    for _ in 0..4 {
+        factor.apply(&*probes.next(like, shape.cols)?, &mut sample)?;
+        // A NaN would be kept for every later solve.
+        ensure_finite_output("apply", &*sample)?;
+        square.set_product(&sample, &sample);
+        sum.axpby(1.0, &square, 1.0);
+    }
+    V::into_host(sum)
 }

@@ -20,7 +20,6 @@ pub(crate) struct Layout<T> {
     /// That of each ensemble that is a term of the prior.
     pub inflations: Vec<f64>,
     /// Whether it is made of two priors.
-    #[cfg_attr(not(feature = "mpi"), expect(dead_code, reason = "only splitting asks"))]
     pub joined: bool,
 }
 

@@ -6,8 +6,10 @@ mod ensemble;
 mod examine;
 mod layout;
 mod noise;
+mod noise_setup;
 mod penalty;
 mod prior;
+mod renewal;
 mod setup;
 mod weighting;
 
@@ -17,6 +19,7 @@ pub(crate) use layout::{Block, Layout};
 pub use noise::Noise;
 pub use prior::{Prior, Rescaled};
 pub(crate) use prior::{Role, Spread};
+pub(crate) use renewal::Freshness;
 pub(crate) use weighting::NoiseWeights;
 
 use std::sync::OnceLock;

@@ -2,19 +2,20 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::examine::probe_semidefinite;
+use super::noise_setup::Setup;
 use super::weighting::LowRankCore;
-use super::{Borrowed, BoxedOperator, once};
+use super::{Borrowed, BoxedOperator};
 use crate::Result;
 use crate::debug::debug_as;
 use crate::direct::{Cholesky, StoredSymmetric};
-use crate::error::{ensure, ensure_len, fail};
-use crate::operator::check::Tester;
-use crate::operator::{LinearOperator, NoOperator};
+use crate::error::{ensure, fail};
+use crate::operator::{LinearOperator, NoOperator, valid_entries};
 use crate::vector::{PerEntry, Real, Vector, convert, power_of_two_near};
 
 pub(super) const COVARIANCE: &str = "the noise covariance";
 pub(super) const PRECISION: &str = "the noise precision";
+/// The ratio of the largest std to the smallest, up to which a solver takes Σ without scaling.
+const EVEN_UP_TO: f64 = 64.0;
 
 /// The covariance Σ of the noise in the data, which must be positive definite.
 ///
@@ -34,8 +35,9 @@ pub struct Noise<W = NoOperator, T = f64> {
     pub(super) operator: Option<Arc<W>>,
     /// A factor on the std of any noise that is not independent.
     pub(crate) scale: f64,
-    /// The mismatch that the operator's tests found beyond rounding.
-    tested: Arc<OnceLock<f64>>,
+    /// The factor that the std of independent noise has been multiplied by.
+    pub(super) folded_scale: f64,
+    pub(super) setup: Arc<Setup<T>>,
 }
 
 #[derive(Clone)]
@@ -49,6 +51,52 @@ pub(super) enum Kind<T> {
     Precision,
     /// The operator is Σ, by products alone.
     Covariance,
+}
+
+impl<T: Real> Kind<T> {
+    fn of_covariance<V: Vector + ?Sized>(covariance: &dyn LinearOperator<V>) -> Result<Self> {
+        let Some(entries) = valid_entries(covariance).map_err(|error| error.at(COVARIANCE))? else {
+            return Ok(Self::Covariance);
+        };
+        let matrix = StoredSymmetric::new(COVARIANCE, covariance.shape(), entries)?;
+        if let Some(i) = matrix.scale.iter().position(|&std| std == 0.0) {
+            fail!(NotPositive, "{COVARIANCE} is not positive definite: its diagonal is 0 at index {i}");
+        }
+        if matrix.is_diagonal {
+            return Ok(Self::Independent(Deviations::new(convert(&matrix.scale).into())?));
+        }
+        Ok(match Cholesky::new(COVARIANCE, &matrix, entries, &|_| true)? {
+            Some(factor) => Self::Factored(Deviations::new((&matrix.scale).into())?, Arc::new((matrix, factor))),
+            None => Self::Covariance,
+        })
+    }
+
+    fn of_precision<V: Vector + ?Sized>(precision: &dyn LinearOperator<V>) -> Result<Self> {
+        if let Some(entries) = valid_entries(precision).map_err(|error| error.at(PRECISION))? {
+            StoredSymmetric::new(PRECISION, precision.shape(), entries)?.ensure_semidefinite(PRECISION, entries)?;
+        }
+        Ok(Self::Precision)
+    }
+
+    /// The same way to give the noise, with nothing left of an earlier state of its `operator`.
+    pub fn renewed<V: Vector + ?Sized>(&self, operator: &dyn LinearOperator<V>) -> Result<Self> {
+        match self {
+            Self::Independent(_) | Self::Factored(..) | Self::Covariance => Self::of_covariance(operator),
+            Self::Precision => Self::of_precision(operator),
+            Self::LowRank(deviations, _) => Ok(Self::LowRank(deviations.clone(), Arc::default())),
+            Self::Whitener => Ok(Self::Whitener),
+        }
+    }
+
+    /// That of the operator.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Independent(_) | Self::Factored(..) | Self::Covariance => COVARIANCE,
+            Self::Precision => PRECISION,
+            Self::LowRank(..) => "the noise factor",
+            Self::Whitener => "the noise whitener",
+        }
+    }
 }
 
 /// Standard deviations, with a unit that keeps the weights 1/σ² within range.
@@ -121,29 +169,20 @@ impl<T: Real> Noise<NoOperator, T> {
 
 impl<W, T: Real> Noise<W, T> {
     fn new(kind: Kind<T>, operator: Option<W>) -> Self {
-        Self { kind, operator: operator.map(Arc::new), scale: 1.0, tested: Arc::default() }
+        Self { kind, operator: operator.map(Arc::new), scale: 1.0, folded_scale: 1.0, setup: Arc::default() }
     }
 
     /// Σ itself.
     ///
     /// A stored matrix (dense, sparse, or a [`Stack`](crate::operator::Stack) of them) is checked
-    /// and factored here, once. Any other operator is used by its products alone, and results then
-    /// carry an error estimate in place of a bound.
+    /// and factored here, once, unless its factor would fill in past the default memory budget. Any
+    /// other operator is used by its products alone, and results then carry an error estimate in
+    /// place of a bound.
     pub fn covariance<V: Vector<Scalar = T> + ?Sized>(covariance: W) -> Result<Self>
     where
         W: LinearOperator<V>,
     {
-        let Some(entries) = covariance.entries() else { return Ok(Self::new(Kind::Covariance, Some(covariance))) };
-        let matrix = StoredSymmetric::new(COVARIANCE, covariance.shape(), entries)?;
-        if let Some(i) = matrix.scale.iter().position(|&std| std == 0.0) {
-            fail!(NotPositive, "{COVARIANCE} is not positive definite: its diagonal is 0 at index {i}");
-        }
-        if matrix.is_diagonal {
-            return Ok(Self::new(Kind::Independent(Deviations::new(convert(&matrix.scale).into())?), None));
-        }
-        let factor = Cholesky::new(COVARIANCE, &matrix, entries, &|_| true)?;
-        let kind = Kind::Factored(Deviations::new((&matrix.scale).into())?, Arc::new((matrix, factor)));
-        Ok(Self::new(kind, Some(covariance)))
+        Ok(Self::new(Kind::of_covariance(&covariance)?, Some(covariance)))
     }
 
     /// Σ⁻¹, as any operator.
@@ -151,10 +190,7 @@ impl<W, T: Real> Noise<W, T> {
     where
         W: LinearOperator<V>,
     {
-        if let Some(entries) = precision.entries() {
-            StoredSymmetric::new(PRECISION, precision.shape(), entries)?.ensure_semidefinite(PRECISION, entries)?;
-        }
-        Ok(Self::new(Kind::Precision, Some(precision)))
+        Ok(Self::new(Kind::of_precision(&precision)?, Some(precision)))
     }
 
     /// An operator W that makes the noise white: WᵀW = Σ⁻¹.
@@ -176,6 +212,7 @@ impl<W, T: Real> Noise<W, T> {
             Kind::Independent(deviations) => {
                 let std = deviations.std.map(|std| T::of(factor * std.as_f64()));
                 *deviations = ensure_positive("the scaled noise std", &std).and_then(|()| Deviations::new(std))?;
+                self.folded_scale *= factor;
             }
             _ => self.scale *= factor,
         }
@@ -188,7 +225,7 @@ impl<W, T: Real> Noise<W, T> {
         W: LinearOperator<[T]> + 'a,
     {
         let operator = self.operator.map(|operator| Arc::new(Box::new(operator) as BoxedOperator<'a, [T]>));
-        Noise { kind: self.kind, operator, scale: self.scale, tested: self.tested }
+        Noise { kind: self.kind, operator, scale: self.scale, folded_scale: self.folded_scale, setup: self.setup }
     }
 
     pub(crate) fn erased<V: Vector<Scalar = T> + ?Sized>(&self) -> Noise<Borrowed<'_, V>, T>
@@ -196,7 +233,13 @@ impl<W, T: Real> Noise<W, T> {
         W: LinearOperator<V>,
     {
         let operator = self.operator.as_deref().map(|operator| Arc::new(operator as Borrowed<'_, V>));
-        Noise { kind: self.kind.clone(), operator, scale: self.scale, tested: self.tested.clone() }
+        Noise {
+            kind: self.kind.clone(),
+            operator,
+            scale: self.scale,
+            folded_scale: self.folded_scale,
+            setup: self.setup.clone(),
+        }
     }
 
     /// The standard deviations, if the observations are independent.
@@ -207,34 +250,24 @@ impl<W, T: Real> Noise<W, T> {
         }
     }
 
-    /// Σ, if products with it are all that is known.
+    /// Σ, if products with it are all that is known and a solver can use them as they are.
+    ///
+    /// Rows in very different units need scaling, which the inner solves of `weights` have.
     pub(crate) fn covariance_alone(&self) -> Option<&W> {
-        self.operator.as_deref().filter(|_| matches!(self.kind, Kind::Covariance))
+        let is_even = || {
+            let sizes = self.findings().input_sizes;
+            let largest = sizes.values().iter().copied().fold(0.0, f64::max);
+            sizes.values().iter().all(|size| size * EVEN_UP_TO >= largest)
+        };
+        self.operator.as_deref().filter(|_| matches!(self.kind, Kind::Covariance) && is_even())
     }
 
-    /// Checks the size, and tests the operator once. Returns its mismatch beyond rounding.
-    pub(crate) fn prepare<V: Vector<Scalar = T> + ?Sized>(&self, rows: usize, like: &V) -> Result<f64>
+    /// The operator with its name, if a user's code runs in it.
+    pub(crate) fn users_operator<V: Vector<Scalar = T> + ?Sized>(&self) -> Option<(Arc<W>, &'static str)>
     where
         W: LinearOperator<V>,
     {
-        const ROWS: &str = "rows of `forward`";
-        let Some(operator) = self.operator.as_deref() else {
-            return self.independent_std().map_or(Ok(()), |std| std.ensure_len("the noise", rows, ROWS)).map(|()| 0.0);
-        };
-        let shape = operator.shape();
-        ensure_len("the noise", if matches!(self.kind, Kind::Whitener) { shape.cols } else { shape.rows }, rows, ROWS)?;
-        let definite = |name: &str| {
-            let size = probe_semidefinite(name, operator, like)?;
-            ensure!(size > 0.0 || rows == 0, NotPositive, "{name} is zero, but must be positive definite");
-            Ok(0.0)
-        };
-        let test = || match self.kind {
-            Kind::Precision => definite(PRECISION),
-            Kind::Covariance => definite(COVARIANCE),
-            Kind::Whitener => Tester::new(like).user_parts(operator).map_err(|error| error.at("the noise whitener")),
-            _ => Tester::new(like).user_parts(operator).map_err(|error| error.at("the noise factor")),
-        };
-        once(&self.tested, test).copied()
+        Some((self.operator.clone().filter(|operator| operator.origin().involves_user())?, self.kind.name()))
     }
 }
 
@@ -244,7 +277,8 @@ impl<W, T: Clone> Clone for Noise<W, T> {
             kind: self.kind.clone(),
             operator: self.operator.clone(),
             scale: self.scale,
-            tested: self.tested.clone(),
+            folded_scale: self.folded_scale,
+            setup: self.setup.clone(),
         }
     }
 }

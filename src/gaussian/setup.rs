@@ -1,23 +1,30 @@
 //! A prior's tests and the figures of its rounding, which every problem that holds it shares.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
-use super::examine::probe_semidefinite;
+use super::examine::{probe_semidefinite, sampled_row_squares};
 use super::prior::ensure_not_negative;
-use super::{Prior, Role, Spread, once};
+use super::renewal::{Freshness, Successor};
+use super::{Borrowed, Prior, Role, Spread, once};
 use crate::Result;
 use crate::direct::{Root, StoredSymmetric, inverse_roots};
 use crate::error::ensure_len;
-use crate::operator::check::Tester;
-use crate::operator::{LinearOperator, diagonal_of, masked};
-use crate::vector::{PerEntry, Probes, Real, Vector, convert, epsilon};
+use crate::operator::check::{Findings, Tester, Units};
+use crate::operator::{LinearOperator, Origin, Snapshot, Threshold, diagonal_of, masked, valid_entries};
+use crate::vector::{PerEntry, Real, Space, Vector, convert, epsilon};
 
 #[derive(Default)]
 pub(super) struct Setup<T> {
-    /// The mismatch that the operator's tests found beyond rounding.
-    pub tested: OnceLock<f64>,
+    pub tested: OnceLock<Findings>,
     pub rounding: OnceLock<Rounding<T>>,
     pub root: OnceLock<Root>,
+    /// The state of a user's operator that the above hold for.
+    pub snapshot: Option<Arc<Snapshot<T>>>,
+    /// How often the operator has been scaled since the snapshot.
+    pub scalings: usize,
+    /// The error of an inner solve in a joined prior's operator, or zero.
+    pub inner_solve: f64,
+    pub successor: Successor<Arc<Setup<T>>>,
 }
 
 /// How products with C are rounded. See `krylov::Metric`.
@@ -30,10 +37,10 @@ impl<T: Real> Setup<T> {
     /// Examines a covariance or a precision, if it is a stored matrix.
     pub fn of_symmetric<V: Vector + ?Sized>(role: Role, operator: &dyn LinearOperator<V>) -> Result<Self> {
         let mut setup = Self::default();
-        if let Some(entries) = operator.entries() {
+        if let Some(entries) = valid_entries(operator).map_err(|error| error.at(role.name()))? {
             let matrix = StoredSymmetric::new(role.name(), operator.shape(), entries)?;
-            if matrix.ensure_semidefinite(role.name(), entries)? {
-                setup.tested = 0.0.into();
+            if matrix.ensure_semidefinite(role.name(), entries)? && !operator.origin().involves_user() {
+                setup.tested = Findings::trusted().into();
             }
             let magnitudes = matrix.scale.iter().zip(&matrix.row_sums).map(|(scale, sum)| T::of(scale * scale * sum));
             // The checks above allow some more negativity than one rounding of each entry.
@@ -47,7 +54,16 @@ impl<T: Real> Setup<T> {
 
     /// What still holds when the std is multiplied by `factor`.
     pub fn scaled(&self, factor: f64) -> Self {
-        let mut setup = Self { tested: self.tested.clone(), ..Self::default() };
+        if let Some(successor) = self.successor.get() {
+            return successor.scaled(factor);
+        }
+        let mut setup = Self {
+            tested: self.tested.clone(),
+            snapshot: self.snapshot.clone(),
+            scalings: self.scalings + 1,
+            inner_solve: self.inner_solve,
+            ..Self::default()
+        };
         if let Some(Rounding { magnitudes, stored_epsilon }) = self.rounding.get() {
             let magnitudes = magnitudes.map(|magnitude| T::of(factor * (factor * magnitude.as_f64())));
             setup.rounding = Rounding { magnitudes, stored_epsilon: *stored_epsilon }.into();
@@ -57,45 +73,35 @@ impl<T: Real> Setup<T> {
 }
 
 impl<A, T: Real> Prior<A, T> {
-    /// Checks the size, and tests the operator once. Returns its mismatch beyond rounding.
-    pub(crate) fn prepare<V: Vector<Scalar = T> + ?Sized>(&self, len: usize, like: &V) -> Result<f64>
+    /// Checks the size, and tests the operator once.
+    pub(crate) fn prepare<V: Vector<Scalar = T> + ?Sized>(&self, len: usize, like: &V) -> Result
     where
         A: LinearOperator<V>,
     {
-        ensure_len("the prior", self.layout.len.unwrap_or(len), len, "columns of `forward`")?;
-        let Spread::Operator(role, operator) = &self.spread else { return Ok(0.0) };
-        let test = || match role {
-            Role::Factor | Role::Regulariser => Tester::new(like).user_parts(operator).map_err(|e| e.at(role.name())),
-            Role::Covariance | Role::Precision => {
-                // Scaled to a unit diagonal, variables in small units are examined too.
-                let diagonal = diagonal_of(operator).filter(|_| operator.entries().is_none());
-                let size = match &diagonal {
-                    Some(diagonal) => {
-                        ensure_not_negative(&format!("the diagonal of {}", role.name()), &diagonal.into())?;
-                        probe_semidefinite(
-                            role.name(),
-                            &masked(operator, &convert(&inverse_roots(diagonal)), like)?,
-                            like,
-                        )?
-                    }
-                    None => probe_semidefinite(role.name(), operator, like)?,
-                };
-                if *role == Role::Covariance {
-                    let magnitudes = match diagonal {
-                        None => PerEntry::All(T::of(2.0 * size)),
-                        Some(diagonal) => {
-                            diagonal.iter().map(|entry| T::of(2.0 * size * entry)).collect::<Vec<_>>().into()
-                        }
-                    };
-                    self.setup.rounding.get_or_init(|| Rounding { magnitudes, stored_epsilon: 8.0 * T::EPSILON });
-                }
-                Ok(0.0)
-            }
-        };
-        once(&self.setup.tested, test).copied()
+        self.erased().examine(len, like, Freshness::Latest)
     }
 
-    /// How products with C are rounded, for a prior that is prepared.
+    /// What the tests have shown, for a prior that is examined.
+    pub(crate) fn findings(&self) -> Findings {
+        self.setup.tested.get().cloned().unwrap_or_else(Findings::trusted)
+    }
+
+    /// Names the state of a user's operator, for a prior that is examined.
+    pub(crate) fn snapshot_id(&self) -> Option<u64> {
+        self.setup.snapshot.as_ref().map(|snapshot| snapshot.id)
+    }
+
+    /// The operator with its name, if a user's code runs in it.
+    pub(crate) fn users_operator<V: Vector<Scalar = T> + ?Sized>(&self) -> Option<(Arc<A>, &'static str)>
+    where
+        A: LinearOperator<V>,
+    {
+        let Spread::Operator(role, operator) = &self.spread else { return None };
+        // An inner solve hides that code from `origin`.
+        (self.setup.snapshot.is_some() || operator.origin().involves_user()).then(|| (operator.clone(), role.name()))
+    }
+
+    /// How products with C are rounded, for a prior that is examined.
     pub(crate) fn rounding<V: Vector<Scalar = T> + ?Sized>(&self, like: &V) -> Result<&Rounding<T>>
     where
         A: LinearOperator<V>,
@@ -103,7 +109,7 @@ impl<A, T: Real> Prior<A, T> {
         once(&self.setup.rounding, || {
             let magnitudes = match &self.spread {
                 Spread::Std(std) => std.map(|std| std * std),
-                Spread::Operator(Role::Factor, factor) => sampled_variances(factor, like)?.into(),
+                Spread::Operator(Role::Factor, factor) => sampled_row_squares(factor, like)?.into(),
                 // Flat blocks and inverses are definite: no square of theirs cancels.
                 _ => PerEntry::All(T::zero()),
             };
@@ -112,15 +118,114 @@ impl<A, T: Real> Prior<A, T> {
     }
 }
 
-/// The sum of four squared samples of A·w: a few times the diagonal of AAᵀ.
-fn sampled_variances<V: Vector + ?Sized>(factor: &dyn LinearOperator<V>, like: &V) -> Result<Vec<V::Scalar>> {
-    let (shape, mut probes) = (factor.shape(), Probes::new());
-    let [mut sum, mut sample, mut square] =
-        [like.zeros_like(shape.rows)?, like.zeros_like(shape.rows)?, like.zeros_like(shape.rows)?];
-    for _ in 0..4 {
-        factor.apply(&*probes.next(like, shape.cols)?, &mut sample)?;
-        square.set_product(&sample, &sample);
-        sum.axpby(1.0, &square, 1.0);
+impl<'a, V: Vector + ?Sized> Prior<Borrowed<'a, V>, V::Scalar> {
+    /// Checks the size, and takes on a set-up that has tested the operator.
+    pub(crate) fn examine(&mut self, len: usize, like: &V, freshness: Freshness) -> Result {
+        ensure_len("the prior", self.layout.len.unwrap_or(len), len, "columns of `forward`")?;
+        let Spread::Operator(role, operator) = &self.spread else { return Ok(()) };
+        let (role, operator) = (*role, **operator);
+        if self.users_operator().is_none() {
+            return once(&self.setup.tested, || self.test(&self.setup, role, operator, like)).map(drop);
+        }
+        let first = self.setup.clone();
+        self.setup = first.successor.get().unwrap_or_else(|| first.clone());
+        if self.setup.snapshot.is_some()
+            && (freshness == Freshness::Latest || !self.is_outdated(like, Threshold::Rounding)?)
+        {
+            return Ok(());
+        }
+        let is_symmetric = matches!(role, Role::Covariance | Role::Precision);
+        let mut setup = if is_symmetric { Setup::of_symmetric(role, operator)? } else { Setup::default() };
+        setup.inner_solve = first.inner_solve;
+        let mut findings = self.test(&setup, role, operator, like)?;
+        findings.inexact = findings.inexact.max(first.inner_solve);
+        let snapshot = Snapshot::new(operator, &findings.input_sizes, like).map_err(|error| error.at(role.name()))?;
+        setup.snapshot = Some(Arc::new(snapshot));
+        setup.tested = findings.into();
+        self.setup = Arc::new(setup);
+        first.successor.set(self.setup.clone());
+        Ok(())
     }
-    V::into_host(sum)
+
+    /// Whether a user's operator has changed since it was examined.
+    pub(crate) fn is_outdated(&self, like: &V, threshold: Threshold) -> Result<bool> {
+        let (Spread::Operator(role, operator), Some(snapshot)) = (&self.spread, &self.setup.snapshot) else {
+            return Ok(false);
+        };
+        let unscaled = (0..self.setup.scalings).fold(**operator, |scaled, _| match scaled.origin() {
+            Origin::Parts(parts) => parts[0].1,
+            _ => scaled,
+        });
+        snapshot.is_outdated(unscaled, like, &Space::whole(0), threshold).map_err(|error| error.at(role.name()))
+    }
+
+    /// The same prior, with its products taken from `operator`.
+    pub(crate) fn through(mut self, operator: Option<Borrowed<'a, V>>) -> Self {
+        if let (Spread::Operator(_, own), Some(operator)) = (&mut self.spread, operator) {
+            *own = Arc::new(operator);
+        }
+        self
+    }
+
+    /// About the prior std of each unknown, and infinity where there is none or it is not known.
+    pub(crate) fn sizes(&self, like: &V) -> Result<PerEntry> {
+        let unknown = PerEntry::All(f64::INFINITY);
+        Ok(match &self.spread {
+            Spread::Std(std) => std.widened(),
+            Spread::Flat | Spread::Operator(Role::Regulariser, _) => unknown,
+            Spread::Operator(Role::Precision, precision) => match diagonal_of(**precision) {
+                Some(diagonal) => inverse_roots(&diagonal).into(),
+                None if self.setup.scalings > 0 => unknown,
+                None => self.findings().input_sizes,
+            },
+            Spread::Operator(Role::Factor | Role::Covariance, _) => match &self.rounding(like)?.magnitudes {
+                PerEntry::All(_) => unknown,
+                PerEntry::Each(variances) => {
+                    let mut sizes: Vec<f64> = variances.iter().map(|variance| variance.as_f64().sqrt()).collect();
+                    self.layout.flat_blocks().for_each(|block| sizes[block.cells.clone()].fill(f64::INFINITY));
+                    sizes.into()
+                }
+            },
+        })
+    }
+
+    /// Tests the `operator`, and notes in `setup` how a covariance is rounded.
+    fn test(&self, setup: &Setup<V::Scalar>, role: Role, operator: Borrowed<'_, V>, like: &V) -> Result<Findings> {
+        let (name, mut tester) = (role.name(), Tester::new(like));
+        let is_stored = operator.entries().is_some();
+        let findings = match role {
+            Role::Factor => return tester.general(operator, &Units::of_own_rows()).map_err(|error| error.at(name)),
+            Role::Regulariser => {
+                return tester.general(operator, &Units::of_own_columns()).map_err(|error| error.at(name));
+            }
+            _ if is_stored && !operator.origin().involves_user() => Ok(Findings::trusted()),
+            _ => tester.symmetric(operator, setup.inner_solve > 0.0),
+        };
+        let findings = findings.map_err(|error| error.at(name))?;
+
+        // Scaled to a unit diagonal, variables in small units are examined too.
+        let mut diagonal = diagonal_of(operator).filter(|_| !is_stored);
+        if diagonal.is_none() && self.layout.joined {
+            // Its parts may have any units.
+            diagonal = Some(findings.input_sizes.map(|size| size.powi(-2)).to_vec(operator.shape().rows));
+        }
+        let size = match &diagonal {
+            Some(diagonal) => {
+                ensure_not_negative(&format!("the diagonal of {name}"), &diagonal.into())?;
+                probe_semidefinite(name, &masked(operator, &convert(&inverse_roots(diagonal)), like)?, like)?
+            }
+            None => probe_semidefinite(name, operator, like)?,
+        };
+        if role == Role::Covariance {
+            let magnitude = |variance: &f64| V::Scalar::of(2.0 * size * variance);
+            let magnitudes = match diagonal {
+                None => PerEntry::All(magnitude(&1.0)),
+                Some(diagonal) => diagonal.iter().map(magnitude).collect::<Vec<_>>().into(),
+            };
+            // A joined prior may have a part that is stored in fewer digits.
+            let earlier = self.setup.rounding.get().map_or(0.0, |rounding| rounding.stored_epsilon);
+            setup.rounding.get_or_init(|| Rounding { magnitudes, stored_epsilon: earlier.max(8.0 * epsilon::<V>()) });
+        }
+        Ok(findings)
+    }
 }

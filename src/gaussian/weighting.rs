@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use faer::{Mat, MatMut};
+use faer::MatMut;
 
 use super::noise::{COVARIANCE, Deviations, Kind, PRECISION};
 use super::{BoxedOperator, Noise, once};
@@ -156,7 +156,12 @@ impl<W, T: Real> Noise<W, T> {
             (Kind::Independent(deviations), _) => {
                 Ok(NoiseWeights::new(deviations.unit, Matrix::Diagonal(diagonal(deviations)?)))
             }
-            (Kind::Factored(deviations, stored), Some(operator)) => factored(deviations, stored, operator, shares),
+            (Kind::Factored(deviations, stored), Some(operator)) => {
+                match factored(deviations, stored, operator, shares)? {
+                    Some(weights) => Ok(weights),
+                    None => by_products(operator, &deviations.std.map(f64::recip), shares, like),
+                }
+            }
             (Kind::LowRank(deviations, core), Some(factor)) => {
                 let diagonal = diagonal(deviations)?;
                 let make = || LowRankCore::new(factor, &diagonal, deviations.unit, like);
@@ -165,13 +170,7 @@ impl<W, T: Real> Noise<W, T> {
             }
             (Kind::Whitener, Some(whitener)) => marginal(LowRank::new(Transpose::new(whitener)), shares, like),
             (Kind::Precision, Some(precision)) => marginal(precision, shares, like),
-            (Kind::Covariance, Some(covariance)) => Ok(match shares {
-                None => NoiseWeights::by_inner_solve(Inverse { operator: covariance, name: COVARIANCE }),
-                Some(kept) => {
-                    let inverse = Inverse { operator: masked(covariance, kept, like)?, name: COVARIANCE };
-                    NoiseWeights::by_inner_solve(masked(inverse, kept, like)?)
-                }
-            }),
+            (Kind::Covariance, Some(covariance)) => by_products(covariance, &self.findings().input_sizes, shares, like),
             (_, None) => fail!(Unsupported, "this noise has no operator"),
         }?;
         weights.gain /= self.scale;
@@ -179,18 +178,35 @@ impl<W, T: Real> Noise<W, T> {
     }
 }
 
-/// By the stored factor, or by a new one without the missing observations.
+/// Σ⁻¹ = D·(DΣD)⁻¹·D by inner solves, where the diagonal D, `scaling`, brings Σ near a unit diagonal.
+fn by_products<'a, V: Vector + ?Sized>(
+    covariance: &'a dyn LinearOperator<V>,
+    scaling: &PerEntry,
+    kept: Option<&[V::Scalar]>,
+    like: &V,
+) -> Result<NoiseWeights<'a, V>> {
+    if kept.is_none() && scaling.len().is_none() {
+        return Ok(NoiseWeights::by_inner_solve(Inverse { operator: covariance, name: COVARIANCE }));
+    }
+    let entry = |i: usize| V::Scalar::of(scaling.at(i) * kept.map_or(1.0, |kept| kept[i].as_f64()));
+    let mask: Vec<V::Scalar> = (0..covariance.shape().rows).map(entry).collect();
+    let inverse = Inverse { operator: masked(covariance, &mask, like)?, name: COVARIANCE };
+    Ok(NoiseWeights::by_inner_solve(masked(inverse, &mask, like)?))
+}
+
+/// By the stored factor, or by a new one without the missing observations, if there is room for that.
 fn factored<'a, V: Vector + ?Sized>(
     deviations: &Deviations<f64>,
     stored: &'a (StoredSymmetric, Cholesky),
     operator: &dyn LinearOperator<V>,
     shares: Option<&[V::Scalar]>,
-) -> Result<NoiseWeights<'a, V>> {
+) -> Result<Option<NoiseWeights<'a, V>>> {
     let kept = |i: usize| shares.is_none_or(|shares| shares[i].as_f64() > 0.0);
-    let reduced = shares
-        .and(operator.entries())
-        .map(|entries| Cholesky::new(COVARIANCE, &stored.0, entries, &kept))
-        .transpose()?;
+    let mut reduced = None;
+    if let Some(entries) = shares.and(operator.entries()) {
+        let Some(factor) = Cholesky::new(COVARIANCE, &stored.0, entries, &kept)? else { return Ok(None) };
+        reduced = Some(factor);
+    }
     let cholesky = reduced.as_ref().unwrap_or(&stored.1);
     let (condition, correlated_log_determinant) = (cholesky.condition, cholesky.log_determinant());
     let rows = stored.0.scale.len();
@@ -203,10 +219,10 @@ fn factored<'a, V: Vector + ?Sized>(
         x
     };
     let inverse = OnHost { shape: Shape::new(rows, rows), product };
-    Ok(NoiseWeights {
+    Ok(Some(NoiseWeights {
         correlated_log_determinant,
         ..NoiseWeights::full(deviations.unit, inverse).conditioned(condition, f64::EPSILON)
-    })
+    }))
 }
 
 /// The precision of the kept observations, which is the Schur complement Q − Q·E·(EᵀQE)⁻¹·EᵀQ for
@@ -261,7 +277,8 @@ impl LowRankCore {
         );
         let factor = crate::operator::Scaled::new(1.0 / unit, factor)?;
         let gram = Product::new(Transpose::new(&factor), Product::new(diagonal, &factor)?)?;
-        let core = to_matrix(&gram, like)? + Mat::<f64>::identity(columns, columns);
+        let mut core = to_matrix(&gram, like)?;
+        (0..columns).for_each(|j| core[(j, j)] += 1.0);
         let condition = core.row_iter().map(|row| row.norm_l1()).fold(1.0, f64::max);
         match Lower::of(core) {
             Some(llt) if condition * epsilon::<V>() < 0.01 => Ok(Self { llt: Arc::new(llt), condition }),

@@ -44,7 +44,7 @@ pub fn write_state<'a>(
     problem: &Problem<impl LinearOperator, impl LinearOperator, impl LinearOperator>,
     solutions: impl IntoIterator<Item = &'a Solution>,
 ) -> Result {
-    let fingerprint = problem.erased().fingerprint()?;
+    let fingerprint = problem.erased()?.fingerprint()?;
     write_atomically(path, |file| {
         let mut archive = ZipWriter::new(file);
         let mut add = |name: &str, values: &[f64]| -> io::Result<()> {
@@ -79,7 +79,7 @@ pub fn read_state(
         ensure!(archive.has("format_version"), InvalidFile, "this .npz is not a solver's state");
         let version = archive.numbers("format_version")?;
         ensure!(version == [FORMAT_VERSION], InvalidFile, "format version {version:?} needs a newer weightspace");
-        let problem = problem.erased();
+        let problem = problem.erased()?;
         let (same_pairing, mut solutions) = (problem.has_fingerprint(&archive.numbers("fingerprint")?)?, Vec::new());
         while solutions.is_empty() || archive.has(&format!("u_{}", solutions.len())) {
             let mut part = |name: &str| {

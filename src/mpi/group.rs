@@ -12,6 +12,7 @@ use mpi::collective::SystemOperation;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator as _, CommunicatorCollectives, Root};
 
+use super::environment::ensure_callable;
 use crate::vector::Communicator;
 use crate::{Error, ErrorKind, Result};
 
@@ -36,7 +37,9 @@ pub struct Traffic {
 
 pub(super) struct Group<'c> {
     /// A duplicate, so that no message can be mistaken for one of the application's.
-    pub ranks: SimpleCommunicator,
+    duplicate: Option<SimpleCommunicator>,
+    rank: usize,
+    size: usize,
     /// The failure that all ranks know of, until the call that met it has returned.
     failure: RefCell<Option<Error>>,
     pub traffic: Cell<Traffic>,
@@ -44,21 +47,31 @@ pub(super) struct Group<'c> {
 }
 
 impl<'c> Group<'c> {
-    pub fn new(communicator: &'c impl mpi::traits::Communicator) -> Self {
-        Self {
-            ranks: communicator.duplicate(),
+    pub fn new(communicator: &'c impl mpi::traits::Communicator) -> Result<Self> {
+        ensure_callable()?;
+        let duplicate = communicator.duplicate();
+        Ok(Self {
+            rank: duplicate.rank() as usize,
+            size: duplicate.size() as usize,
+            duplicate: Some(duplicate),
             failure: RefCell::new(None),
             traffic: Cell::default(),
             application: PhantomData,
-        }
+        })
+    }
+
+    /// The way to every MPI call. A communicator can outlive MPI, so no lifetime guards it.
+    pub fn ranks(&self) -> Result<&SimpleCommunicator> {
+        ensure_callable()?;
+        Ok(self.duplicate.as_ref().expect("it is taken only when the group is dropped"))
     }
 
     pub fn rank(&self) -> usize {
-        self.ranks.rank() as usize
+        self.rank
     }
 
     pub fn size(&self) -> usize {
-        self.ranks.size() as usize
+        self.size
     }
 
     /// Runs `work`, and fails on every rank if it fails or panics on any.
@@ -72,6 +85,7 @@ impl<'c> Group<'c> {
                 }
             }
         }
+        ensure_callable()?;
         let result = (OnPanic(self), work()).1;
         let agreed = self.reduce(&mut [], result.as_ref().err());
         self.failure.take();
@@ -99,7 +113,7 @@ impl<'c> Group<'c> {
     pub fn offsets(&self, len: usize) -> Result<Vec<usize>> {
         let mut offsets = vec![0usize; self.size() + 1];
         self.open_exchange(1, size_of::<usize>())?;
-        self.ranks.all_gather_into(&len, &mut offsets[1..]);
+        self.ranks()?.all_gather_into(&len, &mut offsets[1..]);
         (1..offsets.len()).for_each(|rank| offsets[rank] += offsets[rank - 1]);
         Ok(offsets)
     }
@@ -124,26 +138,34 @@ impl<'c> Group<'c> {
         let (mut mine, mut sums) = ([0.0; SHORT], [0.0; SHORT]);
         mine[..values.len()].copy_from_slice(values);
         mine[SHORT - 1] = own.is_some().into();
-        self.ranks.all_reduce_into(&mine[..], &mut sums[..], SystemOperation::sum());
+        self.ranks()?.all_reduce_into(&mine[..], &mut sums[..], SystemOperation::sum());
         if sums[SHORT - 1] > 0.0 {
-            return Err(self.failure.borrow_mut().insert(self.cause(own)).clone());
+            return Err(self.failure.borrow_mut().insert(cause(self.ranks()?, own)).clone());
         }
         values.copy_from_slice(&sums[..values.len()]);
         Ok(())
     }
+}
 
-    /// The error of the lowest rank that has one.
-    fn cause(&self, own: Option<&Error>) -> Error {
-        let mut first = 0;
-        self.ranks.all_reduce_into(&own.map_or(i32::MAX, |_| self.ranks.rank()), &mut first, SystemOperation::min());
-        let (root, mut text) =
-            (self.ranks.process_at_rank(first), own.map(Error::to_string).unwrap_or_default().into_bytes());
-        let mut header = [text.len(), own.map_or(0, |error| error.kind() as usize)];
-        root.broadcast_into(&mut header[..]);
-        text.resize(header[0], 0);
-        root.broadcast_into(&mut text[..]);
-        let kind = ErrorKind::ALL.into_iter().find(|&kind| kind as usize == header[1]).unwrap_or(ErrorKind::User);
-        Error::new(kind, format!("rank {first}: {}", String::from_utf8_lossy(&text)))
+/// The error of the lowest rank that has one.
+fn cause(ranks: &SimpleCommunicator, own: Option<&Error>) -> Error {
+    let mut first = 0;
+    ranks.all_reduce_into(&own.map_or(i32::MAX, |_| ranks.rank()), &mut first, SystemOperation::min());
+    let (root, mut text) = (ranks.process_at_rank(first), own.map(Error::to_string).unwrap_or_default().into_bytes());
+    let mut header = [text.len(), own.map_or(0, |error| error.kind() as usize)];
+    root.broadcast_into(&mut header[..]);
+    text.resize(header[0], 0);
+    root.broadcast_into(&mut text[..]);
+    let kind = ErrorKind::ALL.into_iter().find(|&kind| kind as usize == header[1]).unwrap_or(ErrorKind::User);
+    Error::new(kind, format!("rank {first}: {}", String::from_utf8_lossy(&text)))
+}
+
+impl Drop for Group<'_> {
+    fn drop(&mut self) {
+        // Freeing the communicator is an MPI call too.
+        if ensure_callable().is_err() {
+            std::mem::forget(self.duplicate.take());
+        }
     }
 }
 
@@ -156,7 +178,7 @@ impl Communicator for Group<'_> {
         self.open_exchange(1, size_of_val(values))?;
         for part in values.chunks_mut(LONGEST) {
             let mine = part.to_vec();
-            self.ranks.all_reduce_into(&mine[..], part, SystemOperation::sum());
+            self.ranks()?.all_reduce_into(&mine[..], part, SystemOperation::sum());
         }
         Ok(())
     }
@@ -165,7 +187,7 @@ impl Communicator for Group<'_> {
         // MPI's maximum may drop a NaN.
         let (mut any_nan, mut most) = ([f64::from(value.is_nan())], 0.0);
         self.sum(&mut any_nan)?;
-        self.ranks.all_reduce_into(&value, &mut most, SystemOperation::max());
+        self.ranks()?.all_reduce_into(&value, &mut most, SystemOperation::max());
         Ok(if any_nan[0] > 0.0 { f64::NAN } else { most })
     }
 }

@@ -1,5 +1,6 @@
 #![doc = include_str!("../../docs/mpi.md")]
 
+mod environment;
 mod group;
 mod guarded;
 mod problem;

@@ -52,7 +52,7 @@ impl<'c, T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOpera
         noise: Noise<W, T>,
         prior: Prior<A, T>,
     ) -> Result<Self> {
-        Self::new(Group::new(communicator), false, forward, noise, prior)
+        Self::new(Group::new(communicator)?, false, forward, noise, prior)
     }
 
     /// Each rank brings its slice of the unknown too: its part of the mean and of a std, its rows of
@@ -67,7 +67,7 @@ impl<'c, T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOpera
         noise: Noise<W, T>,
         prior: Prior<A, T>,
     ) -> Result<Self> {
-        Self::new(Group::new(communicator), true, forward, noise, prior)
+        Self::new(Group::new(communicator)?, true, forward, noise, prior)
     }
 
     fn new(
@@ -79,13 +79,13 @@ impl<'c, T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOpera
     ) -> Result<Self> {
         let (group, Shape { rows, cols }) = (Rc::new(group), operator.shape());
         group.together(|| {
-            prior.erased().prepare::<[T]>(cols, &[])?;
+            prior.prepare::<[T]>(cols, &[])?;
             let state = if state_is_split { group.place(cols)? } else { (0..cols, cols) };
             let layout = Layout { group: group.clone(), observations: group.place(rows)?, state, state_is_split };
             ensure_same_prior(&group, &prior, cols, state_is_split)?;
             let exchanges = state_is_split && group.max(operator.entries().is_none().into())? > 0.0;
             let forward = Guarded { operator, group: exchanges.then(|| group.clone()) };
-            Ok(Self { local: Problem::part(&layout.spaces(), &[][..], forward, noise, prior)?, layout })
+            Ok(Self { local: Problem::part(layout.spaces(), &[][..], forward, noise, prior)?, layout })
         })
     }
 
@@ -103,7 +103,7 @@ impl<'c, T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOpera
                 InvalidInput,
                 "the ranks have different options; give all the same tolerance, limits, method and kind of start"
             );
-            self.erased().solve_reweighted(y, options, None)
+            self.erased()?.solve_reweighted(y, options, None)
         })
     }
 
@@ -138,13 +138,11 @@ impl<'c, T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOpera
     }
 
     fn of_posterior<R>(&self, solution: &Solution<T>, work: impl FnOnce(Posterior<'_, T>) -> Result<R>) -> Result<R> {
-        self.layout.group.together(|| work(Posterior::new(self.erased(), solution)?))
+        self.layout.group.together(|| work(Posterior::new(self.erased()?, solution)?))
     }
 
-    fn erased(&self) -> Erased<'_, [T]> {
-        let mut erased = self.local.erased();
-        erased.spaces = self.layout.spaces();
-        erased
+    fn erased(&self) -> Result<Erased<'_, [T]>> {
+        self.local.erased_in(self.layout.spaces())
     }
 }
 

@@ -62,16 +62,18 @@ fn compressed<T: Real>(matrix: &impl Source<T>) -> Result<(Vec<usize>, Sparse<T>
     // A table of all columns is quicker, and is allowed where the entries outnumber them.
     if cols <= matrix.count() {
         let mut numbers = zeroed::<u32>(cols)?;
-        matrix.for_rows(0..rows, |_, j, _| numbers[j] = 1);
+        matrix.for_rows(0..rows, |_, j, _| numbers.get_mut(j).into_iter().for_each(|number| *number = 1));
         touched.extend((0..cols).filter(|&j| numbers[j] == 1));
         touched.iter().enumerate().for_each(|(number, &j)| numbers[j] = number as u32);
-        return Sparse::of_source(&Renumbered { matrix, cols: touched.len(), number: |j: usize| numbers[j] as usize })
-            .map(|local| (touched, local));
+        // A column that does not exist keeps a number that the builder refuses.
+        let number = |j: usize| numbers.get(j).map_or(usize::MAX, |&number| number as usize);
+        return Sparse::of_source(&Renumbered { matrix, cols: touched.len(), number }).map(|local| (touched, local));
     }
     matrix.for_rows(0..rows, |_, j, _| touched.push(j));
+    touched.retain(|&j| j < cols);
     touched.sort_unstable();
     touched.dedup();
-    let number = |j| touched.partition_point(|&other| other < j);
+    let number = |j| touched.binary_search(&j).unwrap_or(usize::MAX);
     Sparse::of_source(&Renumbered { matrix, cols: touched.len(), number }).map(|local| (touched, local))
 }
 
@@ -83,7 +85,7 @@ impl<'c, T: Real> SplitSparse<'c, T> {
         rows: &CsMatBase<T, I, impl Deref<Target = [P]>, impl Deref<Target = [I]>, impl Deref<Target = [T]>, P>,
         held: usize,
     ) -> Result<Self> {
-        let group = Group::new(communicator);
+        let group = Group::new(communicator)?;
         let (local, from, to) = group.together(|| {
             let offsets = group.offsets(held)?;
             let (given, total) = (rows.cols(), offsets[group.size()]);
@@ -100,9 +102,9 @@ impl<'c, T: Real> SplitSparse<'c, T> {
 
             let mut counts = vec![0; group.size()];
             group.open_exchange(0, 0)?;
-            group.ranks.all_to_all_into(&wanted.iter().map(Vec::len).collect::<Vec<_>>()[..], &mut counts[..]);
+            group.ranks()?.all_to_all_into(&wanted.iter().map(Vec::len).collect::<Vec<_>>()[..], &mut counts[..]);
             let mut to: Vec<Vec<u32>> = counts.into_iter().map(|count| vec![0; count]).collect();
-            swap(&group, wanted.iter().map(Vec::as_slice), to.iter_mut().map(Vec::as_mut_slice));
+            swap(&group, wanted.iter().map(Vec::as_slice), to.iter_mut().map(Vec::as_mut_slice))?;
             Ok((local, from, to))
         })?;
         Ok(Self { group, local, held, from, to, spares: Pool::default() })
@@ -130,30 +132,28 @@ impl<'c, T: Real> SplitSparse<'c, T> {
                     &self.group,
                     cut(packed, self.to.iter().map(Vec::len)).map(|part| &*part),
                     cut(touched, self.from.iter().map(Range::len)),
-                );
+                )?;
                 work(touched)
             })
         })
     }
 
     /// Sets this rank's slice `x` to the sum of the ranks' parts, of which `touched` is this one's.
-    fn scatter<S: Real>(&self, touched: &[S], packed: &mut [S], x: &mut [S]) {
+    fn scatter<S: Real>(&self, touched: &[S], packed: &mut [S], x: &mut [S]) -> Result {
         swap(
             &self.group,
             self.from.iter().map(|part| &touched[part.clone()]),
             cut(packed, self.to.iter().map(Vec::len)),
-        );
+        )?;
         x.fill(S::zero());
         packed.iter().zip(self.to.iter().flatten()).for_each(|(&part, &entry)| x[entry as usize] += part);
+        Ok(())
     }
 
     fn scattered(&self, x: &mut [T], work: impl FnOnce(&mut [T]) -> Result) -> Result {
         self.spares.with(&[], self.touched(), |touched| {
             work(touched)?;
-            self.spares.with(&[], self.packed_len(), |packed| {
-                self.scatter(touched, packed, x);
-                Ok(())
-            })
+            self.spares.with(&[], self.packed_len(), |packed| self.scatter(touched, packed, x))
         })
     }
 }
@@ -168,14 +168,15 @@ fn swap<'a, S: bytemuck::Pod>(
     group: &Group<'_>,
     outgoing: impl Iterator<Item = &'a [S]>,
     incoming: impl Iterator<Item = &'a mut [S]>,
-) {
+) -> Result {
+    let ranks = group.ranks()?;
     mpi::request::multiple_scope(2 * group.size(), |scope, requests| {
         for (rank, (outgoing, incoming)) in outgoing.zip(incoming).enumerate() {
             if rank == group.rank() {
                 incoming.copy_from_slice(outgoing);
                 continue;
             }
-            let other = group.ranks.process_at_rank(rank as i32);
+            let other = ranks.process_at_rank(rank as i32);
             for part in bytemuck::cast_slice_mut::<S, u8>(incoming).chunks_mut(LONGEST) {
                 requests.add(other.immediate_receive_into(scope, part));
             }
@@ -187,6 +188,7 @@ fn swap<'a, S: bytemuck::Pod>(
         requests.wait_all(&mut Vec::new());
     });
     group.count(1, 0, 0);
+    Ok(())
 }
 
 impl<T: Real> LinearOperator<[T]> for SplitSparse<'_, T> {
@@ -212,7 +214,7 @@ impl<T: Real> LinearOperator<[T]> for SplitSparse<'_, T> {
 
     fn column_squares(&self, weights: Option<&[T]>) -> Result<Option<Vec<f64>>> {
         let (touched, mut squares) = (self.local.column_squares(weights)?.unwrap_or_default(), vec![0.0; self.held]);
-        self.scatter(&touched, &mut vec![0.0; self.packed_len()], &mut squares);
+        self.scatter(&touched, &mut vec![0.0; self.packed_len()], &mut squares)?;
         Ok(Some(squares))
     }
 
@@ -238,7 +240,7 @@ impl<T: Real> LinearOperator<[T]> for SplitSparse<'_, T> {
             cut(&mut outgoing, self.to.iter().enumerate().map(|(rank, entries)| elsewhere(rank, entries.len())))
                 .map(|part| &*part),
             cut(&mut borrowed, self.from.iter().enumerate().map(|(rank, part)| elsewhere(rank, part.len()))),
-        );
+        )?;
 
         let mine = Terms::collect(rows, |add| {
             self.local.for_each(0..rows, &mut |i, j, value| {

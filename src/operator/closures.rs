@@ -1,8 +1,9 @@
 //! Operators from closures.
 
 use std::marker::PhantomData;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
+use super::turns::Turns;
 use super::{LinearOperator, Shape};
 use crate::Result;
 use crate::debug::debug_as;
@@ -64,7 +65,8 @@ impl<T: Real, F: Fn(&[T], &mut [T]) -> Result, B: Fn(&[T], &mut [T]) -> Result> 
 /// An operator from two closures that both change one state, such as a simulator.
 ///
 /// Give it `&mut simulator`, or give it the simulator and take that back with
-/// [`into_state`](Self::into_state). Calls from several threads take turns.
+/// [`into_state`](Self::into_state). Calls from several threads take turns. If they are rayon tasks
+/// and the closures use rayon too, a task can be picked up in the middle of a product, and then fails.
 ///
 /// ```
 /// use weightspace::{Noise, Prior, Problem, Shape, operator::Stateful};
@@ -81,7 +83,9 @@ impl<T: Real, F: Fn(&[T], &mut [T]) -> Result, B: Fn(&[T], &mut [T]) -> Result> 
 /// ```
 pub struct Stateful<S, F, B, T = f64> {
     shape: Shape,
+    /// Locked only by the thread whose turn it is.
     state: Mutex<S>,
+    turns: Turns,
     forward: F,
     transpose: B,
     scalar: PhantomData<T>,
@@ -94,7 +98,7 @@ where
 {
     /// `forward(state, x, y)` sets y ← G·x, and `transpose(state, y, x)` sets x ← Gᵀ·y.
     pub fn new(shape: Shape, state: S, forward: F, transpose: B) -> Self {
-        Self { shape, state: Mutex::new(state), forward, transpose, scalar: PhantomData }
+        Self { shape, state: Mutex::new(state), turns: Turns::default(), forward, transpose, scalar: PhantomData }
     }
 
     /// Gives the state back.
@@ -102,8 +106,9 @@ where
         self.state.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn state(&self) -> MutexGuard<'_, S> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    fn in_turn(&self, product: impl FnOnce(&mut S) -> Result) -> Result {
+        let _turn = self.turns.take()?;
+        product(&mut self.state.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }
 
@@ -118,12 +123,12 @@ where
 
     fn apply(&self, x: &[T], y: &mut [T]) -> Result {
         self.shape.ensure_fits(x, y)?;
-        (self.forward)(&mut self.state(), x, y)
+        self.in_turn(|state| (self.forward)(state, x, y))
     }
 
     fn apply_transpose(&self, y: &[T], x: &mut [T]) -> Result {
         self.shape.ensure_fits(x, y)?;
-        (self.transpose)(&mut self.state(), y, x)
+        self.in_turn(|state| (self.transpose)(state, y, x))
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use super::LinearOperator;
+use super::{LinearOperator, Shape};
+use crate::Result;
+use crate::error::{ensure, fail};
 use crate::vector::Vector;
 
 /// Access to the entries of a stored matrix, by blocks of rows.
@@ -16,6 +18,45 @@ pub trait Entries {
 
     /// The rounding unit of the type that the entries are stored in.
     fn epsilon(&self) -> f64;
+}
+
+/// The operator's entries, if it has any. A user's are first checked to be safe to index with.
+pub(crate) fn valid_entries<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>) -> Result<Option<&dyn Entries>> {
+    let Some(entries) = operator.entries() else { return Ok(None) };
+    if operator.origin().involves_user() {
+        for_valid_entries(entries, operator.shape(), 0..operator.shape().rows, |_, _, _| {})?;
+    }
+    Ok(Some(entries))
+}
+
+/// Calls `visit` for the entries in `rows`, and fails if any other is listed, or one that is not finite.
+pub(super) fn for_valid_entries(
+    entries: &dyn Entries,
+    shape: Shape,
+    rows: Range<usize>,
+    mut visit: impl FnMut(usize, usize, f64),
+) -> Result {
+    let epsilon = entries.epsilon();
+    ensure!(
+        (0.0..1.0).contains(&epsilon),
+        Inconsistent,
+        "`entries` gives a rounding unit of {epsilon}; it must be that of the stored type, such as `f64::EPSILON`"
+    );
+    let mut invalid = None;
+    entries.for_each(rows.clone(), &mut |i, j, value| {
+        if rows.contains(&i) && j < shape.cols && value.is_finite() {
+            visit(i, j, value);
+        } else {
+            invalid.get_or_insert((i, j, value));
+        }
+    });
+    let Some((i, j, value)) = invalid else { return Ok(()) };
+    ensure!(value.is_finite(), NotFinite, "`entries` lists {value} at row {i}, column {j}; every entry must be finite");
+    fail!(
+        Inconsistent,
+        "`entries` lists row {i}, column {j} when asked for the rows {rows:?} of a {shape} matrix. \
+         It must keep to those rows, and count from 0"
+    )
 }
 
 /// The diagonal of a square operator, as it states it or from its entries.
@@ -44,6 +85,7 @@ pub(crate) fn row_squares_of<V: Vector + ?Sized>(operator: &dyn LinearOperator<V
     Some((0..rows).map(square).collect())
 }
 
-fn usable(stated: Option<Vec<f64>>, len: usize) -> Option<Vec<f64>> {
+/// A stated list, unless it has the wrong length or is not finite.
+pub(super) fn usable(stated: Option<Vec<f64>>, len: usize) -> Option<Vec<f64>> {
     stated.filter(|stated| stated.len() == len && stated.iter().all(|value| value.is_finite()))
 }

@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::Entries;
 use super::kernel::{Borrower, with_kernel};
+use super::provided::{Implementor, Optional, is_only_asked};
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::ensure_len;
@@ -44,7 +45,7 @@ impl fmt::Display for Shape {
 /// A matrix G that is known by its products with vectors.
 ///
 /// Three methods make an operator. The library checks the lengths of the vectors, calls you on the
-/// thread that called it, and tests your transpose before it relies on it. Outputs arrive with
+/// thread that called it, and tests each method before it relies on it. Outputs arrive with
 /// arbitrary contents and must be overwritten. Wrap a failure in [`Error::user`](crate::Error::user).
 ///
 /// ```
@@ -88,23 +89,33 @@ pub trait LinearOperator<V: Vector + ?Sized = [f64]> {
     ///
     /// Override it where one pass over the operator's data can serve both products.
     fn apply_fused(&self, step: Fused<'_, V>) -> Result {
+        if is_only_asked::<V, _>(self, Optional::Fused) {
+            return Ok(());
+        }
         fuse_two_products(self, step)
     }
 
     /// yₖ ← G·xₖ for many vectors. Override it where they can share a pass.
     fn apply_block(&self, xs: &[&V], ys: &mut [&mut V]) -> Result {
-        ensure_len("the block of outputs", ys.len(), xs.len(), "inputs")?;
-        xs.iter().zip(ys).try_for_each(|(x, y)| self.apply(x, y))
+        if is_only_asked::<V, _>(self, Optional::Block) {
+            return Ok(());
+        }
+        one_by_one(xs, ys, |x, y| self.apply(x, y))
     }
 
     /// xₖ ← Gᵀ·yₖ for many vectors. Override it where they can share a pass.
     fn apply_transpose_block(&self, ys: &[&V], xs: &mut [&mut V]) -> Result {
-        ensure_len("the block of outputs", xs.len(), ys.len(), "inputs")?;
-        ys.iter().zip(xs).try_for_each(|(y, x)| self.apply_transpose(y, x))
+        if is_only_asked::<V, _>(self, Optional::TransposeBlock) {
+            return Ok(());
+        }
+        one_by_one(ys, xs, |y, x| self.apply_transpose(y, x))
     }
 
     /// The fused step for many vectors. Override it where they can share one pass for both products.
     fn apply_fused_block(&self, steps: &mut [Fused<'_, V>]) -> Result {
+        if is_only_asked::<V, _>(self, Optional::FusedBlock) {
+            return Ok(());
+        }
         fuse_two_block_products(self, steps)
     }
 
@@ -136,6 +147,12 @@ pub trait LinearOperator<V: Vector + ?Sized = [f64]> {
     /// Shows the library its own stored matrices through references and boxes.
     #[doc(hidden)]
     fn lend_kernel(&self, _: Borrower<'_, V::Scalar>) {}
+
+    /// Whose methods run when this one's are called, through references and boxes.
+    #[doc(hidden)]
+    fn implementor(&self) -> Implementor {
+        Implementor::of::<V, _>(self)
+    }
 
     /// This times a stored dense factor, for an operator whose entries lie on many processes.
     #[doc(hidden)]
@@ -198,6 +215,15 @@ impl<V: Vector + ?Sized> Fused<'_, V> {
     }
 }
 
+/// A block product from single ones. An error says which vector failed.
+fn one_by_one<V: ?Sized>(inputs: &[&V], outputs: &mut [&mut V], product: impl Fn(&V, &mut V) -> Result) -> Result {
+    ensure_len("the block of outputs", outputs.len(), inputs.len(), "inputs")?;
+    for (index, (input, output)) in inputs.iter().zip(outputs).enumerate() {
+        product(input, output).map_err(|error| error.in_block(index, inputs.len()))?;
+    }
+    Ok(())
+}
+
 /// The fused step from an operator's two products.
 fn fuse_two_products<V: Vector + ?Sized, G: LinearOperator<V> + ?Sized>(
     operator: &G,
@@ -255,7 +281,7 @@ pub(crate) fn bytes_of<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>) -> 
 pub enum Origin<'a, V: Vector + ?Sized = [f64]> {
     /// Products that have to be tested.
     User,
-    /// Products that are right by construction.
+    /// Products that are right by construction, and never change.
     Library,
     /// An operator whose transpose may be off by this much. See [`InexactAdjoint`](super::InexactAdjoint).
     Inexact(&'a dyn LinearOperator<V>, f64),

@@ -5,15 +5,15 @@
 //! the first to come back serves all that wait with one block product. A solve that runs alone has
 //! no queue, and never gives way.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::future::poll_fn;
 use std::mem::{discriminant, replace};
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
 use super::{Fused, LinearOperator};
-use crate::Result;
 use crate::vector::{Pool, Vector};
+use crate::{ErrorKind, Result};
 
 /// Runs one solve.
 pub(crate) fn run_alone<R>(task: impl Future<Output = R>) -> R {
@@ -64,16 +64,32 @@ struct Request<V: Vector + ?Sized> {
     result: Option<Result>,
 }
 
+impl<V: Vector + ?Sized> Request<V> {
+    /// The vector that serving this request both reads and overwrites, if there is one.
+    fn old_u(&mut self) -> Option<&mut V::Owned> {
+        match &mut self.product {
+            Product::Fused { alpha, u, .. } if *alpha != 0.0 => Some(u),
+            _ => None,
+        }
+    }
+}
+
 /// The products that solves are waiting for, from one operator.
 pub(crate) struct Queue<V: Vector + ?Sized> {
     requests: RefCell<Vec<Request<V>>>,
     tickets: Cell<usize>,
     spares: Pool<V>,
+    involves_user: OnceCell<bool>,
 }
 
 impl<V: Vector + ?Sized> Default for Queue<V> {
     fn default() -> Self {
-        Self { requests: RefCell::default(), tickets: Cell::new(0), spares: Pool::default() }
+        Self {
+            requests: RefCell::default(),
+            tickets: Cell::new(0),
+            spares: Pool::default(),
+            involves_user: OnceCell::new(),
+        }
     }
 }
 
@@ -97,13 +113,42 @@ impl<V: Vector + ?Sized> Queue<V> {
             let kind = discriminant(&requests[mine].product);
             let waits = |request: &&mut Request<V>| request.result.is_none() && discriminant(&request.product) == kind;
             let mut batch: Vec<_> = requests.iter_mut().filter(waits).collect();
-            let result = serve(operator, &mut batch);
-            batch.into_iter().for_each(|request| request.result = Some(result.clone()));
+            // Only a fused step has to be copied before it can be repeated, which a stored matrix is spared.
+            let is_fused = matches!(batch[0].product, Product::Fused { .. });
+            let result = if !is_fused || *self.involves_user.get_or_init(|| operator.origin().involves_user()) {
+                self.serve_fallible(operator, &mut batch)
+            } else {
+                serve(operator, &mut batch)
+            };
+            batch.into_iter().for_each(|request| _ = request.result.get_or_insert_with(|| result.clone()));
         }
         let Request { product, input, output, result, .. } = requests.remove(mine);
         y.axpby(1.0, &output, 0.0);
         [input, output].into_iter().for_each(|spare| self.spares.give_back(spare));
         result.unwrap_or(Ok(())).map(|()| product)
+    }
+
+    /// Serves an operator that can fail for one vector, which must not end the other solves.
+    ///
+    /// A request that is to blame gets its error and leaves the `batch`, and the rest is served
+    /// again. If the error does not say whose it is, each is served alone.
+    fn serve_fallible(&self, operator: &dyn LinearOperator<V>, batch: &mut Vec<&mut Request<V>>) -> Result {
+        while batch.len() > 1 {
+            let old_us = batch.iter_mut().filter_map(|request| request.old_u()).map(|u| self.copy(u));
+            let old_us = old_us.collect::<Result<Vec<_>>>()?;
+            let result = serve(operator, batch);
+            for (u, old) in batch.iter_mut().filter_map(|request| request.old_u()).zip(old_us) {
+                self.spares.give_back(if result.is_err() { replace(u, old) } else { old });
+            }
+            let Err(error) = result else { return Ok(()) };
+            if matches!(error.kind(), ErrorKind::Inconsistent | ErrorKind::WrongFusedStep) {
+                return Err(error);
+            }
+            let Some(index) = error.index_in_block(batch.len()) else { break };
+            batch.remove(index).result = Some(Err(error));
+        }
+        batch.iter_mut().for_each(|request| request.result = Some(serve(operator, &mut [request])));
+        Ok(())
     }
 }
 

@@ -22,7 +22,7 @@ pub(crate) fn upload_columns<V: Vector + ?Sized>(matrix: MatRef<'_, f64>, like: 
 
 /// A matrix with `rows` rows, from its columns.
 pub(crate) fn from_columns<V: Vector + ?Sized>(rows: usize, columns: Vec<V::Owned>) -> Result<Mat<f64>> {
-    let mut matrix = Mat::zeros(rows, columns.len());
+    let mut matrix = zero_matrix(Shape::new(rows, columns.len()))?;
     for (j, column) in columns.into_iter().enumerate() {
         matrix.col_as_slice_mut(j).iter_mut().zip(V::into_host(column)?).for_each(|(out, entry)| *out = entry.as_f64());
     }

@@ -52,6 +52,9 @@ macro_rules! pass_on {
         fn lend_kernel(&$this, borrower: Borrower<'_, V::Scalar>) {
             $inner.lend_kernel(borrower)
         }
+        fn implementor(&$this) -> super::provided::Implementor {
+            $inner.implementor()
+        }
         fn entries(&$this) -> Option<&dyn Entries> {
             $inner.entries()
         }

@@ -266,7 +266,8 @@ impl<T: Real, B: Blocks<T>> LinearOperator<[T]> for Stack<B, T> {
 impl<T: Real, B: Blocks<T>> Entries for Stack<B, T> {
     fn for_each(&self, wanted: Range<usize>, visit: &mut dyn FnMut(usize, usize, f64)) {
         for (block, rows, cols) in self.placed() {
-            let within = wanted.start.saturating_sub(rows.start)..wanted.end.saturating_sub(rows.start);
+            let inside = |row: usize| row.clamp(rows.start, rows.end) - rows.start;
+            let within = inside(wanted.start)..inside(wanted.end);
             if let Some(entries) = block.entries() {
                 entries.for_each(within, &mut |i, j, value| visit(rows.start + i, cols.start + j, value));
             }

@@ -78,15 +78,16 @@ impl<T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOperator<
         );
         let (mut groups, mut choices) = (Vec::<Group<'_, T>>::new(), crate::Choices::default());
         choices.missing = Missing { flags: None, marker: tuning.missing };
+        let problem = self.erased()?;
         for (k, y) in ys.iter().enumerate() {
-            let observed = self.erased().observations(y.as_ref(), &choices);
+            let observed = problem.observations(y.as_ref(), &choices);
             let Observations { values, missing: gaps } =
                 observed.map_err(|error| error.at(format!("data vector {k}")))?;
             let mut missing = vec![false; values.len()];
             gaps.into_iter().for_each(|row| missing[row] = true);
             match groups.iter_mut().find(|group| group.model.missing == missing) {
                 Some(group) => group.data.push(values),
-                None => groups.push(Group { model: Model::new(self.erased(), missing), data: vec![values] }),
+                None => groups.push(Group { model: Model::new(problem.clone(), missing), data: vec![values] }),
             }
         }
         groups.iter_mut().for_each(|group| group.model.budget = tuning.budget);

@@ -53,7 +53,7 @@ pub struct Posterior<'a, T: Real = f64> {
 impl<T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOperator<[T]>> Problem<G, W, A, [T]> {
     /// The posterior around a `solution` of this problem. Nothing is computed until it is asked for.
     pub fn posterior<'a>(&'a self, solution: &'a Solution<T>) -> Result<Posterior<'a, T>> {
-        Posterior::new(self.erased(), solution)
+        Posterior::new(self.erased()?, solution)
     }
 }
 
@@ -97,6 +97,7 @@ impl<'a, T: Real> Posterior<'a, T> {
 
     /// The mean and std of Σ `weights`ᵢ·uᵢ, such as a regional average or a forecast. It is one solve.
     pub fn linear(&self, weights: &[T]) -> Result<Marginal> {
+        self.model.problem.ensure_unchanged()?;
         ensure_len("the list of weights", weights.len(), self.mean.len(), "unknowns")?;
         ensure_finite("the list of weights", weights)?;
         let (problem, mut mean) = (&self.model.problem, self.mean.to_vec());
@@ -135,6 +136,7 @@ impl<'a, T: Real> Posterior<'a, T> {
 
     /// Independent draws of u. They lie in m + range(C), and cost one solve each, in blocks.
     pub fn samples(&self, count: usize) -> Result<Vec<Vec<T>>> {
+        self.model.problem.ensure_unchanged()?;
         drop(crate::vector::zeroed::<T>(count.saturating_mul(self.mean.len().max(4)))?);
         let (sampler, mut variates) = (self.model.sampler()?, Variates::normal(self.seed));
         let mut samples = Vec::new();
@@ -151,6 +153,7 @@ impl<'a, T: Real> Posterior<'a, T> {
     /// [`Prior::ensemble`] for the next step. If the prior was around a given mean, they are around
     /// the answer in the same sense.
     pub fn ensemble(&self) -> Result<Vec<Vec<T>>> {
+        self.model.problem.ensure_unchanged()?;
         Ok(self.model.transformed_anomalies()?.into_iter().map(|anomaly| self.around_mean(anomaly)).collect())
     }
 
@@ -163,6 +166,7 @@ impl<'a, T: Real> Posterior<'a, T> {
         &self,
         ensemble: &Prior<Ensemble<M, S, T>, T>,
     ) -> Result<Vec<Vec<T>>> {
+        self.model.problem.ensure_unchanged()?;
         let anomalies = self.model.perturbed_anomalies(&ensemble.erased::<[T]>(), self.seed)?;
         Ok(anomalies.into_iter().map(|anomaly| self.around_mean(anomaly)).collect())
     }
@@ -173,6 +177,7 @@ impl<'a, T: Real> Posterior<'a, T> {
     }
 
     fn sampling(&self) -> Result<sampled::Sampling> {
+        self.model.problem.ensure_unchanged()?;
         let error = self.sampling_error;
         ensure!(
             (1e-3..=1.0).contains(&error),

@@ -18,7 +18,7 @@ pub(super) struct Model<'a, T: Real> {
     pub problem: Erased<'a, [T]>,
     pub missing: Vec<bool>,
     pub budget: Option<usize>,
-    proper: OnceCell<Result>,
+    proper: OnceCell<()>,
 }
 
 pub(super) fn slices<T>(vectors: &[Vec<T>]) -> Vec<&[T]> {
@@ -124,7 +124,10 @@ impl<'a, T: Real> Model<'a, T> {
             }
             Ok(())
         };
-        if self.is_improper() { self.proper.get_or_init(test).clone() } else { Ok(()) }
+        if !self.is_improper() || self.proper.get().is_some() {
+            return Ok(());
+        }
+        test().map(|()| *self.proper.get_or_init(|| ()))
     }
 
     pub fn sampler(&self) -> Result<Sampler<'_, 'a, T>> {

@@ -13,11 +13,13 @@ pub(super) struct Resolution<'m, 'a, T: Real>(pub &'m Model<'a, T>);
 
 /// Checks a block, and fills its outputs with what `product` returns.
 fn deliver<T: Real>(
-    len: usize,
+    model: &Model<'_, T>,
     xs: &[&[T]],
     ys: &mut [&mut [T]],
     product: impl FnOnce() -> Result<Vec<Vec<T>>>,
 ) -> Result {
+    model.problem.ensure_unchanged()?;
+    let len = model.shape().cols;
     ensure_len("the block of outputs", ys.len(), xs.len(), "inputs")?;
     xs.iter()
         .zip(ys.iter())
@@ -48,7 +50,7 @@ impl<T: Real> LinearOperator<[T]> for Covariance<'_, '_, T> {
     by_blocks!();
 
     fn apply_block(&self, xs: &[&[T]], ys: &mut [&mut [T]]) -> Result {
-        deliver(self.shape().rows, xs, ys, || self.0.covariance_times(xs))
+        deliver(self.0, xs, ys, || self.0.covariance_times(xs))
     }
 
     fn apply_transpose_block(&self, ys: &[&[T]], xs: &mut [&mut [T]]) -> Result {
@@ -61,12 +63,12 @@ impl<T: Real> LinearOperator<[T]> for Resolution<'_, '_, T> {
 
     fn apply_block(&self, xs: &[&[T]], ys: &mut [&mut [T]]) -> Result {
         let owned = || xs.iter().map(|x| x.to_vec()).collect::<Vec<_>>();
-        deliver(self.shape().rows, xs, ys, || self.0.gain(&block_product::<[T]>(self.0.problem.forward, &owned())?))
+        deliver(self.0, xs, ys, || self.0.gain(&block_product::<[T]>(self.0.problem.forward, &owned())?))
     }
 
     fn apply_transpose_block(&self, ys: &[&[T]], xs: &mut [&mut [T]]) -> Result {
         let model = self.0;
-        deliver(self.shape().rows, ys, xs, || {
+        deliver(self.0, ys, xs, || {
             model.pulls(&block_product::<[T]>(model.problem.forward, &model.covariance_times(ys)?)?)
         })
     }

@@ -1,33 +1,33 @@
 //! A borrowed problem without its operators' types. The work is done on this, and compiled once.
 
 use std::rc::Rc;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use super::accelerate::Preconditioners;
+use super::kept::{Given, Kept, Latest};
 use super::observations::Observations;
 use super::pairing::Pairing;
 use super::{Choices, product, svd};
 use crate::Result;
-use crate::error::{ensure_len, fail};
+use crate::error::{ensure, ensure_len, fail};
 use crate::gaussian::{Borrowed, Noise, NoiseWeights, Prior};
 use crate::operator::{LinearOperator, Shape, Summed, bytes_of, work_of};
-use crate::vector::{Communicator, Space, Vector, dot, ensure_finite};
-
-/// The default memory budget is this share of the stored matrices, within these limits.
-const BUDGET_SHARE: f64 = 0.25;
-const BUDGET_LIMITS: (f64, f64) = (64.0 * 1024.0 * 1024.0, 2048.0 * 1024.0 * 1024.0);
+use crate::vector::{Communicator, Space, Vector, affordable, default_budget, dot, ensure_finite};
 
 pub(crate) type SharedOperator<'a, V> = Rc<dyn LinearOperator<V> + 'a>;
 
+/// A failure of any of its operators, a NaN included, is an error that names the operator.
 pub(crate) struct Erased<'a, V: Vector + ?Sized> {
     pub forward: Borrowed<'a, V>,
     pub noise: Noise<Borrowed<'a, V>, V::Scalar>,
     pub prior: Prior<Borrowed<'a, V>, V::Scalar>,
     pub like: &'a V,
-    pub(super) pairing: &'a Pairing<V::Scalar>,
+    pub(super) pairing: Arc<Pairing<V::Scalar>>,
     pub inexact: [f64; 3],
-    pub(super) setup: &'a Setup,
+    pub(super) setup: Arc<Setup>,
     pub spaces: Spaces<'a>,
+    /// The operators and their state when this was made, if any of them can change.
+    pub(super) basis: Option<(Given<'a, V>, Arc<Kept<V::Scalar>>)>,
 }
 
 /// What solves build and later ones reuse. It holds for data without gaps.
@@ -70,7 +70,42 @@ impl<'a> Spaces<'a> {
     }
 }
 
-impl<V: Vector + ?Sized> Erased<'_, V> {
+impl<'a, V: Vector + ?Sized> Erased<'a, V> {
+    /// For the operators as they are now. Their products go through the `checked` forms of G, the
+    /// noise's operator and the prior's. Collective.
+    pub(super) fn new(
+        mut given: Given<'a, V>,
+        checked: [Option<Borrowed<'a, V>>; 3],
+        latest: &Latest<V::Scalar>,
+    ) -> Result<Self> {
+        let kept = latest.verified(&mut given)?;
+        let [forward, noise, prior] = checked;
+        let may_change = kept.may_change() || given.spaces.group.is_some();
+        let basis = may_change.then(|| (given.clone(), kept.clone()));
+        Ok(Self {
+            forward: forward.unwrap_or(given.forward),
+            noise: given.noise.through(noise),
+            prior: given.prior.through(prior),
+            like: given.like,
+            pairing: kept.pairing.clone(),
+            inexact: kept.inexact,
+            setup: kept.setup.clone(),
+            spaces: given.spaces,
+            basis,
+        })
+    }
+
+    /// For whatever holds on to this across a user's calls. Collective.
+    pub fn ensure_unchanged(&self) -> Result {
+        let Some((given, kept)) = &self.basis else { return Ok(()) };
+        ensure!(
+            kept.holds(given)?,
+            InvalidInput,
+            "an operator has changed since this posterior was made; solve again, and take the posterior of the new solution"
+        );
+        Ok(())
+    }
+
     /// y′, checked.
     pub fn observations(&self, y: &[V::Scalar], choices: &Choices<'_>) -> Result<Observations<V::Scalar>> {
         let mut observations = Observations::new(y, self.forward.shape().rows, choices.missing)?;
@@ -106,9 +141,9 @@ impl<V: Vector + ?Sized> Erased<'_, V> {
     pub fn budget(&self, set: Option<usize>) -> Result<f64> {
         let default = || {
             let stored = bytes_of(self.forward) + self.prior.operator().map_or(0.0, |operator| bytes_of(operator));
-            (BUDGET_SHARE * stored).clamp(BUDGET_LIMITS.0, BUDGET_LIMITS.1)
+            default_budget(stored)
         };
-        self.spaces.observations.min(set.map_or_else(default, |bytes| bytes as f64))
+        self.spaces.observations.min(affordable(set.map_or_else(default, |bytes| bytes as f64)))
     }
 
     /// The work of one product with the prior's operator.
@@ -126,5 +161,19 @@ impl<V: Vector + ?Sized> Erased<'_, V> {
         let mut residual = product(self.forward, &*like.upload(departure)?)?;
         residual.axpby(weights.gain, &*like.upload(observations.values)?, -weights.gain);
         Ok(0.5 * (dot(&*residual, &*weights.weigh(&residual)?)? + self.prior.penalty_at(u, like)?))
+    }
+}
+
+impl<V: Vector + ?Sized> Clone for Erased<'_, V> {
+    fn clone(&self) -> Self {
+        Self {
+            noise: self.noise.clone(),
+            prior: self.prior.clone(),
+            pairing: self.pairing.clone(),
+            setup: self.setup.clone(),
+            spaces: self.spaces.clone(),
+            basis: self.basis.clone(),
+            ..*self
+        }
     }
 }

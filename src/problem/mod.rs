@@ -4,6 +4,7 @@ pub(crate) mod accelerate;
 mod choices;
 mod erased;
 mod job;
+mod kept;
 mod least_squares;
 mod mapping;
 mod observation_space;
@@ -21,11 +22,10 @@ mod watched;
 use std::sync::Arc;
 
 pub use choices::{Acceleration, Choices, Form, Method};
-use erased::Setup;
 pub(crate) use erased::{Erased, SharedOperator, Spaces};
+use kept::{Given, Kept, Latest};
 pub(crate) use mapping::Mapping;
 pub(crate) use observations::{Missing, Observations};
-use pairing::Pairing;
 use plan::Plan;
 pub use report::Report;
 pub use solution::Solution;
@@ -34,16 +34,17 @@ pub(crate) use solution::Vectors;
 
 use crate::Result;
 use crate::debug::debug_as;
-use crate::gaussian::{Noise, Prior};
+use crate::gaussian::{Borrowed, Noise, Prior};
 use crate::krylov::Options;
-use crate::operator::check::{Tester, ensure_finite_output};
-use crate::operator::{LinearOperator, NoOperator};
+use crate::operator::check::ensure_finite_output;
+use crate::operator::{Checked, LinearOperator, NoOperator};
 use crate::vector::{Real, Vector};
 
 /// The model y = G·u + noise, with a prior on u. It holds no data, and solves for any y.
 ///
 /// `G`, `W` and `A` are the operator types of the forward model, the noise and the prior. A problem
 /// is cheap to clone, and is `Send + Sync` when they are. To keep an operator, pass a reference.
+/// An operator of your own may change between two calls: each call looks, and answers for it as it is then.
 ///
 /// ```
 /// use weightspace::{Noise, Prior, Problem, operator::Dense};
@@ -56,15 +57,41 @@ use crate::vector::{Real, Vector};
 /// # Ok::<(), weightspace::Error>(())
 /// ```
 pub struct Problem<G, W = NoOperator, A = NoOperator, V: Vector + ?Sized = [f64]> {
-    forward: Arc<G>,
+    operators: Arc<Operators<G, W, A>>,
     noise: Noise<W, V::Scalar>,
     prior: Prior<A, V::Scalar>,
     /// An empty vector, which says where vectors are stored.
     like: Arc<V::Owned>,
-    pairing: Arc<Pairing<V::Scalar>>,
-    /// How far each of the three operators is from exact, beyond rounding.
-    inexact: [f64; 3],
-    setup: Arc<Setup>,
+    kept: Arc<Latest<V::Scalar>>,
+}
+
+/// The forms of the operators that solves use. The noise's and the prior's are needed only for a user's code.
+struct Operators<G, W, A> {
+    forward: Checked<Arc<G>>,
+    noise: Option<Checked<Arc<W>>>,
+    prior: Option<Checked<Arc<A>>>,
+}
+
+impl<G, W, A> Operators<G, W, A> {
+    fn given<'a, V: Vector + ?Sized>(
+        &'a self,
+        noise: &'a Noise<W, V::Scalar>,
+        prior: &'a Prior<A, V::Scalar>,
+        like: &'a V,
+        spaces: Spaces<'a>,
+    ) -> Given<'a, V>
+    where
+        G: LinearOperator<V>,
+        W: LinearOperator<V>,
+        A: LinearOperator<V>,
+    {
+        let trusts = [
+            Some(&self.forward.trust),
+            self.noise.as_ref().map(|noise| &noise.trust),
+            self.prior.as_ref().map(|prior| &prior.trust),
+        ];
+        Given { forward: &*self.forward.operator, noise: noise.erased(), prior: prior.erased(), trusts, like, spaces }
+    }
 }
 
 impl<T: Real, G, W, A> Problem<G, W, A, [T]>
@@ -88,101 +115,80 @@ where
     /// A problem whose solves keep their vectors in the same kind of storage as `like`. Data and
     /// results are still in host memory.
     pub fn with_storage(like: &V, forward: G, noise: Noise<W, V::Scalar>, prior: Prior<A, V::Scalar>) -> Result<Self> {
-        Self::assemble(Arc::new(like.zeros_like(0)?), (Arc::new(forward), None), noise, prior, None)
+        let spaces = Spaces::local(forward.shape());
+        Self::part(spaces, like, forward, noise, prior)
     }
 
-    /// The same problem with other noise. No other set-up or test is repeated.
+    /// The same problem with other noise. The prior keeps its set-up, and a user's G is tested in the new units.
     pub fn with_noise<W2: LinearOperator<V>>(&self, noise: Noise<W2, V::Scalar>) -> Result<Problem<G, W2, A, V>> {
-        Problem::assemble(
-            self.like.clone(),
-            self.tested_forward(),
-            noise,
-            self.prior.clone(),
-            Some(self.pairing.clone()),
-        )
+        let (forward, prior) = (self.operators.forward.operator.clone(), self.prior.clone());
+        Problem::assemble(self.spaces(), self.like.clone(), forward, noise, prior, Some(&self.kept.get()))
     }
 
     /// The same problem with another forward operator. The noise and the prior keep their set-up.
     pub fn with_forward<G2: LinearOperator<V>>(&self, forward: G2) -> Result<Problem<G2, W, A, V>> {
-        Problem::assemble(self.like.clone(), (Arc::new(forward), None), self.noise.clone(), self.prior.clone(), None)
+        Problem::with_storage(&**self.like, forward, self.noise.clone(), self.prior.clone())
     }
 
-    /// The same problem with another prior. The forward operator and the noise keep their set-up.
+    /// The same problem with another prior. The noise keeps its set-up, and a user's G is tested in the new units.
     pub fn with_prior<A2: LinearOperator<V>>(&self, prior: Prior<A2, V::Scalar>) -> Result<Problem<G, W, A2, V>> {
-        Problem::assemble(self.like.clone(), self.tested_forward(), self.noise.clone(), prior, None)
+        let forward = self.operators.forward.operator.clone();
+        Problem::assemble(self.spaces(), self.like.clone(), forward, self.noise.clone(), prior, None)
     }
 
-    pub(crate) fn erased(&self) -> Erased<'_, V> {
-        Erased {
-            forward: &*self.forward,
-            noise: self.noise.erased(),
-            prior: self.prior.erased(),
-            like: &self.like,
-            pairing: &self.pairing,
-            inexact: self.inexact,
-            setup: &self.setup,
-            spaces: Spaces::local(self.forward.shape()),
-        }
+    /// The problem with its operators as they are now. For a user's operators that takes a product
+    /// or two, so a call makes only one of these.
+    pub(crate) fn erased(&self) -> Result<Erased<'_, V>> {
+        self.erased_in(self.spaces())
     }
 
-    fn tested_forward(&self) -> (Arc<G>, Option<f64>) {
-        (self.forward.clone(), Some(self.inexact[0]))
+    /// The same for a problem of which this process holds the parts that `spaces` name. Collective.
+    pub(crate) fn erased_in<'a>(&'a self, spaces: Spaces<'a>) -> Result<Erased<'a, V>> {
+        let Operators { forward, noise, prior } = &*self.operators;
+        let checked = [
+            Some(forward as Borrowed<'_, V>),
+            noise.as_ref().map(|noise| noise as Borrowed<'_, V>),
+            prior.as_ref().map(|prior| prior as Borrowed<'_, V>),
+        ];
+        Erased::new(self.operators.given(&self.noise, &self.prior, &**self.like, spaces), checked, &self.kept)
     }
 
-    fn assemble(
-        like: Arc<V::Owned>,
-        (forward, tested): (Arc<G>, Option<f64>),
-        noise: Noise<W, V::Scalar>,
-        prior: Prior<A, V::Scalar>,
-        pairing: Option<Arc<Pairing<V::Scalar>>>,
-    ) -> Result<Self> {
-        let spaces = Spaces::local(forward.shape());
-        Self::assemble_in(&spaces, like, (forward, tested), noise, prior, pairing)
+    fn spaces(&self) -> Spaces<'_> {
+        Spaces::local(self.forward().shape())
     }
 
     /// A problem of which this process holds the parts that `spaces` name. Collective.
-    #[cfg(feature = "mpi")]
     pub(crate) fn part(
-        spaces: &Spaces<'_>,
+        spaces: Spaces<'_>,
         like: &V,
         forward: G,
         noise: Noise<W, V::Scalar>,
         prior: Prior<A, V::Scalar>,
     ) -> Result<Self> {
-        Self::assemble_in(spaces, Arc::new(like.zeros_like(0)?), (Arc::new(forward), None), noise, prior, None)
+        Self::assemble(spaces, Arc::new(like.zeros_like(0)?), Arc::new(forward), noise, prior, None)
     }
 
-    fn assemble_in(
-        spaces: &Spaces<'_>,
+    /// An `earlier` problem has the same forward operator and prior.
+    fn assemble(
+        spaces: Spaces<'_>,
         like: Arc<V::Owned>,
-        (forward, tested): (Arc<G>, Option<f64>),
+        forward: Arc<G>,
         noise: Noise<W, V::Scalar>,
         prior: Prior<A, V::Scalar>,
-        pairing: Option<Arc<Pairing<V::Scalar>>>,
+        earlier: Option<&Kept<V::Scalar>>,
     ) -> Result<Self> {
-        let (shape, storage): (_, &V) = (forward.shape(), &like);
-        let at_forward = |error: crate::Error| error.at("`forward`");
-        let (in_noise, in_prior) =
-            (noise.erased().prepare(shape.rows, storage)?, prior.erased().prepare(shape.cols, storage)?);
-        let mut tester = Tester::new(storage);
-        if spaces.state.is_split() {
-            tester = tester.over(spaces.state.clone());
-        }
-        let in_forward = tested.map_or_else(|| tester.user_parts(&forward).map_err(at_forward), Ok)?;
-        let pairing = match pairing {
-            Some(pairing) => pairing,
-            None => Arc::new(Pairing::new(&forward, &prior.layout, storage, &spaces.state).map_err(at_forward)?),
+        let operators = Operators {
+            forward: Checked::new(forward, "`forward`"),
+            noise: noise.users_operator().map(|(operator, name)| Checked::new(operator, name)),
+            prior: prior.users_operator().map(|(operator, name)| Checked::new(operator, name)),
         };
-        let mut inexact = [in_forward, in_noise, in_prior];
-        for mismatch in &mut inexact {
-            *mismatch = spaces.observations.max(*mismatch)?;
-        }
-        Ok(Self { forward, noise, prior, like, pairing, inexact, setup: Arc::default() })
+        let kept = Kept::new(operators.given(&noise, &prior, &**like, spaces), earlier)?;
+        Ok(Self { operators: Arc::new(operators), noise, prior, like, kept: Arc::new(Latest::new(kept)) })
     }
 
     /// The forward operator G.
     pub fn forward(&self) -> &G {
-        &self.forward
+        &self.operators.forward.operator
     }
 
     /// The noise.
@@ -205,7 +211,7 @@ where
     /// Not converging is an error, whose [`last_solution`](crate::Error::last_solution) is the last
     /// iterate.
     pub fn solve_with(&self, y: &[V::Scalar], options: Options<'_, Choices<'_>>) -> Result<Solution<V::Scalar>> {
-        self.erased().solve_reweighted(y, options, None)
+        self.erased()?.solve_reweighted(y, options, None)
     }
 
     /// The posterior mean for each of several data vectors, with default options.
@@ -218,12 +224,22 @@ where
 
     /// [`solve_many`](Self::solve_many) with the options that `options` gives for each index, and a
     /// result for each. The first one's memory budget holds for all.
+    ///
+    /// A product that fails ends only the solve that asked for it.
     pub fn solve_many_with<'o>(
         &self,
         ys: &[impl AsRef<[V::Scalar]>],
         mut options: impl FnMut(usize) -> Options<'o, Choices<'o>>,
     ) -> Vec<Result<Solution<V::Scalar>>> {
-        self.erased().solve_all(ys.iter().enumerate().map(|(k, y)| (y.as_ref(), options(k))).collect())
+        let mut solves = ys.iter().enumerate().map(|(k, y)| (y.as_ref(), options(k)));
+        let mut results = Vec::new();
+        while results.len() < ys.len() {
+            match self.erased() {
+                Ok(problem) => results.extend(problem.solve_all(solves.by_ref().collect())),
+                Err(error) => results.extend(solves.next().map(|_| Err(error))),
+            }
+        }
+        results
     }
 
     /// ½‖y − Gu‖²_Σ + ½⟨C†(u − m), u − m⟩ at any `u`: the function that the answer minimises.
@@ -237,7 +253,7 @@ where
     /// [`objective`](Self::objective), with the options that say what the data is: missing
     /// observations, and an innovation.
     pub fn objective_with(&self, y: &[V::Scalar], u: &[V::Scalar], options: Options<'_, Choices<'_>>) -> Result<f64> {
-        self.erased().objective_at(y, u, &options.choices)
+        self.erased()?.objective_at(y, u, &options.choices)
     }
 }
 
@@ -251,15 +267,13 @@ pub(crate) fn product<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>, x: &
 impl<G, W, A, V: Vector + ?Sized> Clone for Problem<G, W, A, V> {
     fn clone(&self) -> Self {
         Self {
-            forward: self.forward.clone(),
+            operators: self.operators.clone(),
             noise: self.noise.clone(),
             prior: self.prior.clone(),
             like: self.like.clone(),
-            pairing: self.pairing.clone(),
-            inexact: self.inexact,
-            setup: self.setup.clone(),
+            kept: self.kept.clone(),
         }
     }
 }
 
-debug_as!([G: LinearOperator<V>, W, A, V: Vector + ?Sized] Problem<G, W, A, V>, |this| shape: this.forward.shape());
+debug_as!([G: LinearOperator<V>, W, A, V: Vector + ?Sized] Problem<G, W, A, V>, |this| shape: this.operators.forward.shape());

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::product;
 use crate::Result;
 use crate::gaussian::Layout;
-use crate::operator::{Dense, LinearOperator, Terms};
+use crate::operator::{Dense, LinearOperator, Terms, Threshold, has_another_image};
 use crate::vector::{Probes, Real, Space, Vector};
 
 pub(super) struct Pairing<T: Real> {
@@ -50,5 +50,18 @@ impl<T: Real> Pairing<T> {
             terms: OnceLock::new(),
             product: OnceLock::new(),
         })
+    }
+
+    /// Whether G·m has changed. Collective over `space`.
+    pub fn is_outdated<V: Vector<Scalar = T> + ?Sized>(
+        &self,
+        forward: &dyn LinearOperator<V>,
+        layout: &Layout<T>,
+        like: &V,
+        space: &Space<'_>,
+        threshold: Threshold,
+    ) -> Result<bool> {
+        let Some(predicted) = &self.predicted else { return Ok(false) };
+        has_another_image(forward, &*like.upload(layout.plain_mean(forward.shape().cols))?, predicted, space, threshold)
     }
 }

@@ -14,6 +14,20 @@ pub(crate) const HUGE_PAGE: usize = 2 << 20;
 /// Less than this is not worth the system calls that it takes to ask.
 const SURELY_FITS: f64 = (64 << 20) as f64;
 
+/// The default memory budget is this share of the stored matrices, within these limits.
+const BUDGET_SHARE: f64 = 0.25;
+const BUDGET_LIMITS: (f64, f64) = (64.0 * 1024.0 * 1024.0, 2048.0 * 1024.0 * 1024.0);
+
+/// The bytes that may go to saving work, beside matrices that take `stored` bytes.
+pub(crate) fn default_budget(stored: f64) -> f64 {
+    (BUDGET_SHARE * stored).clamp(BUDGET_LIMITS.0, BUDGET_LIMITS.1)
+}
+
+/// A `budget`, cut down where spending it would leave this process too little for the solve itself.
+pub(crate) fn affordable(budget: f64) -> f64 {
+    if budget <= SURELY_FITS { budget } else { budget.min(available_bytes() / 2.0) }
+}
+
 /// The memory that this process can still take. Pages that are allocated but not yet written count as free.
 pub(crate) fn available_bytes() -> f64 {
     headroom(Path::new("/")).min(installed_bytes())

@@ -13,6 +13,7 @@ mod probes;
 mod real;
 mod space;
 
+use std::borrow::Cow;
 use std::ops::DerefMut;
 
 use crate::Result;
@@ -21,7 +22,7 @@ use crate::debug::debug_as;
 pub(crate) use host::{ensure_finite, first_not_finite, sum_lanes, update_together};
 #[cfg_attr(not(feature = "io"), allow(unused_imports))]
 pub(crate) use memory::available_bytes;
-pub(crate) use memory::{HUGE_PAGE, filled, fits_in_memory, prefetch, zeroed};
+pub(crate) use memory::{HUGE_PAGE, affordable, default_budget, filled, fits_in_memory, prefetch, zeroed};
 pub use per_entry::PerEntry;
 pub(crate) use pool::Pool;
 pub(crate) use probes::Probes;
@@ -84,6 +85,11 @@ fn not_on_host() -> crate::Error {
 
 pub(crate) fn host<V: Vector + ?Sized>(x: &V) -> Result<&[V::Scalar]> {
     x.as_host().ok_or_else(not_on_host)
+}
+
+/// The entries in host memory: in place if they are there, and otherwise a copy.
+pub(crate) fn host_view<V: Vector + ?Sized>(x: &V) -> Result<Cow<'_, [V::Scalar]>> {
+    x.as_host().map_or_else(|| x.to_host().map(Cow::Owned), |entries| Ok(Cow::Borrowed(entries)))
 }
 
 pub(crate) fn host_mut<V: Vector + ?Sized>(x: &mut V) -> Result<&mut [V::Scalar]> {

@@ -77,6 +77,13 @@ impl<T: Real> PerEntry<T> {
         }
     }
 
+    pub(crate) fn widened(&self) -> PerEntry {
+        match self {
+            Self::All(value) => PerEntry::All(value.as_f64()),
+            Self::Each(values) => super::convert::<T, f64>(values).into(),
+        }
+    }
+
     pub(crate) fn ensure_len(&self, what: &str, needed: usize, needed_by: &str) -> Result {
         ensure_len(what, self.len().unwrap_or(needed), needed, needed_by)
     }

@@ -33,4 +33,19 @@ impl Probes {
     pub(crate) fn next<V: Vector + ?Sized>(&mut self, like: &V, len: usize) -> Result<V::Owned> {
         like.upload(super::filled(len, || self.entry())?)
     }
+
+    /// The same with each entry times `size(index)`.
+    pub(crate) fn sized<V: Vector + ?Sized>(
+        &mut self,
+        like: &V,
+        len: usize,
+        size: impl Fn(usize) -> f64,
+    ) -> Result<V::Owned> {
+        let mut values = super::zeroed(len)?;
+        values
+            .iter_mut()
+            .enumerate()
+            .for_each(|(index, value)| *value = V::Scalar::of(size(index) * self.entry::<f64>()));
+        like.upload(values)
+    }
 }

@@ -30,16 +30,18 @@ fn main() {
     if std::env::args().any(|argument| argument == "--as-rank") {
         return as_rank();
     }
-    for ranks in 1..=4 {
+    if std::env::args().any(|argument| argument == "--single-threaded") {
+        return too_little_threading_is_refused();
+    }
+    let runs = (1..=4).map(|ranks| (ranks, "--as-rank"));
+    for (ranks, role) in runs.chain([(1, "--single-threaded")]) {
         let mut mpirun = Command::new("mpirun");
         mpirun
             .args(["--oversubscribe", "--timeout", "120", "-n", &ranks.to_string()])
             .arg(std::env::current_exe().unwrap());
-        mpirun
-            .arg("--as-rank")
-            .envs(["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"].map(|name| (name, "1")));
+        mpirun.arg(role).envs(["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"].map(|name| (name, "1")));
         assert!(mpirun.status().expect("Open MPI's mpirun must be installed").success(), "{ranks} ranks");
-        println!("{ranks} ranks: ok");
+        println!("{ranks} ranks, {role}: ok");
     }
 }
 
@@ -59,6 +61,51 @@ fn as_rank() {
     one_ranks_trouble_ends_the_solve_on_all(&case);
     what_cannot_be_split_is_refused(&case);
     an_iteration_takes_two_reductions_and_one_exchange(&case);
+    a_change_on_one_rank_gives_the_new_answer_on_all(&case);
+    std::thread::spawn(|| assert_refused_here(&["`Funneled`", "thread"])).join().unwrap();
+    nothing_calls_mpi_after_its_end(&case, universe);
+}
+
+#[track_caller]
+fn assert_refused_here(words: &[&str]) {
+    let world = SimpleCommunicator::world();
+    let problem = SplitProblem::by_observations(&world, base().dense(), Noise::std(1.0).unwrap(), Prior::flat());
+    assert_fails(problem, ErrorKind::Unsupported, words);
+}
+
+fn too_little_threading_is_refused() {
+    assert_refused_here(&["not been started"]);
+    let _universe = rsmpi::initialize().unwrap();
+    assert_refused_here(&["`Single`", "Funneled"]);
+}
+
+/// Open MPI aborts the program at any call after its end, also at one that frees a communicator.
+fn nothing_calls_mpi_after_its_end(case: &Case, universe: rsmpi::environment::Universe) {
+    let forward = case.split_sparse();
+    let problem = SplitProblem::by_state(&case.world, &forward, case.my_noise(), Prior::std(1.0).unwrap()).unwrap();
+    let solution = problem.solve(case.my_y()).unwrap();
+    drop(universe);
+    let words = ["MPI has ended"];
+    assert_fails(problem.solve(case.my_y()), ErrorKind::Unsupported, &words);
+    assert_fails(problem.std(&solution), ErrorKind::Unsupported, &words);
+    assert_fails(forward.apply(solution.u(), &mut case.my_y().to_vec()), ErrorKind::Unsupported, &words);
+    assert_refused_here(&words);
+}
+
+fn a_change_on_one_rank_gives_the_new_answer_on_all(case: &Case) {
+    let (rows, gain) = (case.my_rows().dense(), Cell::new(1.0));
+    let gained = |output: &mut [f64]| output.iter_mut().for_each(|entry| *entry *= gain.get());
+    let forward = Closures::new(
+        rows.shape(),
+        |x: &[f64], y| rows.apply(x, y).map(|()| gained(y)),
+        |y, x| rows.apply_transpose(y, x).map(|()| gained(x)),
+    );
+    let prior = Prior::std(1.0).unwrap().with_mean(280.0).unwrap();
+    let problem = SplitProblem::by_observations(&case.world, &forward, case.my_noise(), prior.clone()).unwrap();
+    problem.solve(case.my_y()).unwrap();
+    gain.set(if case.is_last() { 1.1 } else { 1.0 });
+    let new = SplitProblem::by_observations(&case.world, &forward, case.my_noise(), prior).unwrap();
+    assert_eq!(problem.solve(case.my_y()).unwrap().u(), new.solve(case.my_y()).unwrap().u());
 }
 
 /// The whole problem, and this rank's parts. They are uneven, and from three ranks on one is empty.

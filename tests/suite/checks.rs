@@ -134,7 +134,7 @@ fn a_nan_from_an_operator_names_it_and_the_step() {
         assert_fails(solve(2), ErrorKind::NotFinite, &["`forward`", "test vector", "NaN at index 1"]);
         assert_fails(solve(5), ErrorKind::NotFinite, &["`forward`", "iteration 2", "`apply`", "NaN at index 1"]);
         let factor =
-            Problem::new(Identity::new(3), Noise::std(1.0).unwrap(), Prior::factor(failing(4, poison)).unwrap());
+            Problem::new(Identity::new(3), Noise::std(1.0).unwrap(), Prior::factor(failing(5, poison)).unwrap());
         assert_fails(
             factor.unwrap().solve_with(&BASE_Y, by(method)),
             ErrorKind::NotFinite,
@@ -164,8 +164,8 @@ fn a_state_runs_on_the_calling_thread_and_comes_back() {
     let boxed: Box<dyn LinearOperator + '_> = Box::new(&operator);
     let solution = problem(boxed).unwrap().solve(&BASE_Y).unwrap();
     assert_near(solution.u(), &BASE_U, 1e-6);
-    // The tests of a problem's set-up take three products each way.
-    assert_eq!(operator.into_state(), vec![std::thread::current().id(); solution.report().applications + 6]);
+    // The tests of a problem's set-up take a product each way and a snapshot, which the solve repeats.
+    assert_eq!(operator.into_state(), vec![std::thread::current().id(); solution.report().applications + 4]);
 }
 
 #[test]

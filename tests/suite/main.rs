@@ -3,20 +3,27 @@
 mod acceleration;
 mod bounds;
 mod cases;
+mod changes;
 mod checks;
 #[cfg(feature = "cli")]
 mod command_line;
 mod covariances;
 mod edges;
+mod failures;
 mod fields;
 #[cfg(feature = "io")]
 mod files;
 mod fits;
 mod forms;
+#[cfg(target_os = "linux")]
+mod memory;
 mod no_prior;
 mod operators;
+mod optional_methods;
 mod posterior;
 mod real_data;
 mod related;
+mod scaled_checks;
 mod solvers;
+mod soundness;
 mod support;

@@ -88,8 +88,9 @@ fn other_parts_repeat_none_of_the_priors_set_up() {
     let related = problem.with_noise(Noise::std(1.00001).unwrap()).unwrap().with_forward(moved.sparse()).unwrap();
     assert_eq!(calls.load(Ordering::Relaxed), 0);
     let masked = related.solve_with(&y.vec(), Options::new().missing_value(y.at(3, 0))).unwrap();
-    // One product an iteration, one for each of the two true gradients, and one that makes u from b.
-    assert_eq!(calls.load(Ordering::Relaxed), masked.report().iterations + 3);
+    // One product an iteration, one for each of the two true gradients, one that makes u from b,
+    // and one that shows the operator unchanged.
+    assert_eq!(calls.load(Ordering::Relaxed), masked.report().iterations + 4);
 
     let (cold, warm) =
         (related.solve(&y.vec()).unwrap(), related.solve_with(&y.vec(), Options::new().start(&earlier)).unwrap());
