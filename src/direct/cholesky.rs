@@ -20,7 +20,7 @@ const ANALYSIS_BYTES_PER_ENTRY: f64 = 64.0;
 
 enum Factor {
     Dense(Lower),
-    Sparse(SymbolicCholesky<usize>, Vec<f64>),
+    Sparse(Box<SymbolicCholesky<usize>>, Vec<f64>),
 }
 
 /// Why there is no factor.
@@ -73,7 +73,7 @@ impl Factor {
                 Default::default(),
             )
             .map_err(|_| Obstacle::NotDefinite)?;
-        Ok(Self::Sparse(symbolic, values))
+        Ok(Self::Sparse(Box::new(symbolic), values))
     }
 }
 

@@ -26,8 +26,9 @@ pub(crate) struct Erased<'a, V: Vector + ?Sized> {
     pub inexact: [f64; 3],
     pub(super) setup: Arc<Setup>,
     pub spaces: Spaces<'a>,
-    /// The operators and their state when this was made, if any of them can change.
-    pub(super) basis: Option<(Given<'a, V>, Arc<Kept<V::Scalar>>)>,
+    /// The state of the operators when this was made, and the operators themselves if any can change.
+    kept: Arc<Kept<V::Scalar>>,
+    given: Option<Given<'a, V>>,
 }
 
 /// What solves build and later ones reuse. It holds for data without gaps.
@@ -81,7 +82,7 @@ impl<'a, V: Vector + ?Sized> Erased<'a, V> {
         let kept = latest.verified(&mut given)?;
         let [forward, noise, prior] = checked;
         let may_change = kept.may_change() || given.spaces.group.is_some();
-        let basis = may_change.then(|| (given.clone(), kept.clone()));
+        let changeable = may_change.then(|| given.clone());
         Ok(Self {
             forward: forward.unwrap_or(given.forward),
             noise: given.noise.through(noise),
@@ -91,15 +92,16 @@ impl<'a, V: Vector + ?Sized> Erased<'a, V> {
             inexact: kept.inexact,
             setup: kept.setup.clone(),
             spaces: given.spaces,
-            basis,
+            kept,
+            given: changeable,
         })
     }
 
     /// For whatever holds on to this across a user's calls. Collective.
     pub fn ensure_unchanged(&self) -> Result {
-        let Some((given, kept)) = &self.basis else { return Ok(()) };
+        let Some(given) = &self.given else { return Ok(()) };
         ensure!(
-            kept.holds(given)?,
+            self.kept.holds(given)?,
             InvalidInput,
             "an operator has changed since this posterior was made; solve again, and take the posterior of the new solution"
         );
@@ -172,7 +174,8 @@ impl<V: Vector + ?Sized> Clone for Erased<'_, V> {
             pairing: self.pairing.clone(),
             setup: self.setup.clone(),
             spaces: self.spaces.clone(),
-            basis: self.basis.clone(),
+            kept: self.kept.clone(),
+            given: self.given.clone(),
             ..*self
         }
     }
