@@ -36,9 +36,7 @@ impl<T: Real> Pseudoinverse<T> {
     /// A column counts as dependent once all that the others leave of it is rounding. So the rank
     /// does not depend on the units of rows or columns.
     pub fn new(operator: &impl LinearOperator<[T]>) -> Result<Self> {
-        if operator.entries().is_none() {
-            Tester::<[T]>::new(&[]).user_parts(operator)?;
-        }
+        Tester::<[T]>::new(&[]).user_parts(operator)?;
         let matrix = to_matrix(operator, &[])?;
         let magnitudes = rounding_magnitudes::<T>(&matrix);
         let not_finite = || Error::new(ErrorKind::NotFinite, "the matrix is not finite; every entry must be");
