@@ -1,30 +1,24 @@
 //! Refuses the sizes that a file declares, if no memory could hold them.
 
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
-
 use crate::Result;
 use crate::error::ensure;
 use crate::operator::Shape;
+use crate::vector::{available_bytes, fits_in_memory};
 
-/// Less than this is not worth asking the system about.
-const SURELY_FITS: f64 = 1e8;
 /// A solve holds at least this many bytes for each row and column.
 const BYTES_PER_LINE: f64 = 40.0;
 /// A sparse entry as read, and again as stored.
 const BYTES_PER_ENTRY: f64 = 28.0;
 
-/// Fails if `what`, which needs this many `bytes`, could not fit in this machine's memory.
+/// Fails if `what`, which needs this many `bytes`, could not fit in the memory that this process may still take.
 pub fn ensure_fits(what: impl std::fmt::Display, bytes: f64) -> Result {
-    if bytes > SURELY_FITS {
-        let system = System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::everything()));
-        let memory = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
-        let (needed, there) = (bytes / 1e9, (memory + system.total_swap()) as f64 / 1e9);
-        ensure!(
-            needed <= there,
-            InvalidFile,
-            "{what} would need {needed:.1} GB of memory, and there are {there:.1} GB. Check the declared sizes"
-        );
-    }
+    ensure!(
+        fits_in_memory(bytes),
+        InvalidFile,
+        "{what} would need {:.1} GB of memory, and there are {:.1} GB. Check the declared sizes",
+        bytes / 1e9,
+        available_bytes() / 1e9
+    );
     Ok(())
 }
 

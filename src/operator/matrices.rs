@@ -8,7 +8,7 @@ use super::{LinearOperator, Origin, Shape};
 use crate::Result;
 use crate::error::ensure;
 use crate::vector::parallel::blocks;
-use crate::vector::{Real, Vector};
+use crate::vector::{Real, Vector, fits_in_memory};
 
 /// How many vectors of an operator should share one pass over it, within about 128 MB.
 pub(crate) fn block_width(shape: Shape) -> usize {
@@ -78,10 +78,12 @@ fn longest_side<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>) -> usize {
     parts.into_iter().map(|(_, part)| longest_side(part)).fold(rows.max(cols), usize::max)
 }
 
-fn zero_matrix(shape: Shape) -> Result<Mat<f64>> {
+/// Zeros, or an error where `Mat::zeros` would abort or the process be killed.
+pub(crate) fn zero_matrix(shape: Shape) -> Result<Mat<f64>> {
+    let bytes = 8.0 * shape.rows as f64 * shape.cols as f64;
     let mut matrix = Mat::new();
     ensure!(
-        matrix.try_reserve(shape.rows, shape.cols).is_ok(),
+        fits_in_memory(bytes) && matrix.try_reserve(shape.rows, shape.cols).is_ok(),
         Unsupported,
         "a dense {shape} matrix does not fit in memory; use an iterative method"
     );

@@ -1,17 +1,46 @@
 //! Long arrays in host memory.
 
-#![allow(unsafe_code, reason = "a system call and a prefetch instruction")]
+#![allow(unsafe_code, reason = "system calls and a prefetch instruction")]
+
+use std::path::Path;
 
 use bytemuck::Zeroable;
 
+use super::headroom::headroom;
 use crate::Result;
 use crate::error::fail;
 
 pub(crate) const HUGE_PAGE: usize = 2 << 20;
+/// Less than this is not worth the system calls that it takes to ask.
+const SURELY_FITS: f64 = (64 << 20) as f64;
+
+/// The memory that this process can still take. Pages that are allocated but not yet written count as free.
+pub(crate) fn available_bytes() -> f64 {
+    headroom(Path::new("/")).min(installed_bytes())
+}
+
+/// Whether this process can take `bytes` more. It costs nothing to ask about a small size.
+pub(crate) fn fits_in_memory(bytes: f64) -> bool {
+    bytes <= SURELY_FITS || bytes <= available_bytes()
+}
+
+/// The only limit that is known outside Linux, whose own figure also counts swap.
+#[cfg(target_os = "macos")]
+fn installed_bytes() -> f64 {
+    // SAFETY: `sysconf` takes no pointer, and returns −1 for what it does not know.
+    let [pages, size] = [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|name| unsafe { libc::sysconf(name) });
+    if pages > 0 && size > 0 { pages as f64 * size as f64 } else { f64::INFINITY }
+}
+
+#[cfg(not(target_os = "macos"))]
+fn installed_bytes() -> f64 {
+    f64::INFINITY
+}
 
 /// `len` zeros, on huge pages if there are many. Those are quicker to fill and to index at random.
 pub(crate) fn zeroed<T: Zeroable>(len: usize) -> Result<Vec<T>> {
-    let Ok(mut zeros) = bytemuck::allocation::try_zeroed_vec(len) else {
+    let fits = fits_in_memory(len as f64 * size_of::<T>() as f64);
+    let Some(Ok(mut zeros)) = fits.then(|| bytemuck::allocation::try_zeroed_vec(len)) else {
         fail!(Shape, "an array of {len} entries does not fit in memory; check the sizes of the inputs");
     };
     ask_for_huge_pages(&mut zeros);

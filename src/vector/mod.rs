@@ -3,6 +3,7 @@
 //! Slices of `f32` and `f64` are vectors already. Only a new kind of storage, such as device
 //! memory, needs this module.
 
+mod headroom;
 mod host;
 mod memory;
 pub(crate) mod parallel;
@@ -18,7 +19,9 @@ use crate::Result;
 use crate::debug::debug_as;
 
 pub(crate) use host::{ensure_finite, first_not_finite, sum_lanes, update_together};
-pub(crate) use memory::{HUGE_PAGE, filled, prefetch, zeroed};
+#[cfg_attr(not(feature = "io"), allow(unused_imports))]
+pub(crate) use memory::available_bytes;
+pub(crate) use memory::{HUGE_PAGE, filled, fits_in_memory, prefetch, zeroed};
 pub use per_entry::PerEntry;
 pub(crate) use pool::Pool;
 pub(crate) use probes::Probes;
