@@ -19,6 +19,8 @@ use crate::vector::{Real, Vector, dot, ensure_finite, first_not_finite, scaled};
 const MOST_HALVINGS: usize = 40;
 /// The share of the predicted decrease that a step must deliver.
 const ARMIJO: f64 = 1e-4;
+/// How far a Jacobian at the answer may be from that of the last step, as a share.
+const LINEARISED_WITHIN: f64 = 0.02;
 
 /// Minimises ½‖y − F(u)‖²_Σ + ½‖u − m‖²_C for a [`NonlinearModel`] F.
 ///
@@ -171,6 +173,9 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
                 let mut solution = state.unwrap_or_else(|| self.between(None, &target, 0.0));
                 (solution.vectors.u, solution.vectors.residual) = (u, residual);
                 let weights = data.observations.shares(factors.as_deref()).unwrap_or_else(|| vec![T::one(); rows]);
+                solution.weights = factors.is_some().then(|| weights.clone());
+                // The posterior is asked of the user's own linearisation, which only resembles the last step's.
+                solution.signature.slack = if arrived { LINEARISED_WITHIN.max(10.0 * tolerance) } else { 1.0 };
                 return Fit { solution, weights, objective: 0.5 * cost, steps, stop }.or_error(match stop {
                     Stop::IterationCap => "raise the step cap or the inner budget, or give a better first guess",
                     _ => "no step lowers the objective. Check the Jacobian here with `check_jacobian`, or loosen the tolerance",

@@ -20,7 +20,8 @@ use crate::{Error, ErrorKind, Result};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Fit<T = f64> {
-    /// The answer. Its report, and so its error bound, is that of the last linear solve.
+    /// The answer. Its report, and so its error bound, is that of the last linear solve. It carries
+    /// a robust fit's weights to [`Problem::posterior`](crate::Problem::posterior).
     pub solution: Solution<T>,
     /// The factor on each observation's weight 1/σ²: near zero for an outlier, zero if missing.
     pub weights: Vec<T>,

@@ -46,7 +46,7 @@ impl<V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: LinearOp
             let report = solution.report().clone();
             let (cost, weights) = loss.assess(solution.residual(), std);
             let close = |(new, old): (&V::Scalar, &V::Scalar)| (new.as_f64() - old.as_f64()).abs() <= tolerance;
-            let settled = used.is_some_and(|used: Vec<_>| weights.iter().zip(&used).all(close));
+            let settled = used.as_ref().is_some_and(|used: &Vec<_>| weights.iter().zip(used).all(close));
             let (stop, objective) = (report.stop, 0.5 * (cost + report.penalty));
             steps.push(report);
             let done = ends_fit(stop) || settled && stop.converged();
@@ -59,6 +59,8 @@ impl<V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: LinearOp
                     stop
                 };
                 let remedy = "the weights still change. Loosen the tolerance, or check that the noise std is realistic";
+                solution.signature.slack = largest_change(&weights, used.as_deref());
+                solution.weights = Some(weights.clone());
                 return Fit { solution, weights, objective, steps, stop }.or_error(remedy);
             }
             // Positive weights leave the null space as it was.
@@ -68,4 +70,11 @@ impl<V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: LinearOp
             used = Some(weights);
         }
     }
+}
+
+/// How far the weights are from those that the last solve `used`, as a share. No weights are all ones.
+fn largest_change<T: Real>(weights: &[T], used: Option<&[T]>) -> f64 {
+    let change =
+        |(row, weight): (usize, &T)| (used.map_or(1.0, |used| used[row].as_f64()) / weight.as_f64() - 1.0).abs();
+    weights.iter().enumerate().filter(|(_, weight)| !weight.is_zero()).map(change).fold(0.0, f64::max)
 }

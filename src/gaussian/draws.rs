@@ -7,16 +7,27 @@ use rand_xoshiro::Xoshiro256PlusPlus;
 use rayon::prelude::*;
 
 use super::noise::Kind;
+use super::unfactored::Unfactored;
 use super::{Borrowed, BoxedOperator, Noise, Prior, Role, Spread};
-use crate::direct::{Lower, Root, inverse_roots, times};
-use crate::krylov::roots::root_times;
-use crate::operator::matrices::block_product;
-use crate::operator::{LinearOperator, LowRank, OnHost, Shape, Transpose, diagonal_of, masked, to_matrix};
-use crate::vector::{PerEntry, Real, Vector, convert, filled};
+use crate::direct::{Lower, Root};
+use crate::operator::matrices::{block_product, from_columns, upload_columns};
+use crate::operator::{LinearOperator, LowRank, Transpose, to_matrix};
+use crate::vector::{PerEntry, Real, Vector, filled};
 use crate::{Error, ErrorKind, Result};
 
-/// Up to this order a covariance is formed and factored, which is exact.
-const FACTORED_UP_TO: usize = 512;
+/// What may be spent on a covariance or a precision that has no factor.
+#[derive(Clone, Copy)]
+pub(crate) struct DrawLimits {
+    /// Whether it is so small that it is formed and factored without a trial of its products.
+    pub factor_at_once: bool,
+    /// Whether that may be done if its products are slow to give a root.
+    pub may_factor: bool,
+    /// The bytes for a partial factor.
+    pub room: f64,
+}
+
+/// The least variance that matters, given a unit for each entry.
+type Finest<'a, T> = &'a dyn Fn(&[T]) -> Result<f64>;
 
 /// Seeded vectors of independent entries with mean 0 and variance 1.
 pub(crate) struct Variates {
@@ -59,12 +70,8 @@ impl Variates {
 enum Term<'a, T: Real> {
     Std(&'a PerEntry<T>),
     Factor(BoxedOperator<'a, [T]>),
-    /// The root or inverse root of an operator that is scaled to a unit diagonal, and the std to restore.
-    Root {
-        operator: BoxedOperator<'a, [T]>,
-        inverse: bool,
-        std: Vec<T>,
-    },
+    Dense(Mat<f64>),
+    Unfactored(Unfactored<'a, T>),
 }
 
 /// Draws with zero mean and one covariance, as a sum of independent terms.
@@ -75,28 +82,37 @@ pub(crate) struct Drawer<'a, T: Real> {
 }
 
 impl<'a, T: Real> Drawer<'a, T> {
-    pub fn of_noise(noise: &'a Noise<Borrowed<'_, [T]>, T>, len: usize) -> Result<Self> {
+    pub fn of_noise(noise: &'a Noise<Borrowed<'_, [T]>, T>, len: usize, limits: DrawLimits) -> Result<Self> {
+        // The data are weighted by Σ⁻¹, so every direction of the noise matters.
+        let root = |operator: &dyn Fn() -> BoxedOperator<'a, [T]>, inverse| {
+            Term::root(operator, inverse, limits, &|_| Ok(0.0))
+        };
         let terms = match (&noise.kind, noise.operator.as_deref().copied()) {
             (Kind::Independent(deviations), _) => vec![Term::Std(&deviations.std)],
             (Kind::LowRank(deviations, _), Some(factor)) => {
                 vec![Term::Std(&deviations.std), Term::Factor(Box::new(factor))]
             }
-            (Kind::Whitener, Some(whitener)) => {
-                vec![Term::root(Box::new(LowRank::new(Transpose::new(whitener))), true)?]
-            }
-            (kind, Some(operator)) => vec![Term::root(Box::new(operator), matches!(kind, Kind::Precision))?],
+            (Kind::Whitener, Some(whitener)) => vec![root(&|| Box::new(LowRank::new(Transpose::new(whitener))), true)?],
+            (kind, Some(operator)) => vec![root(&|| Box::new(operator), matches!(kind, Kind::Precision))?],
             (_, None) => Vec::new(),
         };
         Ok(Self { len, terms, scale: noise.scale })
     }
 
     /// A flat block gets arbitrary values, and a regulariser none.
-    pub fn of_prior(prior: &'a Prior<Borrowed<'_, [T]>, T>, len: usize) -> Result<Self> {
+    pub fn of_prior(
+        prior: &'a Prior<Borrowed<'_, [T]>, T>,
+        len: usize,
+        limits: DrawLimits,
+        finest: Finest<'_, T>,
+    ) -> Result<Self> {
         let term = match &prior.spread {
             Spread::Flat | Spread::Operator(Role::Regulariser, _) => None,
             Spread::Std(std) => Some(Term::Std(std)),
             Spread::Operator(Role::Factor, factor) => Some(Term::Factor(Box::new(**factor))),
-            Spread::Operator(role, operator) => Some(Term::root(Box::new(**operator), *role == Role::Precision)?),
+            Spread::Operator(role, operator) => {
+                Some(Term::root(&|| Box::new(**operator), *role == Role::Precision, limits, finest)?)
+            }
         };
         Ok(Self { len, terms: term.into_iter().collect(), scale: 1.0 })
     }
@@ -104,22 +120,7 @@ impl<'a, T: Real> Drawer<'a, T> {
     pub fn draw(&self, count: usize, variates: &mut Variates) -> Result<Vec<Vec<T>>> {
         let mut sum: Option<Vec<Vec<T>>> = None;
         for term in &self.terms {
-            let mut draws = variates
-                .vectors::<T>(count, if let Term::Factor(factor) = term { factor.shape().cols } else { self.len })?;
-            match term {
-                Term::Factor(factor) => draws = block_product::<[T]>(factor, &draws)?,
-                Term::Std(PerEntry::All(std)) => draws.iter_mut().for_each(|draw| draw.scale(std.as_f64())),
-                Term::Std(PerEntry::Each(std)) => draws
-                    .iter_mut()
-                    .flat_map(|draw| draw.iter_mut().zip(std.iter()))
-                    .for_each(|(z, &std)| *z = *z * std),
-                Term::Root { operator, inverse, std } => {
-                    for draw in &mut draws {
-                        let root = root_times(operator, draw, *inverse)?;
-                        draw.set_product(&root, std);
-                    }
-                }
-            }
+            let mut draws = term.draw(count, self.len, variates)?;
             draws.iter_mut().filter(|_| self.scale != 1.0).for_each(|draw| draw.scale(self.scale));
             sum.iter().flatten().zip(&mut draws).for_each(|(earlier, draw)| draw.axpby(1.0, earlier, 1.0));
             sum = Some(draws);
@@ -130,35 +131,52 @@ impl<'a, T: Real> Drawer<'a, T> {
 
 impl<'a, T: Real> Term<'a, T> {
     /// For the covariance `operator`, or for its `inverse`.
-    fn root(operator: BoxedOperator<'a, [T]>, inverse: bool) -> Result<Self> {
-        let order = operator.shape().rows;
-        if order > FACTORED_UP_TO {
-            let diagonal = diagonal_of(&operator).unwrap_or_else(|| vec![1.0; order]);
-            let scaling = inverse_roots(&diagonal);
-            let std =
-                if inverse { convert(&scaling) } else { diagonal.iter().map(|entry| T::of(entry.sqrt())).collect() };
-            return Ok(Self::Root {
-                operator: Box::new(masked::<[T], _>(operator, &convert(&scaling), &[])?),
-                inverse,
-                std,
-            });
-        }
-        let matrix = to_matrix::<[T]>(&operator, &[])?;
-        let factor: Mat<f64> = if inverse {
-            let singular = || {
-                Error::new(
-                    ErrorKind::NotPositive,
-                    "the precision of the noise or the prior is singular to rounding, but must be definite. \
-                     Declare observations of no weight missing",
-                )
+    fn root(
+        operator: &dyn Fn() -> BoxedOperator<'a, [T]>,
+        inverse: bool,
+        limits: DrawLimits,
+        finest: Finest<'_, T>,
+    ) -> Result<Self> {
+        if !limits.factor_at_once {
+            let mut unfactored = Unfactored::new(operator(), inverse, finest)?;
+            let is_quick = if inverse {
+                !limits.may_factor || unfactored.settles_within(operator().shape().rows / 4)?
+            } else {
+                unfactored.split_off_factor(limits.room)?
             };
-            Lower::of(matrix).ok_or_else(singular)?.inverse_transpose()
-        } else {
-            Root::new(&matrix)?.into_matrix()
+            if is_quick || !limits.may_factor {
+                return Ok(Self::Unfactored(unfactored));
+            }
+        }
+        let matrix = to_matrix::<[T]>(&operator(), &[])?;
+        if !inverse {
+            return Ok(Self::Dense(Root::new(&matrix)?.into_matrix()));
+        }
+        let singular = || {
+            Error::new(
+                ErrorKind::NotPositive,
+                "the precision of the noise or the prior is singular to rounding, but must be definite. \
+                 Declare observations of no weight missing",
+            )
         };
-        let shape = Shape::new(order, factor.ncols());
-        let product =
-            move |x: Vec<f64>, transposed| times(if transposed { factor.transpose() } else { factor.as_ref() }, &x);
-        Ok(Self::Factor(Box::new(OnHost { shape, product })))
+        Ok(Self::Dense(Lower::of(matrix).ok_or_else(singular)?.inverse_transpose()))
+    }
+
+    fn draw(&self, count: usize, len: usize, variates: &mut Variates) -> Result<Vec<Vec<T>>> {
+        match self {
+            Self::Std(std) => {
+                let mut draws = variates.vectors::<T>(count, len)?;
+                for draw in &mut draws {
+                    draw.iter_mut().enumerate().for_each(|(index, z)| *z = *z * std.at(index));
+                }
+                Ok(draws)
+            }
+            Self::Factor(factor) => block_product::<[T]>(factor, &variates.vectors(count, factor.shape().cols)?),
+            Self::Dense(factor) => {
+                let weights = from_columns::<[f64]>(factor.ncols(), variates.vectors(count, factor.ncols())?)?;
+                upload_columns::<[T]>((factor * weights).as_ref(), &[])
+            }
+            Self::Unfactored(unfactored) => unfactored.draw(count, variates),
+        }
     }
 }

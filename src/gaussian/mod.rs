@@ -9,14 +9,16 @@ mod noise;
 mod penalty;
 mod prior;
 mod setup;
+mod unfactored;
 mod weighting;
 
 pub use combined::{Combined, Parts};
-pub(crate) use draws::{Drawer, Variates};
+pub(crate) use draws::{DrawLimits, Drawer, Variates};
 pub(crate) use layout::{Block, Layout};
 pub use noise::Noise;
 pub use prior::{Prior, Rescaled};
 pub(crate) use prior::{Role, Spread};
+pub(crate) use unfactored::unit_scales;
 pub(crate) use weighting::NoiseWeights;
 
 use std::sync::OnceLock;

@@ -207,6 +207,17 @@ impl<W, T: Real> Noise<W, T> {
         }
     }
 
+    /// Independent noise with each weight 1/σ² times its factor. A factor of zero is left out.
+    pub(crate) fn reweighted(&self, factors: &[T]) -> Result<Self> {
+        let Some(std) = self.independent_std() else {
+            fail!(Unsupported, "a robust fit's weights need independent noise")
+        };
+        let widened =
+            |(row, &factor): (usize, &T)| if factor > T::zero() { std.at(row) / factor.sqrt() } else { std.at(row) };
+        let std: Vec<T> = factors.iter().enumerate().map(widened).collect();
+        Ok(Self::new(Kind::Independent(Deviations::new(std.into())?), None))
+    }
+
     /// Σ, if products with it are all that is known.
     pub(crate) fn covariance_alone(&self) -> Option<&W> {
         self.operator.as_deref().filter(|_| matches!(self.kind, Kind::Covariance))

@@ -60,7 +60,9 @@ pub fn write_state<'a>(
             let Vectors { u, w, b, iterate, residual } = &solution.vectors;
             let report = encode(solution.report());
             let always = [("u", u), ("b", b), ("residual", residual), ("report", &report)];
-            let optional = [("w", w), ("iterate", iterate)].map(|(name, values)| Some((name, values.as_ref()?)));
+            let fit = &solution.saved_fit();
+            let optional =
+                [("w", w), ("iterate", iterate), ("fit", fit)].map(|(name, values)| Some((name, values.as_ref()?)));
             for (name, values) in always.into_iter().chain(optional.into_iter().flatten()) {
                 add(&format!("{name}_{k}"), values)?;
             }
@@ -92,7 +94,8 @@ pub fn read_state(
                 fail!(InvalidFile, "the state of column {} is incomplete", solutions.len());
             };
             let vectors = Vectors { u, w: part("w")?, b, iterate: part("iterate")?, residual };
-            solutions.push(problem.restored(vectors, report, same_pairing)?);
+            let solution = problem.restored(vectors, report, same_pairing)?.with_saved_fit(part("fit")?)?;
+            solutions.push(solution);
         }
         Ok(solutions)
     };

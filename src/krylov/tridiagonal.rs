@@ -32,6 +32,17 @@ impl Tridiagonal {
         x
     }
 
+    /// Whether `shift`·I + T is positive definite.
+    pub fn is_definite(&self, shift: f64) -> bool {
+        self.pivots(shift, 1.0).all(|pivot| pivot > 0.0)
+    }
+
+    /// The length of CG's residual for (`shift`·I + H)·x = g.
+    pub fn residual(&self, shift: f64) -> f64 {
+        let last = self.resolvent(shift, 1.0).last().zip(self.beside.last()).map(|(x, beside)| x * beside);
+        self.length * last.unwrap_or(1.0).abs()
+    }
+
     /// ⟨g, (`shift`·I + `share`·H)⁻¹·g⟩, by Gauss quadrature.
     pub fn quadrature(&self, shift: f64, share: f64) -> f64 {
         self.pivots(shift, share).last().map_or(0.0, |pivot| self.length * (self.length / pivot))

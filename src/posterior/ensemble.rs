@@ -2,20 +2,22 @@
 
 use faer::{Mat, Scale};
 
+use super::gain::singular;
 use super::model::Model;
+use super::sampler::Sampler;
+use super::weight_side::Weights;
 use crate::Result;
 use crate::direct::failed;
 use crate::error::{ensure, ensure_len, fail};
 use crate::gaussian::{Borrowed, Prior, Variates};
 use crate::operator::LinearOperator;
 use crate::operator::matrices::{block_product, upload_columns};
-use crate::problem::Form;
-use crate::vector::{Real, Vector};
+use crate::vector::{Real, Vector, fits_in_memory};
 
-/// √(r − 1)·A·`transform`, column by column.
-fn anomalies<T: Real>(factor: &dyn LinearOperator<[T]>, transform: Mat<f64>) -> Result<Vec<Vec<T>>> {
-    let spread = (factor.shape().cols as f64 - 1.0).sqrt();
-    block_product(factor, &upload_columns::<[T]>((transform * Scale(spread)).as_ref(), &[])?)
+/// √(r − 1)·`matrix`, for its r columns.
+fn as_anomalies<T: Real>(matrix: Mat<f64>) -> Result<Vec<Vec<T>>> {
+    let spread = (matrix.ncols() as f64 - 1.0).sqrt();
+    upload_columns::<[T]>((matrix * Scale(spread)).as_ref(), &[])
 }
 
 fn subtract_mean<T: Real>(vectors: &mut [Vec<T>]) {
@@ -24,44 +26,61 @@ fn subtract_mean<T: Real>(vectors: &mut [Vec<T>]) {
     vectors.iter_mut().for_each(|vector| vector.axpby(-1.0, &mean, 1.0));
 }
 
-impl<T: Real> Model<'_, T> {
-    /// With H = LLᵀ and L = USVᵀ, the transform is H^(−½) = U·S⁻¹·Uᵀ.
-    pub fn transformed_anomalies(&self) -> Result<Vec<Vec<T>>> {
-        let prior = &self.problem.prior;
-        let Some(factor) = prior.operator().filter(|_| prior.layout.members) else {
-            fail!(
-                Unsupported,
-                "the square-root transform needs a plain ensemble as the prior; use `perturbed_ensemble`"
-            );
-        };
-        let weights = self.weights()?;
-        let (_, gram) = self.factored(Form::WeightSpace, &weights)?;
-        let svd = gram.lower.0.svd().map_err(|error| failed("singular value decomposition", error))?;
-        let order = factor.shape().cols;
-        anomalies(*factor, Mat::from_fn(order, order, |i, j| svd.U()[(i, j)] / svd.S()[j]) * svd.U().transpose())
-    }
+/// Fails unless a few squares of the members' number fit in memory, beside the new members.
+fn ensure_room<T: Real>(model: &Model<'_, T>, factor: &dyn LinearOperator<[T]>) -> Result {
+    let (cells, count) = (factor.shape().rows as f64, factor.shape().cols as f64);
+    ensure!(
+        model.problem.spaces.everywhere(fits_in_memory(count * (64.0 * count + cells * size_of::<T>() as f64)))?,
+        Unsupported,
+        "updating {count} members of {cells} cells does not fit in memory; use fewer members"
+    );
+    Ok(())
+}
 
-    pub fn perturbed_anomalies(&self, ensemble: &Prior<Borrowed<'_, [T]>, T>, seed: u64) -> Result<Vec<Vec<T>>> {
-        ensure!(
-            !self.is_improper(),
-            Unsupported,
-            "members cannot be updated under a flat prior, a flat block or a regulariser"
-        );
-        let Some(factor) = ensemble.operator() else { fail!(Unsupported, "this prior has no members") };
-        if let ([own], [given]) = (&self.problem.prior.layout.inflations[..], &ensemble.layout.inflations[..]) {
-            ensure!(
-                (own - given).abs() <= 1e-12 * own,
-                InvalidInput,
-                "the members are inflated by {given}, but by {own} in the problem's prior; give the same prior that was localised"
-            );
-        }
-        let (count, sampler, mut variates) = (factor.shape().cols, self.sampler()?, Variates::normal(seed));
-        ensure_len("a member", factor.shape().rows, self.shape().cols, "columns of `forward`")?;
-        let (before, noise) =
-            (anomalies(*factor, Mat::identity(count, count))?, sampler.noise.draw(count, &mut variates)?);
-        let mut after: Vec<_> =
-            sampler.analyse(before, noise, &mut variates)?.into_iter().map(|draw| draw.error).collect();
-        subtract_mean(&mut after);
-        Ok(after)
+/// With H⁻¹ = ZZᵀ and Z = USVᵀ, the transform is H^(−½) = Z·VUᵀ. As Z is only rotated, its small
+/// singular values stay as accurate as they were.
+pub(super) fn transformed_anomalies<T: Real>(model: &Model<'_, T>) -> Result<Vec<Vec<T>>> {
+    let prior = &model.problem.prior;
+    let Some(factor) = prior.operator().filter(|_| prior.layout.members) else {
+        fail!(Unsupported, "the square-root transform needs a plain ensemble as the prior; use `perturbed_ensemble`");
+    };
+    ensure_room(model, *factor)?;
+    let Some(factors) = Weights::new(model)?.factored()? else { return singular(model) };
+    let svd = factors.root.svd().map_err(|error| failed("singular value decomposition", error))?;
+    let rotation = svd.V() * svd.U().transpose();
+    if factors.is_stiff() {
+        // A·Z cancels in the cells that the data fix. Rotating first would spread that rounding over all columns.
+        return as_anomalies(factors.weights.increments(factors.root.as_ref())? * rotation);
     }
+    block_product(*factor, &as_anomalies(&factors.root * rotation)?)
+}
+
+pub(super) fn perturbed_anomalies<T: Real>(
+    model: &Model<'_, T>,
+    ensemble: &Prior<Borrowed<'_, [T]>, T>,
+    seed: u64,
+) -> Result<Vec<Vec<T>>> {
+    ensure!(
+        !model.is_improper(),
+        Unsupported,
+        "members cannot be updated under a flat prior, a flat block or a regulariser"
+    );
+    let Some(factor) = ensemble.operator() else { fail!(Unsupported, "this prior has no members") };
+    if let ([own], [given]) = (&model.problem.prior.layout.inflations[..], &ensemble.layout.inflations[..]) {
+        ensure!(
+            (own - given).abs() <= 1e-12 * own,
+            InvalidInput,
+            "the members are inflated by {given}, but by {own} in the problem's prior; give the same prior that was localised"
+        );
+    }
+    ensure_len("a member", factor.shape().rows, model.shape().cols, "columns of `forward`")?;
+    ensure_room(model, *factor)?;
+    let count = factor.shape().cols;
+    let sampler = Sampler::new(model)?;
+    let mut variates = Variates::normal(seed);
+    let before = block_product(*factor, &as_anomalies(Mat::identity(count, count))?)?;
+    let noise = sampler.noise.draw(count, &mut variates)?;
+    let mut after: Vec<_> = sampler.analyse(before, noise, &mut variates)?.into_iter().map(|draw| draw.error).collect();
+    subtract_mean(&mut after);
+    Ok(after)
 }

@@ -3,18 +3,17 @@
 use std::f64::consts::TAU;
 
 use super::model::Model;
-use super::spectrum::Spectrum;
+use super::observed::Observed;
+use super::profile::Profile;
+use super::search::Point;
 use super::{Figure, Tuning};
 use crate::Result;
 use crate::error::ensure;
-use crate::gaussian::Variates;
+use crate::gaussian::{Variates, unit_scales};
 use crate::krylov::roots::log_form;
 use crate::operator::{LinearOperator, masked};
 use crate::problem::{Missing, Observations, Problem};
-use crate::vector::{Real, convert};
-
-/// The most correlated observations whose determinant is computed by a dense factor.
-const FACTORED_UP_TO: usize = 2048;
+use crate::vector::{Real, Vector, convert};
 
 /// How well a problem describes its data, summed over the data vectors.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -43,29 +42,10 @@ impl<T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOperator<
 
     /// [`evidence`](Self::evidence) with a seed, a number of probes or missing observations.
     pub fn evidence_with(&self, ys: &[impl AsRef<[T]>], tuning: Tuning) -> Result<Evidence> {
-        let mut evidence = Evidence::default();
-        for Group { model, data } in self.groups(ys, &tuning)? {
-            model.ensure_proper()?;
-            let spectrum = match model.eigenvalues()? {
-                None => model.traces(&[], Some(&model.probes(tuning.probes, tuning.seed)?), 1.0)?.1,
-                exact => exact,
-            };
-            let solves = data.iter().map(|y| (&y[..], model.options())).collect();
-            let chi_square = model
-                .problem
-                .solve_all(solves)
-                .into_iter()
-                .map(|solved| Ok(solved?.report().chi_square()))
-                .sum::<Result<f64>>()?;
-            let spectrum = spectrum.unwrap_or(Spectrum::Eigenvalues(Vec::new()));
-            evidence.add(
-                data.len(),
-                chi_square,
-                model.log_normaliser(&tuning)?.plus(1.0, spectrum.log_determinant(1.0)),
-                spectrum.freedom(1.0),
-            );
-        }
-        Ok(evidence)
+        let groups = self.groups(ys, &tuning)?;
+        ensure_proper(&groups[0].model)?;
+        let point = Profile::new(&groups, &tuning)?.at(1.0)?;
+        Ok(Evidence { log_evidence: log_evidence(&groups, &point, 1.0, &tuning)?, degrees_of_freedom: point.freedom })
     }
 
     pub(super) fn groups(&self, ys: &[impl AsRef<[T]>], tuning: &Tuning) -> Result<Vec<Group<'_, T>>> {
@@ -89,48 +69,58 @@ impl<T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOperator<
                 None => groups.push(Group { model: Model::new(self.erased(), missing), data: vec![values] }),
             }
         }
-        groups.iter_mut().for_each(|group| group.model.budget = tuning.budget);
+        groups.iter_mut().for_each(|group| group.model.limits = tuning.limits);
         Ok(groups)
     }
 }
 
-impl Evidence {
-    /// Adds `count` data vectors with this `chi_square` in all, and these figures each.
-    pub(super) fn add(&mut self, count: usize, chi_square: f64, log_determinant: Figure, freedom: Figure) {
-        self.log_evidence = self.log_evidence.plus(-0.5, Figure::exact(chi_square).plus(count as f64, log_determinant));
-        self.degrees_of_freedom = self.degrees_of_freedom.plus(count as f64, freedom);
-    }
+pub(super) fn ensure_proper<T: Real>(model: &Model<'_, T>) -> Result {
+    ensure!(
+        !model.is_improper(),
+        Unsupported,
+        "the evidence is not defined under a flat prior, a flat block or a regulariser; \
+         give every unknown a covariance, or tune by cross-validation or the discrepancy"
+    );
+    Ok(())
 }
 
-impl<T: Real> Model<'_, T> {
-    pub fn ensure_proper(&self) -> Result {
-        ensure!(
-            !self.is_improper(),
-            Unsupported,
-            "the evidence is not defined under a flat prior, a flat block or a regulariser; \
-             give every unknown a covariance, or tune by cross-validation or the discrepancy"
-        );
-        Ok(())
+/// ln p(y) from the figures of all `groups`, with both covariances multiplied by `variance`.
+pub(super) fn log_evidence<T: Real>(
+    groups: &[Group<'_, T>],
+    point: &Point,
+    variance: f64,
+    tuning: &Tuning,
+) -> Result<Figure> {
+    let exact = point.chi_square / variance + point.observations * (TAU * variance).ln();
+    let mut sum = Figure::exact(exact).plus(1.0, point.log_determinant);
+    for Group { model, data } in groups {
+        sum = sum.plus(data.len() as f64, noise_log_determinant(model, tuning)?);
     }
+    Ok(Figure::default().plus(-0.5, sum))
+}
 
-    /// ln det(2πΣ), over the kept observations.
-    pub fn log_normaliser(&self, tuning: &Tuning) -> Result<Figure> {
-        let (kept, weights) = (self.kept(), self.weights()?);
-        let constant = Figure::exact(kept.len() as f64 * TAU.ln());
-        if let Some(known) = self.problem.noise.log_determinant(&weights, &kept) {
-            return Ok(constant.plus(1.0, Figure::exact(known)));
-        }
-        let Some(precision) = weights.operator().filter(|_| kept.len() > FACTORED_UP_TO.min(self.exact_limit())) else {
-            return Ok(constant.plus(-1.0, Figure::exact(self.whitener()?.log_determinant())));
-        };
-        let shares: Vec<T> = convert(&self.missing.iter().map(|&missing| f64::from(!missing)).collect::<Vec<_>>());
-        let precision = masked::<[T], _>(precision, &shares, &[])?;
-        let form = |mut probe: Vec<T>| {
-            probe.iter_mut().zip(&shares).for_each(|(entry, &share)| *entry = *entry * share);
-            log_form(&precision, &probe)
-        };
-        let forms = Variates::signs(!tuning.seed).vectors(tuning.probes, shares.len())?.into_iter().map(form);
-        let in_gain = Figure::exact(2.0 * kept.len() as f64 * weights.gain.ln());
-        Ok(constant.plus(-1.0, Figure::mean_of(forms.collect::<Result<Vec<_>>>()?).plus(1.0, in_gain)))
+/// ln det Σ, over the kept observations.
+fn noise_log_determinant<T: Real>(model: &Model<'_, T>, tuning: &Tuning) -> Result<Figure> {
+    let kept = model.kept();
+    let weights = model.weights()?;
+    if let Some(known) = model.problem.noise.log_determinant(&weights, &kept) {
+        return Ok(Figure::exact(known));
     }
+    let Some(precision) = weights.operator().filter(|_| !model.limits.allow_determinant(kept.len())) else {
+        return Ok(Figure::exact(-Observed::new(model)?.precision_factor()?.log_determinant()));
+    };
+    // The probes see Σ⁻¹ in units that give it about a unit diagonal. The units' own share is exact.
+    let mut scales = unit_scales(precision)?;
+    scales.iter_mut().zip(&model.missing).filter(|(_, missing)| **missing).for_each(|(scale, _)| *scale = 0.0);
+    let scales: Vec<T> = convert(&scales);
+    let of_units: f64 = kept.iter().map(|&row| 2.0 * (scales[row].as_f64() / weights.gain).ln()).sum();
+    let precision = masked::<[T], _>(precision, &scales, &[])?;
+    let shares: Vec<T> = model.missing.iter().map(|&missing| T::of(f64::from(!missing))).collect();
+    let form = |signs: Vec<T>| {
+        let mut probe = signs.clone();
+        probe.set_product(&signs, &shares);
+        log_form(&precision, &probe)
+    };
+    let forms = Variates::signs(!tuning.seed).vectors(tuning.probes, shares.len())?.into_iter().map(form);
+    Ok(Figure::exact(of_units).plus(-1.0, Figure::mean_of(forms.collect::<Result<Vec<_>>>()?)))
 }

@@ -13,16 +13,30 @@
 //! # Ok::<(), weightspace::Error>(())
 //! ```
 
+mod bidiagonal;
+mod conjugate;
 mod diagonals;
+mod eigen;
 mod ensemble;
 mod evidence;
 mod figures;
 mod gain;
+mod limits;
 mod model;
+mod observation_side;
+mod observed;
 mod operators;
+mod profile;
+mod quadrature;
+mod refits;
 mod sampled;
+mod sampler;
+mod search;
+mod signal;
 mod spectrum;
+mod square;
 mod tuning;
+mod weight_side;
 
 pub use evidence::Evidence;
 pub use figures::{Figure, Figures, Marginal};
@@ -32,9 +46,9 @@ pub use tuning::{Criterion, Tuned, Tuning};
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::{ensure, ensure_len};
-use crate::gaussian::{Prior, Variates};
+use crate::gaussian::Prior;
 use crate::operator::{Ensemble, LinearOperator};
-use crate::problem::{Erased, Problem, Solution};
+use crate::problem::{Erased, Problem, Solution, ensure_belongs};
 use crate::vector::{Real, Widen, dot, ensure_finite};
 
 /// The distribution of u given the data, made by [`Problem::posterior`].
@@ -52,16 +66,26 @@ pub struct Posterior<'a, T: Real = f64> {
 
 impl<T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOperator<[T]>> Problem<G, W, A, [T]> {
     /// The posterior around a `solution` of this problem. Nothing is computed until it is asked for.
+    ///
+    /// A solution that came from neither this problem nor a clone is checked by one solve, and is refused
+    /// if it belongs to another forward operator, noise or prior. That of a robust fit brings its weights.
     pub fn posterior<'a>(&'a self, solution: &'a Solution<T>) -> Result<Posterior<'a, T>> {
         Posterior::new(self.erased(), solution)
     }
 }
 
 impl<'a, T: Real> Posterior<'a, T> {
-    pub(crate) fn new(problem: Erased<'a, [T]>, solution: &'a Solution<T>) -> Result<Self> {
+    pub(crate) fn new(mut problem: Erased<'a, [T]>, solution: &'a Solution<T>) -> Result<Self> {
         problem.ensure_own(solution)?;
-        let missing = solution.residual().iter().map(|residual| residual.is_nan()).collect();
-        Ok(Self { model: Model::new(problem, missing), mean: solution.u(), seed: 0, sampling_error: 0.05 })
+        ensure_belongs(&problem, solution)?;
+        let mut missing: Vec<bool> = solution.residual().iter().map(|residual| residual.is_nan()).collect();
+        if let Some(weights) = &solution.weights {
+            missing.iter_mut().zip(weights).for_each(|(missing, weight)| *missing |= weight.is_zero());
+            problem.noise = problem.noise.reweighted(weights)?;
+        }
+        let mut model = Model::new(problem, missing);
+        model.is_reweighted = solution.weights.is_some();
+        Ok(Self { model, mean: solution.u(), seed: 0, sampling_error: 0.05 })
     }
 
     /// The seed of everything that is sampled. The default is 0.
@@ -80,7 +104,14 @@ impl<'a, T: Real> Posterior<'a, T> {
     /// Figures are exact while the weights or the observations number at most 4,096. A budget set
     /// here lowers that to the order of a square that fits in it.
     pub fn memory_budget(mut self, bytes: usize) -> Self {
-        self.model.budget = Some(bytes);
+        self.model.limits.budget = Some(bytes);
+        self
+    }
+
+    /// Forms no dense square above this `order`, so that a small problem takes the ways of a large one.
+    #[doc(hidden)]
+    pub fn dense_up_to(mut self, order: usize) -> Self {
+        self.model.limits.order = Some(order);
         self
     }
 
@@ -115,14 +146,14 @@ impl<'a, T: Real> Posterior<'a, T> {
 
     /// The std of each unknown. Masked cells hold their mark.
     pub fn std(&self) -> Result<Figures<T>> {
-        let mut std = self.model.std(self.sampling()?)?.finite()?;
+        let mut std = diagonals::std(&self.model, self.sampling()?)?.finite()?;
         std.values = self.model.problem.prior.layout.marked(std.values);
         Ok(std)
     }
 
     /// The diagonal of the [resolution](Self::resolution).
     pub fn resolution_diagonal(&self) -> Result<Figures<T>> {
-        let mut diagonal = self.model.influence(diagonals::Side::State, self.sampling()?)?.finite()?;
+        let mut diagonal = diagonals::influence(&self.model, diagonals::Side::State, self.sampling()?)?.finite()?;
         diagonal.values = self.model.problem.prior.layout.marked(diagonal.values);
         Ok(diagonal)
     }
@@ -130,19 +161,13 @@ impl<'a, T: Real> Posterior<'a, T> {
     /// How much of each observation is in its own fitted value, and zero for a missing one. The sum
     /// is the degrees of freedom for signal.
     pub fn leverage(&self) -> Result<Figures<T>> {
-        self.model.influence(diagonals::Side::Observations, self.sampling()?)?.finite()
+        diagonals::influence(&self.model, diagonals::Side::Observations, self.sampling()?)?.finite()
     }
 
-    /// Independent draws of u. They lie in m + range(C), and cost one solve each, in blocks.
+    /// Independent draws of u. They lie in m + range(C), and cost one solve each, in blocks, or one factorisation for all.
     pub fn samples(&self, count: usize) -> Result<Vec<Vec<T>>> {
         drop(crate::vector::zeroed::<T>(count.saturating_mul(self.mean.len().max(4)))?);
-        let (sampler, mut variates) = (self.model.sampler()?, Variates::normal(self.seed));
-        let mut samples = Vec::new();
-        while samples.len() < count {
-            let draws = sampler.draw(self.model.batch().min(count - samples.len()), &mut variates)?;
-            samples.extend(draws.into_iter().map(|draw| self.around_mean(draw.error)));
-        }
-        Ok(samples)
+        Ok(sampler::draws(&self.model, count, self.seed)?.into_iter().map(|draw| self.around_mean(draw)).collect())
     }
 
     /// The members of an ensemble prior, updated by the symmetric square-root transform.
@@ -151,7 +176,7 @@ impl<'a, T: Real> Posterior<'a, T> {
     /// [`Prior::ensemble`] for the next step. If the prior was around a given mean, they are around
     /// the answer in the same sense.
     pub fn ensemble(&self) -> Result<Vec<Vec<T>>> {
-        Ok(self.model.transformed_anomalies()?.into_iter().map(|anomaly| self.around_mean(anomaly)).collect())
+        Ok(ensemble::transformed_anomalies(&self.model)?.into_iter().map(|anomaly| self.around_mean(anomaly)).collect())
     }
 
     /// The members of `ensemble`, each updated with its own perturbed data, for a problem whose prior
@@ -163,7 +188,7 @@ impl<'a, T: Real> Posterior<'a, T> {
         &self,
         ensemble: &Prior<Ensemble<M, S, T>, T>,
     ) -> Result<Vec<Vec<T>>> {
-        let anomalies = self.model.perturbed_anomalies(&ensemble.erased::<[T]>(), self.seed)?;
+        let anomalies = self::ensemble::perturbed_anomalies(&self.model, &ensemble.erased::<[T]>(), self.seed)?;
         Ok(anomalies.into_iter().map(|anomaly| self.around_mean(anomaly)).collect())
     }
 

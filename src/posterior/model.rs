@@ -2,22 +2,22 @@
 
 use std::cell::OnceCell;
 
+use super::limits::Limits;
 use crate::Result;
 use crate::error::{ensure, fail};
-use crate::gaussian::{Drawer, NoiseWeights, Role, Spread, Variates};
+use crate::gaussian::{Drawer, NoiseWeights, Role, Spread};
 use crate::krylov::{Options, System, Tolerance, lsqr};
 use crate::operator::matrices::{block_product, block_width};
-use crate::operator::{LinearOperator, Shape, Transpose};
+use crate::operator::{Shape, Transpose};
 use crate::problem::{Choices, Erased, product};
 use crate::vector::{Probes, Real, Vector, norm};
-
-/// The error of a sample, in posterior standard deviations of any linear function of it.
-const SAMPLE_ERROR: f64 = 1e-2;
 
 pub(super) struct Model<'a, T: Real> {
     pub problem: Erased<'a, [T]>,
     pub missing: Vec<bool>,
-    pub budget: Option<usize>,
+    pub limits: Limits,
+    /// Whether the noise is a robust fit's, for which nothing that the problem has kept holds.
+    pub is_reweighted: bool,
     proper: OnceCell<Result>,
 }
 
@@ -27,7 +27,7 @@ pub(super) fn slices<T>(vectors: &[Vec<T>]) -> Vec<&[T]> {
 
 impl<'a, T: Real> Model<'a, T> {
     pub fn new(problem: Erased<'a, [T]>, missing: Vec<bool>) -> Self {
-        Self { problem, missing, budget: None, proper: OnceCell::new() }
+        Self { problem, missing, limits: Limits::default(), is_reweighted: false, proper: OnceCell::new() }
     }
 
     pub fn shape(&self) -> Shape {
@@ -42,10 +42,27 @@ impl<'a, T: Real> Model<'a, T> {
         !self.missing.contains(&true)
     }
 
+    /// Whether what the problem keeps from its solves holds here.
+    pub fn shares_setup(&self) -> bool {
+        self.is_complete() && !self.is_reweighted
+    }
+
+    /// The bytes that may go to saving work. Collective.
+    pub fn room(&self) -> Result<f64> {
+        self.problem.budget(self.limits.budget)
+    }
+
+    /// The cells of the flat blocks, in order.
+    pub fn flat_cells(&self) -> Vec<usize> {
+        self.problem.prior.layout.flat_blocks().flat_map(|block| block.cells.clone()).collect()
+    }
+
     pub fn options(&self) -> Options<'_, Choices<'_>> {
         let mut options = Options::<Choices<'_>>::new().innovation();
-        (options.choices.budget, options.choices.missing.flags) =
-            (self.budget, (!self.is_complete()).then_some(&self.missing[..]));
+        options.choices.budget = self.limits.budget;
+        options.choices.missing.flags = (!self.is_complete()).then_some(&self.missing[..]);
+        // A solve with a strength of its own neither uses nor keeps the problem's set-up.
+        options.choices.strength = self.is_reweighted.then_some(1.0);
         options
     }
 
@@ -127,23 +144,9 @@ impl<'a, T: Real> Model<'a, T> {
         if self.is_improper() { self.proper.get_or_init(test).clone() } else { Ok(()) }
     }
 
-    pub fn sampler(&self) -> Result<Sampler<'_, 'a, T>> {
-        self.ensure_determined()?;
-        let Shape { rows, cols } = self.shape();
-        Ok(Sampler {
-            model: self,
-            noise: Drawer::of_noise(&self.problem.noise, rows)?,
-            prior: Drawer::of_prior(&self.problem.prior, cols)?,
-        })
-    }
-
-    /// The options of a solve whose result is random, and so needs only a small part of a std.
-    fn sample_options(&self) -> Options<'_, Choices<'_>> {
-        let (problem, options) = (&self.problem, self.options());
-        let bounded = matches!(problem.prior.spread.role(), Some(Role::Factor | Role::Covariance))
-            && !self.is_improper()
-            && T::EPSILON == f64::EPSILON;
-        if bounded { options.tolerance_in_posterior_std(SAMPLE_ERROR) } else { options }
+    pub fn noise_drawer(&self) -> Result<Drawer<'_, T>> {
+        let rows = self.shape().rows;
+        Drawer::of_noise(&self.problem.noise, rows, self.limits.for_draws(rows, self.room()?))
     }
 }
 
@@ -153,44 +156,4 @@ pub(super) fn undetermined<R>() -> Result<R> {
         "the posterior is improper: the data do not determine all that the prior leaves free, so some spread is infinite. \
          Give those unknowns a std"
     )
-}
-
-/// Simulates a truth and its data, and solves. The error of that solve is a draw from the posterior.
-pub(super) struct Sampler<'m, 'a, T: Real> {
-    model: &'m Model<'a, T>,
-    pub noise: Drawer<'m, T>,
-    prior: Drawer<'m, T>,
-}
-
-pub(super) struct Draw<T> {
-    /// The truth less the answer.
-    pub error: Vec<T>,
-    pub truth: Vec<T>,
-    pub data: Vec<T>,
-}
-
-impl<T: Real> Sampler<'_, '_, T> {
-    pub fn draw(&self, count: usize, variates: &mut Variates) -> Result<Vec<Draw<T>>> {
-        let truths = self.prior.draw(count, variates)?.into_iter().map(|truth| self.model.without(true, truth));
-        self.analyse(truths.collect(), self.noise.draw(count, variates)?, variates)
-    }
-
-    /// The draws for given `truths`, as departures from the mean, and given `noise`.
-    pub fn analyse(&self, truths: Vec<Vec<T>>, noise: Vec<Vec<T>>, variates: &mut Variates) -> Result<Vec<Draw<T>>> {
-        let (model, problem) = (self.model, &self.model.problem);
-        let mut data = block_product::<[T]>(problem.forward, &truths)?;
-        data.iter_mut().zip(noise).for_each(|(y, noise)| y.axpby(1.0, &noise, 1.0));
-        let mut errors = match &problem.prior.spread {
-            // Its rows act as observations of zero, which get noise of their own.
-            Spread::Operator(Role::Regulariser, l) => {
-                let mut loads =
-                    block_product::<[T]>(&Transpose::new(**l), &variates.vectors(truths.len(), l.shape().rows)?)?;
-                loads.iter_mut().zip(model.pulls(&data)?).for_each(|(load, pull)| load.axpby(1.0, &pull, 1.0));
-                model.covariance_times(&slices(&loads))?
-            }
-            _ => problem.responses(&slices(&data), false, &model.sample_options())?,
-        };
-        errors.iter_mut().zip(&truths).for_each(|(error, truth)| error.axpby(1.0, truth, -1.0));
-        Ok(errors.into_iter().zip(truths).zip(data).map(|((error, truth), data)| Draw { error, truth, data }).collect())
-    }
 }

@@ -1,18 +1,14 @@
 //! Choosing the strength of the prior from the data.
 
-use super::evidence::Group;
-use super::spectrum::{DataTrace, Probes, Spectrum};
-use super::{Evidence, Figure};
+use super::Figure;
+use super::evidence::{ensure_proper, log_evidence};
+use super::limits::Limits;
+use super::profile::Profile;
 use crate::Result;
-use crate::error::{ensure, fail};
+use crate::error::ensure;
 use crate::operator::LinearOperator;
 use crate::problem::Problem;
 use crate::vector::Real;
-
-/// The search walks by factors of two, at most this many times.
-const MOST_STEPS: usize = 40;
-/// It ends when the logarithm of the scale is known to this.
-const RESOLUTION: f64 = 1e-4;
 
 /// What makes one scale better than another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,12 +34,12 @@ pub struct Tuning {
     pub(super) seed: u64,
     pub(super) probes: usize,
     pub(super) missing: Option<f64>,
-    pub(super) budget: Option<usize>,
+    pub(super) limits: Limits,
 }
 
 impl Default for Tuning {
     fn default() -> Self {
-        Self { criterion: Criterion::default(), seed: 0, probes: 7, missing: None, budget: None }
+        Self { criterion: Criterion::default(), seed: 0, probes: 7, missing: None, limits: Limits::default() }
     }
 }
 
@@ -75,7 +71,13 @@ impl Tuning {
 
     /// As [`Posterior::memory_budget`](super::Posterior::memory_budget).
     pub fn memory_budget(self, bytes: usize) -> Self {
-        Self { budget: Some(bytes), ..self }
+        Self { limits: Limits { budget: Some(bytes), ..self.limits }, ..self }
+    }
+
+    /// As [`Posterior::dense_up_to`](super::Posterior::dense_up_to).
+    #[doc(hidden)]
+    pub fn dense_up_to(self, order: usize) -> Self {
+        Self { limits: Limits { order: Some(order), ..self.limits }, ..self }
     }
 }
 
@@ -92,67 +94,6 @@ pub struct Tuned {
     pub log_evidence: Option<Figure>,
     /// The degrees of freedom for signal at these scales, summed over the data vectors.
     pub degrees_of_freedom: Figure,
-}
-
-/// One group's figures as functions of the scale.
-struct Profile<'a, T: Real> {
-    group: Group<'a, T>,
-    probes: Probes<T>,
-    /// Absent under an improper prior, which takes solves at each scale.
-    spectrum: Option<Spectrum>,
-    traces: Vec<DataTrace>,
-    /// The largest scale that the traces serve.
-    reach: f64,
-}
-
-/// Sums over all data vectors, at one scale.
-#[derive(Default)]
-struct Totals {
-    observations: f64,
-    chi_square: f64,
-    misfit: f64,
-    /// Without χ² and the noise's determinant.
-    evidence: Evidence,
-}
-
-impl<T: Real> Profile<'_, T> {
-    fn add_to(&mut self, totals: &mut Totals, scale: f64, ahead: f64) -> Result {
-        let Group { model, data } = &self.group;
-        totals.observations += (data.len() * model.kept().len()) as f64;
-        if model.is_improper() {
-            let (misfit, freedom) = model.fit_by_solves(data, &self.probes, scale)?;
-            totals.misfit += misfit;
-            totals.evidence.add(data.len(), 0.0, Figure::default(), freedom);
-            return Ok(());
-        }
-        if scale > self.reach {
-            let exact = matches!(self.spectrum, Some(Spectrum::Eigenvalues(_)));
-            let (traces, probed) = model.traces(data, Some(&self.probes).filter(|_| !exact), ahead * scale)?;
-            (self.traces, self.spectrum, self.reach) = (traces, probed.or(self.spectrum.take()), ahead * scale);
-        }
-        for (chi_square, misfit) in self.traces.iter().map(|trace| trace.fit(scale)) {
-            (totals.chi_square, totals.misfit) = (totals.chi_square + chi_square, totals.misfit + misfit);
-        }
-        self.spectrum.iter().for_each(|spectrum| {
-            totals.evidence.add(data.len(), 0.0, spectrum.log_determinant(scale), spectrum.freedom(scale))
-        });
-        Ok(())
-    }
-}
-
-impl Totals {
-    /// What the criterion minimises, for each observation.
-    fn cost(&self, criterion: Criterion) -> f64 {
-        let (n, log_determinant) = (self.observations, -2.0 * self.evidence.log_evidence.value);
-        match criterion {
-            Criterion::Evidence => (self.chi_square + log_determinant) / n,
-            Criterion::EvidenceWithNoise => (self.chi_square / n).ln() + log_determinant / n,
-            Criterion::CrossValidation => {
-                (self.misfit / n).ln() - 2.0 * (1.0 - self.evidence.degrees_of_freedom.value / n).ln()
-            }
-            Criterion::Discrepancy => (self.misfit / n).ln().abs(),
-        }
-    }
 }
 
 impl<T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOperator<[T]>> Problem<G, W, A, [T]> {
@@ -172,113 +113,34 @@ impl<T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOperator<
         self.tune_with(ys, Tuning::new())
     }
 
-    /// [`tune`](Self::tune) by any criterion. It finds the optimum nearest to the scale at which the
-    /// prior's signal would be as large as the data, or as the noise if its size is free. If there is none, that is an error.
+    /// [`tune`](Self::tune) by any criterion. It finds the best optimum over the whole range of scales. If a
+    /// scale of zero or infinity is clearly better than any, that is an error.
     ///
-    /// One block of solves serves all scales. With a flat block or a regulariser, each scale takes its own.
+    /// Up to 1,024 weights or observations, eigenvalues serve all scales. Beyond, one block of recurrences
+    /// does; but with a flat block or a regulariser, each scale then takes solves of its own.
     pub fn tune_with(&self, ys: &[impl AsRef<[T]>], tuning: Tuning) -> Result<Tuned> {
-        let (criterion, mut profiles) = (tuning.criterion, Vec::new());
+        let criterion = tuning.criterion;
         ensure!(self.prior().spread.role().is_some(), Unsupported, "a flat prior has no scale to tune");
-        let (mut data_square, mut signal, mut observations) = (0.0, 0.0, 0.0);
-        for group in self.groups(ys, &tuning)? {
-            let (model, mut spectrum) = (&group.model, None);
-            if matches!(criterion, Criterion::Evidence | Criterion::EvidenceWithNoise) {
-                model.ensure_proper()?;
-            }
-            let probes = model.probes(tuning.probes, tuning.seed)?;
-            if !model.is_improper() {
-                data_square += group.data.iter().map(|y| model.square(y)).sum::<Result<f64>>()?;
-                observations += (group.data.len() * model.kept().len()) as f64;
-                signal += group.data.len() as f64 * model.signal(&probes)?;
-                spectrum = model.eigenvalues()?;
-            }
-            profiles.push(Profile { group, probes, spectrum, traces: Vec::new(), reach: 0.0 });
+        let groups = self.groups(ys, &tuning)?;
+        if matches!(criterion, Criterion::Evidence | Criterion::EvidenceWithNoise) {
+            ensure_proper(&groups[0].model)?;
         }
-        let proper = !profiles[0].group.model.is_improper();
-        let first = match criterion {
-            _ if !proper => profiles[0].group.model.balanced_scale()?,
-            // These do not depend on the units of the data, so their search must not.
-            Criterion::EvidenceWithNoise | Criterion::CrossValidation if data_square > 0.0 => {
-                (observations / signal).sqrt()
-            }
-            _ => (data_square / signal).sqrt(),
-        };
+        let mut profile = Profile::new(&groups, &tuning)?;
+        let scale = profile.optimum(criterion)?;
+        let point = profile.at(scale)?;
         ensure!(
-            first.is_normal(),
-            InvalidInput,
-            "there is no scale to find: the data equal the prior mean's, or the prior cannot affect them"
-        );
-
-        let mut totals_at = |log_scale: f64| {
-            let (mut totals, ahead) = (Totals::default(), if log_scale == first.ln() { 2.01 } else { 4.01 });
-            profiles
-                .iter_mut()
-                .try_for_each(|profile| profile.add_to(&mut totals, log_scale.exp(), ahead))
-                .map(|()| totals)
-        };
-        let resolution = if proper { RESOLUTION } else { 100.0 * RESOLUTION };
-        let best = minimise(first.ln(), resolution, &mut |log_scale| Ok(totals_at(log_scale)?.cost(criterion)))?;
-        let totals = totals_at(best)?;
-        ensure!(
-            criterion != Criterion::Discrepancy || totals.cost(criterion) < 0.05,
+            criterion != Criterion::Discrepancy || point.cost(criterion) < 0.05,
             InvalidInput,
             "no scale brings the misfit to the number of observations; check the noise's std"
         );
-
-        let noise_variance =
-            if criterion == Criterion::EvidenceWithNoise { totals.chi_square / totals.observations } else { 1.0 };
-        let mut evidence = totals.evidence;
-        evidence.add(
-            0,
-            totals.chi_square / noise_variance + totals.observations * noise_variance.ln(),
-            Figure::default(),
-            Figure::default(),
-        );
-        for Profile { group, .. } in profiles.iter().filter(|_| proper) {
-            evidence.add(group.data.len(), 0.0, group.model.log_normaliser(&tuning)?, Figure::default());
-        }
+        let is_noise_tuned = criterion == Criterion::EvidenceWithNoise;
+        let noise_variance = if is_noise_tuned { point.chi_square / point.observations } else { 1.0 };
+        let is_proper = !groups[0].model.is_improper();
         Ok(Tuned {
-            prior_scale: best.exp() * noise_variance.sqrt(),
+            prior_scale: scale * noise_variance.sqrt(),
             noise_scale: noise_variance.sqrt(),
-            log_evidence: proper.then_some(evidence.log_evidence),
-            degrees_of_freedom: evidence.degrees_of_freedom,
+            log_evidence: is_proper.then(|| log_evidence(&groups, &point, noise_variance, &tuning)).transpose()?,
+            degrees_of_freedom: point.freedom,
         })
     }
-}
-
-/// Walks downhill from `start` until the cost rises, and then narrows by golden sections.
-fn minimise(start: f64, resolution: f64, cost: &mut dyn FnMut(f64) -> Result<f64>) -> Result<f64> {
-    let (mut middle, mut lowest, mut step) = (start, cost(start)?, -std::f64::consts::LN_2);
-    if cost(start + step)? >= lowest {
-        step = -step;
-    }
-    for count in 0.. {
-        let next = cost(middle + step)?;
-        if next > lowest + 1e-9 {
-            break;
-        }
-        // A cost that levels off has its optimum at zero or infinity.
-        if count == MOST_STEPS || !next.is_finite() || count > 4 && lowest - next < 1e-7 {
-            if step < 0.0 {
-                fail!(
-                    InvalidInput,
-                    "the best scale is zero: the data show no signal above the noise. Check the noise's std"
-                );
-            }
-            fail!(
-                InvalidInput,
-                "the best scale is infinite: no prior fits the data closely enough. Check the noise's std"
-            );
-        }
-        (middle, lowest) = (middle + step, next);
-    }
-    let (mut low, mut high) = (middle - step.abs(), middle + step.abs());
-    while high - low > resolution {
-        let trial = middle + 0.382 * if high - middle > middle - low { high - middle } else { low - middle };
-        let at_trial = cost(trial)?;
-        let (better, worse) = if at_trial < lowest { (trial, middle) } else { (middle, trial) };
-        (middle, lowest) = (better, lowest.min(at_trial));
-        if worse < better { low = worse } else { high = worse }
-    }
-    Ok(middle)
 }

@@ -33,6 +33,7 @@ pub(crate) struct Erased<'a, V: Vector + ?Sized> {
 /// What solves build and later ones reuse. It holds for data without gaps.
 #[derive(Default)]
 pub(super) struct Setup {
+    pub serial: super::ownership::Serial,
     pub svd: OnceLock<svd::Factored>,
     pub preconditioners: Preconditioners,
 }

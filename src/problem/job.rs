@@ -145,6 +145,8 @@ impl<'a, 'p, V: Vector + ?Sized> Job<'a, 'p, V> {
                 time: began.elapsed(),
             },
             provenance: Provenance { pairing: Some(self.problem.pairing.id), missing: self.missing },
+            signature: super::ownership::Signature::of_solve(self.problem, &self.data)?,
+            weights: None,
         };
         match summary.failure() {
             None => Ok(solution),

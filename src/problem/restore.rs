@@ -1,9 +1,10 @@
 //! Solutions that come back from outside the process.
 
+use super::ownership::Signature;
 use super::solution::{Provenance, Vectors};
 use super::{Erased, Report, Solution, product};
 use crate::Result;
-use crate::error::ensure_len;
+use crate::error::{ensure, ensure_len};
 use crate::gaussian::{Role, Spread};
 use crate::operator::LinearOperator;
 use crate::vector::{Probes, dot, norm};
@@ -52,6 +53,29 @@ impl Erased<'_, [f64]> {
         }
         let missing = (0..vectors.residual.len()).filter(|&row| vectors.residual[row].is_nan()).collect();
         let provenance = Provenance { pairing: same_pairing.then_some(self.pairing.id), missing };
-        Ok(Solution { vectors, blocks: self.prior.layout.block_cells(), report, provenance })
+        let signature = Signature::of_saved((!same_pairing).then_some(self.pairing.id));
+        Ok(Solution { vectors, blocks: self.prior.layout.block_cells(), report, provenance, signature, weights: None })
+    }
+}
+
+impl Solution {
+    /// What a robust or nonlinear fit adds to a solution, as one list: its slack, and then its weights.
+    pub(crate) fn saved_fit(&self) -> Option<Vec<f64>> {
+        let weights = self.weights.iter().flatten().copied();
+        (self.weights.is_some() || self.signature.slack > 0.0)
+            .then(|| [self.signature.slack].into_iter().chain(weights).collect())
+    }
+
+    pub(crate) fn with_saved_fit(mut self, saved: Option<Vec<f64>>) -> Result<Self> {
+        let Some((&slack, weights)) = saved.as_deref().and_then(<[f64]>::split_first) else { return Ok(self) };
+        ensure!(
+            (weights.is_empty() || weights.len() == self.residual().len())
+                && weights.iter().all(|weight| (0.0..f64::INFINITY).contains(weight)),
+            InvalidFile,
+            "the saved weights of a robust fit are damaged; fit again"
+        );
+        self.signature.slack = slack;
+        self.weights = (!weights.is_empty()).then(|| weights.to_vec());
+        Ok(self)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::ownership::Signature;
 use super::{Form, Report};
 use crate::Error;
 use crate::debug::debug_as;
@@ -26,6 +27,9 @@ pub struct Solution<T = f64> {
     pub(super) blocks: Vec<Range<usize>>,
     pub(crate) report: Report,
     pub(super) provenance: Provenance,
+    pub(crate) signature: Signature,
+    /// A robust fit's factor on each observation's weight.
+    pub(crate) weights: Option<Vec<T>>,
 }
 
 #[derive(Clone)]
@@ -99,11 +103,12 @@ impl<T: Real> Solution<T> {
     }
 
     pub(crate) fn widened(self) -> Solution {
-        let Self { vectors: Vectors { u, w, b, iterate, residual }, blocks, report, provenance } = self;
+        let Self { vectors: Vectors { u, w, b, iterate, residual }, blocks, report, provenance, signature, weights } =
+            self;
         let widen = |values: Vec<T>| convert(&values);
         let (w, iterate) = (w.map(widen), iterate.map(widen));
         let vectors = Vectors { u: widen(u), w, b: widen(b), iterate, residual: widen(residual) };
-        Solution { vectors, blocks, report, provenance }
+        Solution { vectors, blocks, report, provenance, signature, weights: weights.map(widen) }
     }
 }
 

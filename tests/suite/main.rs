@@ -19,4 +19,6 @@ mod posterior;
 mod real_data;
 mod related;
 mod solvers;
+mod spread;
+mod spread_cases;
 mod support;

@@ -84,6 +84,19 @@ impl Matrix {
         self.cholesky().diagonal_entries().iter().map(|pivot| 2.0 * pivot.ln()).sum()
     }
 
+    /// The same by an elimination in full precision, for a definite matrix that is singular to `f64` rounding.
+    pub fn wide_log_determinant(&self) -> f64 {
+        let mut rest = self.clone();
+        for k in 0..self.rows {
+            for i in k + 1..self.rows {
+                let factor = rest.wide(i, k) / rest.wide(k, k);
+                (k..self.cols)
+                    .for_each(|j| rest.entries[i * self.cols + j] = rest.wide(i, j) - factor * rest.wide(k, j));
+            }
+        }
+        rest.diagonal_entries().iter().map(|pivot| pivot.ln()).sum()
+    }
+
     pub fn column<T: Real>(values: &[T]) -> Self {
         Self::from_fn(values.len(), 1, |i, _| values[i].as_f64())
     }
