@@ -8,8 +8,7 @@ use super::model::Model;
 use super::observation_side::FromObservations;
 use super::sampled::{self, Sampling};
 use super::signal::Signal;
-use super::square::add_row_dots;
-use super::weight_side::{FromWeights, Weights, root_of_variance};
+use super::weight_side::{Purpose, root_of_variance};
 use crate::Result;
 use crate::vector::Real;
 
@@ -21,7 +20,7 @@ pub(super) enum Side {
 }
 
 pub(super) fn std<T: Real>(model: &Model<'_, T>, sampling: Sampling) -> Result<Figures<T>> {
-    let factors = match Factors::exact(model)? {
+    let factors = match Factors::exact(model, Purpose::Spread)? {
         Some(Factors::Weights(factors)) => return Ok(Figures::exact(&factors.std()?)),
         Some(Factors::Observations(factors)) => factors,
         None => return sampled::std(model, prior_variances(model)?, sampling),
@@ -31,7 +30,7 @@ pub(super) fn std<T: Real>(model: &Model<'_, T>, sampling: Sampling) -> Result<F
         return Ok(Figures::exact(&variances.into_iter().map(root_of_variance).collect::<Vec<_>>()));
     }
     drop(factors);
-    match small_weights(model)?.map(Weights::factored).transpose()?.flatten() {
+    match small_weights(model)?.map(|weights| weights.factored(Purpose::Spread)).transpose()?.flatten() {
         Some(factors) => Ok(Figures::exact(&factors.std()?)),
         None => sampled::std(model, prior, sampling),
     }
@@ -43,12 +42,10 @@ pub(super) fn prior_variances<T: Real>(model: &Model<'_, T>) -> Result<Option<Ve
 }
 
 pub(super) fn influence<T: Real>(model: &Model<'_, T>, side: Side, sampling: Sampling) -> Result<Figures<T>> {
-    let mut figures = match Factors::exact(model)? {
-        Some(Factors::Weights(factors)) => Figures::exact(&by_weights(&factors, side, model.shape().cols)?),
-        Some(Factors::Observations(factors)) => {
-            let complement = if side == Side::Observations { factors.leverage_by_complement()? } else { None };
-            Figures::exact(&complement.map_or_else(|| by_observations(&factors, side), Ok)?)
-        }
+    let mut figures = match Factors::exact(model, Purpose::Gain)? {
+        Some(Factors::Weights(factors)) if side == Side::State => Figures::exact(&factors.resolution()?),
+        Some(Factors::Weights(factors)) => Figures::exact(&factors.leverage()?),
+        Some(Factors::Observations(factors)) => Figures::exact(&by_observations(&factors, side)?),
         None => sampled::influence(model, side, sampling)?,
     };
     if side == Side::Observations {
@@ -61,34 +58,6 @@ pub(super) fn influence<T: Real>(model: &Model<'_, T>, side: Side, sampling: Sam
     Ok(figures)
 }
 
-fn by_weights<T: Real>(factors: &FromWeights<'_, '_, T>, side: Side, cells: usize) -> Result<Vec<f64>> {
-    let observed = &factors.weights.observed;
-    let mut diagonal = vec![0.0; if side == Side::State { cells } else { observed.count() }];
-    factors.for_columns(|left, right| {
-        let weighted = observed.weighted(observed.forward(right.as_ref())?.as_ref())?;
-        match side {
-            Side::State => add_row_dots(&mut diagonal, 1.0, left, &observed.back(weighted.as_ref())?),
-            Side::Observations => add_row_dots(&mut diagonal, 1.0, &observed.forward(left.as_ref())?, &weighted),
-        }
-        Ok(())
-    })?;
-    Ok(diagonal)
-}
-
-/// On the side of the observations, this leaves out what flat blocks add.
 pub(super) fn by_observations<T: Real>(factors: &FromObservations<'_, '_, T>, side: Side) -> Result<Vec<f64>> {
-    let (signal, observed) = (&factors.signal, &factors.signal.observed);
-    let mut diagonal = vec![0.0; if side == Side::State { signal.cells() } else { observed.count() }];
-    factors.for_columns(|left, right| {
-        match side {
-            Side::State => add_row_dots(&mut diagonal, 1.0, left, &observed.back(right)?),
-            Side::Observations => {
-                add_row_dots(&mut diagonal, 1.0, &observed.forward(left.as_ref())?, &right.to_owned())
-            }
-        }
-        Ok(())
-    })?;
-    // Nothing holds a flat cell back from the truth.
-    signal.flat_cells.iter().filter(|_| side == Side::State).for_each(|&cell| diagonal[cell] = 1.0);
-    Ok(diagonal)
+    if side == Side::State { factors.resolution() } else { factors.leverage() }
 }

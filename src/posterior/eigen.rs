@@ -5,6 +5,7 @@
 
 use faer::{Mat, MatRef, Side};
 
+use super::floors::ZERO_WITHIN;
 use super::square::{Square, gross_lengths, lengths_of, pick_columns};
 use crate::Result;
 use crate::direct::failed;
@@ -12,16 +13,14 @@ use crate::error::ensure;
 use crate::vector::Real;
 
 const MOST_STAGES: usize = 32;
-/// An image within this many roundings of zero is none.
-const NULL_WITHIN: f64 = 16.0;
 
 /// Rounding that a square's own products add to zᵀFz, for each column z.
-pub(super) type Floors<'a> = &'a dyn Fn(MatRef<'_, f64>) -> Result<Vec<f64>>;
+pub(super) type FloorsOf<'a> = &'a dyn Fn(MatRef<'_, f64>) -> Result<Vec<f64>>;
 
 /// Takes the eigenvectors of a square F out of one subspace after another.
 pub(super) struct Decomposition<'a> {
     square: &'a Square<'a>,
-    floors: Option<Floors<'a>>,
+    floors: Option<FloorsOf<'a>>,
     epsilon: f64,
     /// F itself, until the first stage has used it.
     whole: Option<Mat<f64>>,
@@ -32,7 +31,7 @@ pub(super) struct Decomposition<'a> {
 }
 
 impl<'a> Decomposition<'a> {
-    pub fn new<T: Real>(square: &'a Square<'a>, floors: Option<Floors<'a>>) -> Result<Self> {
+    pub fn new<T: Real>(square: &'a Square<'a>, floors: Option<FloorsOf<'a>>) -> Result<Self> {
         let whole = square.on(None)?;
         ensure!(
             whole.is_all_finite(),
@@ -100,7 +99,7 @@ impl<'a> Decomposition<'a> {
 
     fn floors_of(&self, basis: MatRef<'_, f64>) -> Result<Vec<f64>> {
         let own = self.floors.map_or_else(|| Ok(vec![0.0; basis.ncols()]), |floors| floors(basis))?;
-        let floor = |(gross, own): (f64, f64)| (NULL_WITHIN * self.epsilon * gross).powi(2) + NULL_WITHIN * own;
+        let floor = |(gross, own): (f64, f64)| (ZERO_WITHIN * self.epsilon * gross).powi(2) + ZERO_WITHIN * own;
         Ok(gross_lengths(basis, &self.lengths).into_iter().zip(own).map(floor).collect())
     }
 }

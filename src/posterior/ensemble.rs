@@ -5,7 +5,7 @@ use faer::{Mat, Scale};
 use super::gain::singular;
 use super::model::Model;
 use super::sampler::Sampler;
-use super::weight_side::Weights;
+use super::weight_side::{Purpose, Weights};
 use crate::Result;
 use crate::direct::failed;
 use crate::error::{ensure, ensure_len, fail};
@@ -45,7 +45,7 @@ pub(super) fn transformed_anomalies<T: Real>(model: &Model<'_, T>) -> Result<Vec
         fail!(Unsupported, "the square-root transform needs a plain ensemble as the prior; use `perturbed_ensemble`");
     };
     ensure_room(model, *factor)?;
-    let Some(factors) = Weights::new(model)?.factored()? else { return singular(model) };
+    let Some(factors) = Weights::new(model)?.factored(Purpose::Spread)? else { return singular(model) };
     let svd = factors.root.svd().map_err(|error| failed("singular value decomposition", error))?;
     let rotation = svd.V() * svd.U().transpose();
     if factors.is_stiff() {

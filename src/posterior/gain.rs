@@ -4,7 +4,7 @@ use super::conjugate::exact_to;
 use super::model::{Model, undetermined};
 use super::observation_side::FromObservations;
 use super::signal::Signal;
-use super::weight_side::{FromWeights, Weights, weight_count};
+use super::weight_side::{FromWeights, Purpose, Weights, weight_count};
 use crate::Result;
 use crate::error::fail;
 use crate::gaussian::Role;
@@ -17,14 +17,18 @@ pub(super) enum Factors<'m, 'a, T: Real> {
 
 impl<'m, 'a, T: Real> Factors<'m, 'a, T> {
     /// Exact factors, if either side is small enough. A side that is singular to rounding leaves the other to try.
-    pub fn exact(model: &'m Model<'a, T>) -> Result<Option<Self>> {
-        let is_covariance = model.problem.prior.spread.role() == Some(Role::Covariance);
-        let weights_first = !is_covariance || model.limits.prefer_root(model.shape().cols);
+    pub fn exact(model: &'m Model<'a, T>, purpose: Purpose) -> Result<Option<Self>> {
+        let weights_first = match model.problem.prior.spread.role() {
+            Some(Role::Covariance) => model.limits.prefer_root(model.shape().cols),
+            // With fewer observations than weights, their side is cheaper, and has no null space to round the gain.
+            Some(Role::Factor) if purpose == Purpose::Gain => weight_count(model) <= Some(model.kept().len()),
+            _ => true,
+        };
         let mut is_singular = false;
         for by_weights in [weights_first, !weights_first] {
             let factors = if by_weights {
                 let Some(weights) = small_weights(model)? else { continue };
-                weights.factored()?.map(Box::new).map(Self::Weights)
+                weights.factored(purpose)?.map(Box::new).map(Self::Weights)
             } else {
                 let Some(signal) = small_signal(model)? else { continue };
                 from_observations(signal)?.map(Box::new).map(Self::Observations)

@@ -12,8 +12,8 @@ const ROOT: usize = 2048;
 const DETERMINANT: usize = 2048;
 /// The most weights or observations for which the evidence comes from eigenvalues.
 const EIGENVALUES: usize = 1024;
-/// The most unknowns or observations for which a covariance is factored for draws without a trial of products.
-const DRAWN_FROM_FACTOR: usize = 512;
+/// The largest order that is factored without first trying whether products would serve.
+const FACTORED_AT_ONCE: usize = 512;
 /// The most observations for which a trace by solves is summed in full.
 const SUMMED: usize = 200;
 /// The most combinations of observations in the low-rank part of a sampled figure.
@@ -49,6 +49,10 @@ impl Limits {
         self.allow(cells, ROOT)
     }
 
+    pub fn prefer_factor(self, order: usize) -> bool {
+        self.allow(order, FACTORED_AT_ONCE)
+    }
+
     pub fn allow_determinant(self, order: usize) -> bool {
         self.allow(order, DETERMINANT)
     }
@@ -69,6 +73,6 @@ impl Limits {
 
     /// For draws from a covariance of this `order`, within `room` bytes.
     pub fn for_draws(self, order: usize, room: f64) -> DrawLimits {
-        DrawLimits { factor_at_once: self.allow(order, DRAWN_FROM_FACTOR), may_factor: self.allow_exact(order), room }
+        DrawLimits { factor_at_once: self.prefer_factor(order), may_factor: self.allow_exact(order), room }
     }
 }

@@ -15,11 +15,13 @@
 
 mod bidiagonal;
 mod conjugate;
+mod determined;
 mod diagonals;
 mod eigen;
 mod ensemble;
 mod evidence;
 mod figures;
+mod floors;
 mod gain;
 mod limits;
 mod model;

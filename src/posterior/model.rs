@@ -1,16 +1,16 @@
 //! A problem with one set of missing observations: the solves that all posterior figures rest on.
 
-use std::cell::OnceCell;
+use std::cell::Cell;
 
 use super::limits::Limits;
 use crate::Result;
 use crate::error::{ensure, fail};
-use crate::gaussian::{Drawer, NoiseWeights, Role, Spread};
-use crate::krylov::{Options, System, Tolerance, lsqr};
+use crate::gaussian::{Drawer, NoiseWeights, Role};
+use crate::krylov::Options;
 use crate::operator::matrices::{block_product, block_width};
 use crate::operator::{Shape, Transpose};
-use crate::problem::{Choices, Erased, product};
-use crate::vector::{Probes, Real, Vector, norm};
+use crate::problem::{Choices, Erased};
+use crate::vector::{Real, Vector};
 
 pub(super) struct Model<'a, T: Real> {
     pub problem: Erased<'a, [T]>,
@@ -18,7 +18,7 @@ pub(super) struct Model<'a, T: Real> {
     pub limits: Limits,
     /// Whether the noise is a robust fit's, for which nothing that the problem has kept holds.
     pub is_reweighted: bool,
-    proper: OnceCell<Result>,
+    is_determined: Cell<bool>,
 }
 
 pub(super) fn slices<T>(vectors: &[Vec<T>]) -> Vec<&[T]> {
@@ -27,7 +27,7 @@ pub(super) fn slices<T>(vectors: &[Vec<T>]) -> Vec<&[T]> {
 
 impl<'a, T: Real> Model<'a, T> {
     pub fn new(problem: Erased<'a, [T]>, missing: Vec<bool>) -> Self {
-        Self { problem, missing, limits: Limits::default(), is_reweighted: false, proper: OnceCell::new() }
+        Self { problem, missing, limits: Limits::default(), is_reweighted: false, is_determined: Cell::new(false) }
     }
 
     pub fn shape(&self) -> Shape {
@@ -120,28 +120,13 @@ impl<'a, T: Real> Model<'a, T> {
         field
     }
 
-    /// Fails unless a solve recovers a random u that the prior says nothing about.
+    /// Fails unless the data determine all that the prior leaves free. Only a success is remembered.
     pub fn ensure_determined(&self) -> Result {
-        let test = || {
-            self.ensure_whole("the spread under a flat prior or a regulariser")?;
-            let mut free: Vec<T> = Probes::new().host(self.shape().cols);
-            let (size, tolerance) = (norm(&free[..])?, Tolerance::relative(None, T::EPSILON));
-            match &self.problem.prior.spread {
-                Spread::Operator(Role::Regulariser, l) => {
-                    let penalised = lsqr(System::minimum_norm(l, &product(**l, &free[..])?[..]), Options::new())?.x;
-                    free.axpby(-1.0, &penalised, 1.0);
-                }
-                _ => free = self.without(false, free),
-            }
-            let mut recovered = self.gain(&[product(self.problem.forward, &free[..])?])?.concat();
-            recovered.axpby(-1.0, &free, 1.0);
-            // The probe's entries are at least ½, so one undetermined cell shows among any number.
-            if norm(&recovered[..])? > 10.0 * tolerance * size || recovered.max_abs()? > 0.25 {
-                return undetermined();
-            }
-            Ok(())
-        };
-        if self.is_improper() { self.proper.get_or_init(test).clone() } else { Ok(()) }
+        if self.is_improper() && !self.is_determined.get() {
+            super::determined::ensure_determined(self)?;
+            self.is_determined.set(true);
+        }
+        Ok(())
     }
 
     pub fn noise_drawer(&self) -> Result<Drawer<'_, T>> {

@@ -4,11 +4,10 @@
 //! all. Such a cell is computed again as the variance of the error of its own estimator kᵀy, which is
 //! tᵀCt + kᵀΣk for t = e − Gᵀk (Joseph's form). That is a sum, and errs by the square of k's error.
 
-use std::ops::Range;
-
 use faer::{Mat, MatRef};
 
-use super::conjugate::{Conjugate, Trust, exact_to};
+use super::conjugate::{Conjugate, Mapped, Trust, exact_to};
+use super::floors::ZERO_WITHIN;
 use super::limits::MOST_RECOMPUTING;
 use super::model::undetermined;
 use super::observed::{Split, Whitener};
@@ -24,8 +23,6 @@ use crate::vector::parallel::blocks;
 
 /// The share of a combination's signal that may be rounding, at the level of the root.
 const MOST_NOISE: f64 = 0.05;
-/// A signal within this many roundings of zero is none.
-const SILENT_WITHIN: f64 = 16.0;
 const MOST_RESTARTS: usize = 8;
 /// Each refinement gains four digits or more.
 const MOST_REFINEMENTS: usize = 8;
@@ -105,16 +102,12 @@ impl<'m, 'a, T: Real> FromObservations<'m, 'a, T> {
 
     /// Whether GCGᵀ + Σ was too ill-conditioned to be formed and factored.
     pub fn is_stiff(&self) -> bool {
-        self.conjugate.pair.is_some()
+        self.conjugate.pair.is_some() || !self.silent.is_empty()
     }
 
-    fn blocks(&self) -> impl Iterator<Item = Range<usize>> + use<T> {
-        blocks(0..self.vectors.ncols(), self.signal.observed.width())
-    }
-
-    /// Calls `visit` with blocks of columns Uₖ and Vₖ, whose UₖVₖᵀ add up to the gain of the cells that are not flat.
-    pub fn for_columns(&self, mut visit: impl FnMut(&Mat<f64>, MatRef<'_, f64>) -> Result) -> Result {
-        self.blocks().try_for_each(|columns| {
+    /// Calls `visit` with blocks of columns of C·Gᵀ·V and of V.
+    fn for_columns(&self, mut visit: impl FnMut(&Mat<f64>, MatRef<'_, f64>) -> Result) -> Result {
+        blocks(0..self.vectors.ncols(), self.signal.observed.width()).try_for_each(|columns| {
             let vectors = self.vectors.subcols(columns.start, columns.len());
             visit(&self.signal.increments(vectors)?, vectors)
         })
@@ -224,17 +217,40 @@ impl<'m, 'a, T: Real> FromObservations<'m, 'a, T> {
         Ok(errors)
     }
 
-    /// The diagonal of G·K as that of I − Σ(GCGᵀ + Σ)⁻¹, if the sum over the columns of K would cancel or
-    /// would miss the flat cells. The combinations must have been all there are.
-    pub fn leverage_by_complement(&self) -> Result<Option<Vec<f64>>> {
+    /// The diagonal of K·G.
+    pub fn resolution(&self) -> Result<Vec<f64>> {
+        let (signal, observed) = (&self.signal, &self.signal.observed);
+        let product = |x: MatRef<'_, f64>| observed.back(self.whitener.times(x).as_ref());
+        let mapped =
+            Mapped { product: &product, rows: signal.cells(), width: observed.width(), room: signal.model.room()? };
+        let mut diagonal = vec![0.0; signal.cells()];
+        mapped.for_columns(&self.conjugate.basis, self.conjugate.pair.as_ref(), |left, right| {
+            let spread = signal.expand(signal.middle(signal.reduce(right.clone())?.as_ref())?.as_ref())?;
+            add_row_dots(&mut diagonal, 1.0, left, &spread);
+            Ok(())
+        })?;
+        // Nothing holds a flat cell back from the truth.
+        signal.flat_cells.iter().for_each(|&cell| diagonal[cell] = 1.0);
+        Ok(diagonal)
+    }
+
+    /// The diagonal of G·K. Where the sum over K's columns would cancel, or would miss the flat cells, it is that
+    /// of I − Σ(GCGᵀ + Σ)⁻¹. The combinations must then have been all there are.
+    pub fn leverage(&self) -> Result<Vec<f64>> {
         if !self.is_stiff() && self.signal.flat_cells.is_empty() {
-            return Ok(None);
+            let mut leverage = vec![0.0; self.vectors.nrows()];
+            self.for_columns(|increments, vectors| {
+                let fitted = self.signal.observed.forward(increments.as_ref())?;
+                add_row_dots(&mut leverage, 1.0, &fitted, &vectors.to_owned());
+                Ok(())
+            })?;
+            return Ok(leverage);
         }
         let mut leverage = vec![1.0; self.vectors.nrows()];
         for vectors in self.silent.iter().chain([&self.vectors]) {
             add_row_dots(&mut leverage, -1.0, vectors, &self.signal.observed.coloured(vectors.clone())?);
         }
-        Ok(Some(leverage))
+        Ok(leverage)
     }
 }
 
@@ -255,7 +271,7 @@ fn conjugate<T: Real>(
         let noise = basis.transpose() * basis;
         let floors = signal.floors_of(whitener, basis)?;
         let is_silent = |&j: &usize| {
-            projection[(j, j)] <= SILENT_WITHIN * floors[j] && floors[j] > 0.1 * exact_to::<T>() * noise[(j, j)]
+            projection[(j, j)] <= ZERO_WITHIN * floors[j] && floors[j] > 0.1 * exact_to::<T>() * noise[(j, j)]
         };
         let columns: Vec<usize> = (0..basis.ncols()).filter(is_silent).collect();
         if columns.is_empty() {

@@ -75,13 +75,6 @@ impl<'m, 'a, T: Real> Profile<'m, 'a, T> {
         Ok((sum, most))
     }
 
-    /// With the recurrences as far as they have come.
-    fn known(&self, log_scale: f64, criterion: Criterion) -> Result<Point> {
-        let with_determinant = matches!(criterion, Criterion::Evidence | Criterion::EvidenceWithNoise);
-        let scale = log_scale.exp();
-        Ok(self.solved(scale, None)?.0.plus(1.0, &self.known_of_recurrences(scale, with_determinant)))
-    }
-
     /// The best scale.
     pub fn optimum(&mut self, criterion: Criterion) -> Result<f64> {
         let best = if self.refits.is_empty() { self.by_scans(criterion)? } else { self.by_solves(criterion)? };
@@ -90,31 +83,41 @@ impl<'m, 'a, T: Real> Profile<'m, 'a, T> {
 
     /// The logarithms of the scales beyond which the figures no longer turn.
     fn range(&self, criterion: Criterion) -> Result<[f64; 2]> {
-        let at_zero = self.known(f64::MIN_POSITIVE.ln(), criterion)?;
-        // Where the noise's size is trusted, the prior must also be able to grow as large as the data.
+        let at_zero = self.solved(0.0, None)?.0.plus(1.0, &self.known_of_recurrences(0.0, false));
+        // The prior must be able to grow as large as the data, which can be 1/ε times their noise.
         let is_trusted = matches!(criterion, Criterion::Evidence | Criterion::Discrepancy);
-        let growth = if is_trusted { at_zero.misfit.sqrt().max(1.0) } else { 1.0 };
+        let growth = (1.0 / T::EPSILON).max(if is_trusted { at_zero.misfit.sqrt() } else { 0.0 });
         let exact =
             self.spectra.iter().filter_map(Spectrum::turning_scales).map(|[low, high]| [low, MARGIN * growth * high]);
         let sizes = self.recurrences.iter().map(Quadrature::size).filter(|&size| size > 0.0);
-        let ends = exact.chain(sizes.map(|size| [1.0 / size, growth.max(1.0 / T::EPSILON) / size]));
+        let ends = exact.chain(sizes.map(|size| [1.0 / size, growth / size]));
         let [low, high] = ends.fold([f64::INFINITY, 0.0], |all, ends| [ends[0].min(all[0]), ends[1].max(all[1])]);
         ensure_scale(low < high && high.is_finite() && at_zero.misfit > 0.0)?;
         Ok([(low / MARGIN).ln(), high.ln()])
     }
 
+    /// With the recurrences as far as they have come.
     fn scan(&self, criterion: Criterion) -> Result<(Best, Scan)> {
         let [low, high] = self.range(criterion)?;
+        // The recurrences' share at each scale so far, from which their determinant is carried on.
+        let mut shares: Vec<(f64, Point)> = Vec::new();
+        let share_at = |log_scale: f64, shares: &[(f64, Point)]| {
+            let below = shares.iter().rfind(|share| share.0 <= log_scale).map(|share| (log_scale - share.0, &share.1));
+            self.known_of_recurrences(log_scale.exp(), false).integrated_from(below)
+        };
+        let whole = |log_scale: f64, share: &Point| Ok(self.solved(log_scale.exp(), None)?.0.plus(1.0, share));
         let mut scan = Scan::default();
         for log_scale in (0..=((high - low) / STEP) as usize).map(|step| low + STEP * step as f64) {
-            let point = self.known(log_scale, criterion)?;
+            let share = share_at(log_scale, &shares);
+            let point: Point = whole(log_scale, &share)?;
+            shares.push((log_scale, share));
             scan.add(log_scale, &point, criterion);
             if point.least_cost_above(criterion) > scan.least_cost() + 1e-6 && !scan.minima().is_empty() {
                 break;
             }
         }
-        let best = scan.best(RESOLUTION[0], &mut |log_scale| Ok(self.known(log_scale, criterion)?.cost(criterion)))?;
-        Ok((best, scan))
+        let mut cost = |log_scale| whole(log_scale, &share_at(log_scale, &shares)).map(|point| point.cost(criterion));
+        Ok((scan.best(RESOLUTION[0], &mut cost)?, scan))
     }
 
     fn is_settled(&self, log_scale: f64) -> bool {

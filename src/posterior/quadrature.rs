@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use super::Figure;
 use super::bidiagonal::Bidiagonal;
+use super::floors::Floors;
 use super::model::Model;
 use super::search::Point;
 use crate::Result;
@@ -37,6 +38,7 @@ pub(super) struct Quadrature<'m, T: Real> {
     /// B, but for the noise: G·A, or G if lengths are measured by a `covariance`.
     operator: SharedOperator<'m, [T]>,
     covariance: Option<SharedOperator<'m, [T]>>,
+    floors: Option<Floors>,
     weights: NoiseWeights<'m, [T]>,
     /// Those of the data, then those of the probes.
     runs: Vec<Run<T>>,
@@ -56,6 +58,7 @@ impl<'m, T: Real> Quadrature<'m, T> {
         let mut this = Self {
             operator,
             covariance,
+            floors: Floors::new(model)?,
             weights: model.weights()?,
             runs: Vec::new(),
             vectors: data.len(),
@@ -114,8 +117,9 @@ impl<'m, T: Real> Quadrature<'m, T> {
             if let Some(image) = images.next() {
                 let square = dot(&dual[..], &image)?;
                 ensure_finite(square)?;
-                // Rounding can leave a direction in C's null space with a square just below zero.
-                run.alpha = square.max(0.0).sqrt();
+                // What is left in C's null space has a square of rounding size, and must not pass for a signal.
+                let floor = self.floors.as_ref().map_or(0.0, |floors| floors.of(&dual));
+                run.alpha = if square > floor { square.sqrt() } else { 0.0 };
                 run.v = image;
                 run.dual = dual;
             } else {
@@ -194,6 +198,7 @@ impl<'m, T: Real> Quadrature<'m, T> {
             unexplained: Figure::mean_of(forms.iter().map(|forms| forms.chi_square)).value,
             freedom: Figure::mean_of(forms.iter().map(|forms| forms.explained)),
             log_determinant: Figure::mean_of(probes.iter().map(log_form)),
+            slope: Figure::mean_of(forms.iter().map(|forms| forms.chi_square - forms.misfit)).value,
             ..Point::default()
         };
         point.plus(self.vectors as f64, &each)

@@ -11,7 +11,7 @@ use faer::Mat;
 use super::gain::{from_observations, small_signal, small_weights};
 use super::model::{Model, slices};
 use super::observation_side::FromObservations;
-use super::weight_side::{FromWeights, Weights};
+use super::weight_side::{FromWeights, Purpose};
 use crate::Result;
 use crate::gaussian::{Drawer, Role, Spread, Variates};
 use crate::krylov::Tolerance;
@@ -42,7 +42,11 @@ pub(super) fn draws<T: Real>(model: &Model<'_, T>, count: usize, seed: u64) -> R
     let mut variates = Variates::normal(seed);
     let mut draws = Vec::new();
     let batch = |draws: &Vec<Vec<T>>| model.batch().min(count - draws.len());
-    let factored = || Ok::<_, crate::Error>(small_weights(model)?.map(Weights::factored).transpose()?.flatten());
+    let factored = || {
+        Ok::<_, crate::Error>(
+            small_weights(model)?.map(|weights| weights.factored(Purpose::Spread)).transpose()?.flatten(),
+        )
+    };
     // Under an improper prior, the factor also shows soonest whether the data determine everything.
     let mut factors = if model.is_improper() { factored()? } else { None };
     if factors.is_none() {

@@ -22,6 +22,8 @@ pub(super) struct Point {
     pub unexplained: f64,
     /// ln det H.
     pub log_determinant: Figure,
+    /// The derivative of the freedom by ln s², where the determinant is to be integrated from it.
+    pub slope: f64,
 }
 
 impl Point {
@@ -34,7 +36,19 @@ impl Point {
             freedom: self.freedom.plus(count, other.freedom),
             unexplained: self.unexplained + count * other.unexplained,
             log_determinant: self.log_determinant.plus(count, other.log_determinant),
+            slope: self.slope + count * other.slope,
         }
+    }
+
+    /// With the determinant of a point `below`, whose ln s is `step` less, carried on by the corrected trapezoidal
+    /// rule. Its derivative by ln s² is the freedom, and it is the freedom itself at the smallest scales.
+    pub fn integrated_from(self, below: Option<(f64, &Self)>) -> Self {
+        let value = below.map_or(self.freedom.value, |(step, below)| {
+            let rise =
+                step * (below.freedom.value + self.freedom.value) + step * step / 3.0 * (below.slope - self.slope);
+            below.log_determinant.value + rise
+        });
+        Self { log_determinant: Figure::exact(value), ..self }
     }
 
     /// What the criterion minimises, for each observation.

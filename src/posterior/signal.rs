@@ -2,6 +2,7 @@
 
 use faer::{Mat, MatRef};
 
+use super::floors::Floors;
 use super::model::Model;
 use super::observed::{Observed, Split, Whitener};
 use super::square::{Square, add_row_dots, image_fits};
@@ -10,8 +11,8 @@ use crate::gaussian::{Role, Spread};
 use crate::operator::matrices::{by_blocks, times_matrix, unit_columns};
 use crate::operator::{Shape, Transpose, diagonal_of, row_squares_of, work_of};
 use crate::problem::SharedOperator;
+use crate::vector::Real;
 use crate::vector::parallel::blocks;
-use crate::vector::{Real, convert};
 
 /// About the relative error of a product that is an inner solve, and its cost in plain products.
 const INNER_SOLVE_ERROR: f64 = 1e-11;
@@ -27,10 +28,7 @@ pub(super) struct Signal<'m, 'a, T: Real> {
     /// The relative error of a product with C, and its multiply-adds.
     pub rounding: f64,
     pub work: f64,
-    /// What decides the rounding of tᵀCt, for a C that is given as such: its diagonal if that is known,
-    /// and the magnitudes of its rows.
-    diagonal: Option<Vec<f64>>,
-    magnitudes: Option<Vec<f64>>,
+    floors: Option<Floors>,
 }
 
 impl<'m, 'a, T: Real> Signal<'m, 'a, T> {
@@ -40,8 +38,6 @@ impl<'m, 'a, T: Real> Signal<'m, 'a, T> {
         let Some(role) = prior.spread.role().filter(|&role| role != Role::Regulariser) else { return Ok(None) };
         let factor = problem.local_factor()?;
         let covariance = if factor.is_none() { Some(problem.covariance()?.operator) } else { None };
-        let given = prior.operator().filter(|_| role == Role::Covariance);
-        let magnitudes = given.map(|_| prior.rounding::<[T]>(&[])).transpose()?;
         let is_solved = role == Role::Precision || role == Role::Covariance && problem.inexact[2] > 0.0;
         let work = prior.operator().map_or(0.0, |operator| work_of(operator));
         Ok(Some(Self {
@@ -52,8 +48,7 @@ impl<'m, 'a, T: Real> Signal<'m, 'a, T> {
             flat_cells: model.flat_cells(),
             rounding: if is_solved { INNER_SOLVE_ERROR.max(T::EPSILON) } else { T::EPSILON },
             work: if is_solved { INNER_SOLVE_PRODUCTS * work } else { work },
-            diagonal: given.and_then(|covariance| diagonal_of(covariance)),
-            magnitudes: magnitudes.map(|rounding| convert(&rounding.magnitudes.to_vec(model.shape().cols))),
+            floors: Floors::new(model)?,
         }))
     }
 
@@ -103,28 +98,16 @@ impl<'m, 'a, T: Real> Signal<'m, 'a, T> {
         })
     }
 
-    /// Whether a quadratic form of C is rounded by ε times its terms, and not by ε² as that of a factor is.
-    pub fn is_squared(&self) -> bool {
-        self.magnitudes.is_some()
-    }
-
     /// For each of the `reduced` functions t, the value of tᵀCt that rounding cannot tell from zero.
     pub fn floors(&self, reduced: &Mat<f64>) -> Vec<f64> {
-        let floor = |j: usize| {
-            let terms = |scales: &[f64], term: fn(f64, f64) -> f64| -> f64 {
-                reduced.col_as_slice(j).iter().zip(scales).map(|(&t, &scale)| term(t, scale)).sum()
-            };
-            let by_rows = self.magnitudes.as_ref().map_or(0.0, |rows| terms(rows, |t, row| t * row * t));
-            let by_diagonal = self.diagonal.as_ref().map(|diagonal| terms(diagonal, |t, c| t.abs() * c.sqrt()).powi(2));
-            2.0 * T::EPSILON * by_rows.min(by_diagonal.unwrap_or(by_rows))
-        };
+        let floor = |j: usize| self.floors.as_ref().map_or(0.0, |floors| floors.of(reduced.col_as_slice(j)));
         (0..reduced.ncols()).map(floor).collect()
     }
 
     /// The same for the combinations Z·X of the observations.
     pub fn floors_of(&self, whitener: &Whitener, x: MatRef<'_, f64>) -> Result<Vec<f64>> {
         let mut floors = Vec::new();
-        for columns in blocks(0..if self.is_squared() { x.ncols() } else { 0 }, self.observed.width()) {
+        for columns in blocks(0..if self.floors.is_some() { x.ncols() } else { 0 }, self.observed.width()) {
             floors.extend(self.floors(&self.half(whitener.times(x.subcols(columns.start, columns.len())).as_ref())?));
         }
         floors.resize(x.ncols(), 0.0);
@@ -151,7 +134,8 @@ impl<'m, 'a, T: Real> Signal<'m, 'a, T> {
         let (stated, columns) = match &self.model.problem.prior.spread {
             Spread::Std(std) => (Some((0..cells).map(|cell| std.at(cell).as_f64().powi(2)).collect()), cells),
             Spread::Operator(Role::Factor, factor) => (row_squares_of(**factor), factor.shape().cols),
-            _ => (self.diagonal.clone(), cells),
+            Spread::Operator(Role::Covariance, covariance) => (diagonal_of(**covariance), cells),
+            _ => (None, cells),
         };
         let mut variances = match stated {
             Some(variances) => variances,

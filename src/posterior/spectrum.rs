@@ -117,7 +117,7 @@ impl Spectrum {
         let mut point = Point { chi_square: self.unfitted, misfit: self.unfitted, ..Point::default() };
         let mut each = Point { unexplained: (self.observations - self.values.len()) as f64, ..Point::default() };
         for (value, square) in self.values.iter().zip(&self.squares) {
-            let ratio = scale * value * scale;
+            let ratio = if value.is_finite() { scale * value * scale } else { *value };
             let left = 1.0 / (1.0 + ratio);
             point.chi_square += square * left;
             point.misfit += square * left * left;

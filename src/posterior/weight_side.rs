@@ -1,11 +1,9 @@
 //! The posterior from the side of the weights x, where u − m = A·x: its covariance is A·H⁻¹·Aᵀ for
 //! H = AᵀGᵀΣ⁻¹GA + the penalty. Every variance is a sum of squares, so none cancels.
 
-use std::ops::Range;
-
 use faer::{Mat, MatRef, Scale};
 
-use super::conjugate::{Conjugate, Pair, Trust, exact_to};
+use super::conjugate::{Conjugate, Mapped, Pair, Trust, exact_to};
 use super::model::Model;
 use super::observed::Observed;
 use super::square::{Map, Square, add_row_dots, identity, image_fits};
@@ -17,12 +15,20 @@ use crate::operator::matrices::times_matrix;
 use crate::operator::{LinearOperator, Shape, Transpose, to_matrix};
 use crate::problem::accelerate::Hessian;
 use crate::problem::{Form, Mapping, SharedOperator};
-use crate::vector::parallel::blocks;
 use crate::vector::{PerEntry, Real};
 
 /// The share of a basis vector's image that may be rounding, under a proper prior and under an improper
 /// one. In an undetermined direction all of it is.
-const MOST_NOISE: [f64; 2] = [0.05, 0.01];
+pub(super) const MOST_NOISE: [f64; 2] = [0.05, 0.01];
+
+/// What a factor of H is wanted for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    /// An accurate factor serves a covariance.
+    Spread,
+    /// The gain multiplies it by Gᵀ, which magnifies its error by ‖B‖.
+    Gain,
+}
 
 enum Factor<'m, T: Real> {
     Scalar(f64),
@@ -154,7 +160,7 @@ impl<'m, 'a, T: Real> Weights<'m, 'a, T> {
     }
 
     /// The root of H⁻¹ from the factor that solves share, where that is exact.
-    fn shared_root(&self) -> Result<Option<Mat<f64>>> {
+    fn shared_root(&self, purpose: Purpose) -> Result<Option<Mat<f64>>> {
         let (model, problem) = (self.model, &self.model.problem);
         if problem.prior.spread.role() != Some(Role::Factor) || model.is_improper() {
             return Ok(None);
@@ -163,12 +169,14 @@ impl<'m, 'a, T: Real> Weights<'m, 'a, T> {
         let mapping = Mapping::new(problem, Form::WeightSpace, &weights, self.room)?;
         let shared = problem.spaces.everywhere(model.shares_setup())?;
         let gram = problem.gram(&Hessian::new(problem, &mapping, &weights), exact_to::<T>(), shared)?;
-        Ok(gram.filter(|gram| gram.error <= exact_to::<T>()).map(|gram| gram.lower.inverse_transpose()))
+        Ok(gram
+            .filter(|gram| gram.error <= exact_to::<T>() && (purpose == Purpose::Spread || !gram.is_corrected))
+            .map(|gram| gram.lower.inverse_transpose()))
     }
 
     /// `None` if H is singular to rounding.
-    pub fn factored(self) -> Result<Option<FromWeights<'m, 'a, T>>> {
-        if let Some(root) = self.shared_root()? {
+    pub fn factored(self, purpose: Purpose) -> Result<Option<FromWeights<'m, 'a, T>>> {
+        if let Some(root) = self.shared_root(purpose)? {
             return Ok(Some(FromWeights { weights: self, root, pair: None }));
         }
         let trust = Trust { rounding: T::EPSILON, most_noise: MOST_NOISE[usize::from(self.model.is_improper())] };
@@ -200,20 +208,33 @@ impl<T: Real> FromWeights<'_, '_, T> {
         self.pair.is_some()
     }
 
-    fn blocks(&self) -> impl Iterator<Item = Range<usize>> + use<T> {
-        blocks(0..self.weights.order, self.weights.width)
+    /// Calls `visit` with blocks of columns Uₖ and Vₖ, whose UₖVₖᵀ add up to the posterior covariance.
+    fn for_columns(&self, visit: impl FnMut(&Mat<f64>, &Mat<f64>) -> Result) -> Result {
+        let Weights { model, width, room, .. } = self.weights;
+        let mapped = Mapped { product: &|x| self.weights.increments(x), rows: model.shape().cols, width, room };
+        mapped.for_columns(&self.root, self.pair.as_ref(), visit)
     }
 
-    /// Calls `visit` with blocks of columns Uₖ and Vₖ, whose UₖVₖᵀ add up to the posterior covariance.
-    pub fn for_columns(&self, mut visit: impl FnMut(&Mat<f64>, &Mat<f64>) -> Result) -> Result {
-        for columns in self.blocks() {
-            let of = |basis: &Mat<f64>| self.weights.increments(basis.subcols(columns.start, columns.len()));
-            match &self.pair {
-                Some(Pair { measured, dual }) => visit(&of(dual)?, &of(measured)?)?,
-                None => of(&self.root).and_then(|both| visit(&both, &both))?,
-            }
-        }
-        Ok(())
+    /// The diagonal of K·G.
+    pub fn resolution(&self) -> Result<Vec<f64>> {
+        let observed = &self.weights.observed;
+        let mut diagonal = vec![0.0; self.weights.model.shape().cols];
+        self.for_columns(|left, right| {
+            let weighted = observed.weighted(observed.forward(right.as_ref())?.as_ref())?;
+            observed.back(weighted.as_ref()).map(|pulls| add_row_dots(&mut diagonal, 1.0, left, &pulls))
+        })?;
+        Ok(diagonal)
+    }
+
+    /// The diagonal of G·K.
+    pub fn leverage(&self) -> Result<Vec<f64>> {
+        let fit = self.weights.fit()?;
+        let mapped = Mapped { product: &fit.half, rows: fit.shape.rows, width: fit.width, room: self.weights.room };
+        let mut diagonal = vec![0.0; fit.shape.rows];
+        mapped.for_columns(&self.root, self.pair.as_ref(), |left, right| {
+            (fit.middle)(right.as_ref()).map(|weighted| add_row_dots(&mut diagonal, 1.0, left, &weighted))
+        })?;
+        Ok(diagonal)
     }
 
     /// The std of each cell.

@@ -67,8 +67,14 @@ fn prior(name: &str, random: &mut Random, units: &[f64], scales: &[f64]) -> (Pri
     let proper = if name.ends_with(", flat") { d - 1 } else { d };
     let stds = Matrix::diagonal(&scales[..proper]);
     let to_units = Matrix::diagonal(&units[..proper]);
-    let rank = 1 + random.below(proper + 1);
-    let a = &stds * random.coarse(proper, rank);
+    let columns = 1 + random.below(proper + 1);
+    let mut a = random.coarse(proper, columns);
+    // Rounding a singular C by ε would let its large cells say something else of its small ones.
+    if name.contains("covariance") && scales.iter().any(|&scale| scale != scales[0]) {
+        a = a.beside(&Matrix::identity(proper).times(0.5));
+    }
+    let a = &stds * a;
+    let rank = a.cols;
     let given = &to_units * &a;
     let covariance = &given * given.t();
     let from_units = (&to_units * &stds).inverse();
@@ -402,6 +408,9 @@ fn tuning_finds_the_best_of_all_scales() {
         };
         let costs: Vec<f64> =
             (-60..=50).map(|step| cost(2f64.powf(f64::from(step) / 2.0 - f64::from(case.bits.max(0))))).collect();
+        if std::env::var("DBG").is_ok() {
+            println!("{costs:.2?}");
+        }
         let least = costs.iter().copied().fold(f64::INFINITY, f64::min);
         let at_ends = costs[0].min(costs[costs.len() - 1]);
         let limit = case.limits()[random.below(if has_covariance(case) { 2 } else { 1 })];
