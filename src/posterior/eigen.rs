@@ -90,17 +90,30 @@ impl<'a> Decomposition<'a> {
     /// F on the `basis`, once that is conjugate to the eigenvectors so far. A share ε of a large one would
     /// otherwise hide the small eigenvalues.
     fn project(&self, basis: &mut Mat<f64>) -> Result<Mat<f64>> {
-        for _ in (0..2).filter(|_| !self.values.is_empty()) {
-            let overlap = self.vectors.transpose() * self.square.times(basis.as_ref())?;
+        for _ in 0..2 {
+            let overlap = self.overlap(basis.as_ref())?;
             *basis -= &self.vectors * overlap;
         }
         self.square.on(Some(basis.as_ref()))
     }
 
+    /// VᵀF·`basis`, for the eigenvectors V so far.
+    fn overlap(&self, basis: MatRef<'_, f64>) -> Result<Mat<f64>> {
+        if self.values.is_empty() {
+            return Ok(Mat::zeros(0, basis.ncols()));
+        }
+        Ok(self.vectors.transpose() * self.square.times(basis)?)
+    }
+
+    /// For each column z, the zᵀFz that could be rounding, or what is left of earlier eigenvectors.
     fn floors_of(&self, basis: MatRef<'_, f64>) -> Result<Vec<f64>> {
         let own = self.floors.map_or_else(|| Ok(vec![0.0; basis.ncols()]), |floors| floors(basis))?;
-        let floor = |(gross, own): (f64, f64)| (ZERO_WITHIN * self.epsilon * gross).powi(2) + ZERO_WITHIN * own;
-        Ok(gross_lengths(basis, &self.lengths).into_iter().zip(own).map(floor).collect())
+        let gross = gross_lengths(basis, &self.lengths);
+        let overlap = self.overlap(basis)?;
+        let floor = |j: usize| {
+            (ZERO_WITHIN * self.epsilon * gross[j]).powi(2) + ZERO_WITHIN * (own[j] + overlap.col(j).squared_norm_l2())
+        };
+        Ok((0..basis.ncols()).map(floor).collect())
     }
 }
 

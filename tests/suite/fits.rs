@@ -158,10 +158,26 @@ fn gauss_newton_takes_missing_and_outlying_data() {
 #[test]
 fn gauss_newton_tells_a_cap_from_a_budget_and_never_climbs() {
     let error = decay(Prior::std(3.0)).step_cap(2).solve(&DECAY).unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::NotConverged);
+    assert_fails::<()>(Err(error.clone()), ErrorKind::NotConverged, &["after 2 linear solves", "step cap"]);
     let after = |steps| decay(Prior::std(3.0)).step_budget(steps).solve(&DECAY).unwrap();
     assert_eq!((after(2).stop, after(2).solution.u()), (Stop::IterationBudget, error.last_solution().unwrap().u()));
     assert!((1..4).all(|steps| after(steps + 1).objective < after(steps).objective));
+}
+
+#[test]
+fn a_nonlinear_fit_has_the_posterior_of_its_linearisation() {
+    let mut y = DECAY;
+    y[3] = 2.9;
+    let prior = Prior::std([2.0, 1.5, 1.0]).unwrap().with_mean(MEAN).unwrap();
+    let fit = decay(Ok(prior.clone())).loss(Loss::huber(1.345).unwrap()).solve(&y).unwrap();
+    let jacobian = Matrix::of_operator(&Decay(1.0).jacobian(fit.solution.u()).unwrap());
+    let linearised = Problem::new(jacobian.dense(), Noise::std(0.05).unwrap(), prior).unwrap();
+    let hessian = jacobian.t() * Matrix::diagonal(&fit.weights).times(400.0) * &jacobian
+        + Matrix::diagonal(&[4.0, 2.25, 1.0]).inverse();
+    let expected: Vec<f64> = hessian.inverse().diagonal_entries().into_iter().map(f64::sqrt).collect();
+    assert_near(&linearised.posterior(&fit.solution).unwrap().std().unwrap().values, &expected, 1e-9);
+    let other = linearised.with_noise(Noise::std(0.5).unwrap()).unwrap();
+    assert_fails(other.posterior(&fit.solution), ErrorKind::InvalidInput, &["another problem"]);
 }
 
 /// ln u, which a full step from 10 toward ln 0.1 leaves the domain of.
@@ -193,6 +209,6 @@ fn the_taylor_test_finds_a_wrong_jacobian() {
     assert!(check_jacobian(&Logarithm, &[1e-30]).unwrap() < 1e-8);
     assert_fails(check_jacobian(&Decay(1.01), &MEAN), ErrorKind::WrongJacobian, &["Jacobian is wrong"]);
     let fit = GaussNewton::new(Decay(1.01), Noise::std(0.05).unwrap(), Prior::flat().with_mean(MEAN).unwrap()).unwrap();
-    assert_fails(fit.solve(&DECAY), ErrorKind::WrongJacobian, &[]);
+    assert_fails(fit.solve(&DECAY), ErrorKind::WrongJacobian, &["Jacobian is wrong"]);
     assert_optimum(fit.approximate_jacobian().solve(&DECAY), FLAT);
 }

@@ -408,9 +408,6 @@ fn tuning_finds_the_best_of_all_scales() {
         };
         let costs: Vec<f64> =
             (-60..=50).map(|step| cost(2f64.powf(f64::from(step) / 2.0 - f64::from(case.bits.max(0))))).collect();
-        if std::env::var("DBG").is_ok() {
-            println!("{costs:.2?}");
-        }
         let least = costs.iter().copied().fold(f64::INFINITY, f64::min);
         let at_ends = costs[0].min(costs[costs.len() - 1]);
         let limit = case.limits()[random.below(if has_covariance(case) { 2 } else { 1 })];
