@@ -186,11 +186,11 @@ fn by_products<'a, V: Vector + ?Sized>(
     like: &V,
 ) -> Result<NoiseWeights<'a, V>> {
     if kept.is_none() && scaling.len().is_none() {
-        return Ok(NoiseWeights::by_inner_solve(Inverse { operator: covariance, name: COVARIANCE }));
+        return Ok(NoiseWeights::by_inner_solve(Inverse::new(covariance, COVARIANCE)));
     }
     let entry = |i: usize| V::Scalar::of(scaling.at(i) * kept.map_or(1.0, |kept| kept[i].as_f64()));
     let mask: Vec<V::Scalar> = (0..covariance.shape().rows).map(entry).collect();
-    let inverse = Inverse { operator: masked(covariance, &mask, like)?, name: COVARIANCE };
+    let inverse = Inverse::new(masked(covariance, &mask, like)?, COVARIANCE);
     Ok(NoiseWeights::by_inner_solve(masked(inverse, &mask, like)?))
 }
 

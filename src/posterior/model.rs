@@ -1,24 +1,24 @@
 //! A problem with one set of missing observations: the solves that all posterior figures rest on.
 
-use std::cell::OnceCell;
+use std::cell::Cell;
 
+use super::limits::Limits;
 use crate::Result;
 use crate::error::{ensure, fail};
-use crate::gaussian::{Drawer, NoiseWeights, Role, Spread, Variates};
-use crate::krylov::{Options, System, Tolerance, lsqr};
+use crate::gaussian::{Drawer, NoiseWeights, Role};
+use crate::krylov::Options;
 use crate::operator::matrices::{block_product, block_width};
-use crate::operator::{LinearOperator, Shape, Transpose};
-use crate::problem::{Choices, Erased, product};
-use crate::vector::{Probes, Real, Vector, norm};
-
-/// The error of a sample, in posterior standard deviations of any linear function of it.
-const SAMPLE_ERROR: f64 = 1e-2;
+use crate::operator::{Shape, Transpose};
+use crate::problem::{Choices, Erased};
+use crate::vector::{Real, Vector};
 
 pub(super) struct Model<'a, T: Real> {
     pub problem: Erased<'a, [T]>,
     pub missing: Vec<bool>,
-    pub budget: Option<usize>,
-    proper: OnceCell<()>,
+    pub limits: Limits,
+    /// Whether the noise is a robust fit's, for which nothing that the problem has kept holds.
+    pub is_reweighted: bool,
+    is_determined: Cell<bool>,
 }
 
 pub(super) fn slices<T>(vectors: &[Vec<T>]) -> Vec<&[T]> {
@@ -27,7 +27,7 @@ pub(super) fn slices<T>(vectors: &[Vec<T>]) -> Vec<&[T]> {
 
 impl<'a, T: Real> Model<'a, T> {
     pub fn new(problem: Erased<'a, [T]>, missing: Vec<bool>) -> Self {
-        Self { problem, missing, budget: None, proper: OnceCell::new() }
+        Self { problem, missing, limits: Limits::default(), is_reweighted: false, is_determined: Cell::new(false) }
     }
 
     pub fn shape(&self) -> Shape {
@@ -42,10 +42,27 @@ impl<'a, T: Real> Model<'a, T> {
         !self.missing.contains(&true)
     }
 
+    /// Whether what the problem keeps from its solves holds here.
+    pub fn shares_setup(&self) -> bool {
+        self.is_complete() && !self.is_reweighted
+    }
+
+    /// The bytes that may go to saving work. Collective.
+    pub fn room(&self) -> Result<f64> {
+        self.problem.budget(self.limits.budget)
+    }
+
+    /// The cells of the flat blocks, in order.
+    pub fn flat_cells(&self) -> Vec<usize> {
+        self.problem.prior.layout.flat_blocks().flat_map(|block| block.cells.clone()).collect()
+    }
+
     pub fn options(&self) -> Options<'_, Choices<'_>> {
         let mut options = Options::<Choices<'_>>::new().innovation();
-        (options.choices.budget, options.choices.missing.flags) =
-            (self.budget, (!self.is_complete()).then_some(&self.missing[..]));
+        options.choices.budget = self.limits.budget;
+        options.choices.missing.flags = (!self.is_complete()).then_some(&self.missing[..]);
+        // A solve with a strength of its own neither uses nor keeps the problem's set-up.
+        options.choices.strength = self.is_reweighted.then_some(1.0);
         options
     }
 
@@ -103,50 +120,18 @@ impl<'a, T: Real> Model<'a, T> {
         field
     }
 
-    /// Fails unless a solve recovers a random u that the prior says nothing about.
+    /// Fails unless the data determine all that the prior leaves free. Only a success is remembered.
     pub fn ensure_determined(&self) -> Result {
-        let test = || {
-            self.ensure_whole("the spread under a flat prior or a regulariser")?;
-            let mut free: Vec<T> = Probes::new().host(self.shape().cols);
-            let (size, tolerance) = (norm(&free[..])?, Tolerance::relative(None, T::EPSILON));
-            match &self.problem.prior.spread {
-                Spread::Operator(Role::Regulariser, l) => {
-                    let penalised = lsqr(System::minimum_norm(l, &product(**l, &free[..])?[..]), Options::new())?.x;
-                    free.axpby(-1.0, &penalised, 1.0);
-                }
-                _ => free = self.without(false, free),
-            }
-            let mut recovered = self.gain(&[product(self.problem.forward, &free[..])?])?.concat();
-            recovered.axpby(-1.0, &free, 1.0);
-            // The probe's entries are at least ½, so one undetermined cell shows among any number.
-            if norm(&recovered[..])? > 10.0 * tolerance * size || recovered.max_abs()? > 0.25 {
-                return undetermined();
-            }
-            Ok(())
-        };
-        if !self.is_improper() || self.proper.get().is_some() {
-            return Ok(());
+        if self.is_improper() && !self.is_determined.get() {
+            super::determined::ensure_determined(self)?;
+            self.is_determined.set(true);
         }
-        test().map(|()| *self.proper.get_or_init(|| ()))
+        Ok(())
     }
 
-    pub fn sampler(&self) -> Result<Sampler<'_, 'a, T>> {
-        self.ensure_determined()?;
-        let Shape { rows, cols } = self.shape();
-        Ok(Sampler {
-            model: self,
-            noise: Drawer::of_noise(&self.problem.noise, rows)?,
-            prior: Drawer::of_prior(&self.problem.prior, cols)?,
-        })
-    }
-
-    /// The options of a solve whose result is random, and so needs only a small part of a std.
-    fn sample_options(&self) -> Options<'_, Choices<'_>> {
-        let (problem, options) = (&self.problem, self.options());
-        let bounded = matches!(problem.prior.spread.role(), Some(Role::Factor | Role::Covariance))
-            && !self.is_improper()
-            && T::EPSILON == f64::EPSILON;
-        if bounded { options.tolerance_in_posterior_std(SAMPLE_ERROR) } else { options }
+    pub fn noise_drawer(&self) -> Result<Drawer<'_, T>> {
+        let rows = self.shape().rows;
+        Drawer::of_noise(&self.problem.noise, rows, self.limits.for_draws(rows, self.room()?))
     }
 }
 
@@ -156,44 +141,4 @@ pub(super) fn undetermined<R>() -> Result<R> {
         "the posterior is improper: the data do not determine all that the prior leaves free, so some spread is infinite. \
          Give those unknowns a std"
     )
-}
-
-/// Simulates a truth and its data, and solves. The error of that solve is a draw from the posterior.
-pub(super) struct Sampler<'m, 'a, T: Real> {
-    model: &'m Model<'a, T>,
-    pub noise: Drawer<'m, T>,
-    prior: Drawer<'m, T>,
-}
-
-pub(super) struct Draw<T> {
-    /// The truth less the answer.
-    pub error: Vec<T>,
-    pub truth: Vec<T>,
-    pub data: Vec<T>,
-}
-
-impl<T: Real> Sampler<'_, '_, T> {
-    pub fn draw(&self, count: usize, variates: &mut Variates) -> Result<Vec<Draw<T>>> {
-        let truths = self.prior.draw(count, variates)?.into_iter().map(|truth| self.model.without(true, truth));
-        self.analyse(truths.collect(), self.noise.draw(count, variates)?, variates)
-    }
-
-    /// The draws for given `truths`, as departures from the mean, and given `noise`.
-    pub fn analyse(&self, truths: Vec<Vec<T>>, noise: Vec<Vec<T>>, variates: &mut Variates) -> Result<Vec<Draw<T>>> {
-        let (model, problem) = (self.model, &self.model.problem);
-        let mut data = block_product::<[T]>(problem.forward, &truths)?;
-        data.iter_mut().zip(noise).for_each(|(y, noise)| y.axpby(1.0, &noise, 1.0));
-        let mut errors = match &problem.prior.spread {
-            // Its rows act as observations of zero, which get noise of their own.
-            Spread::Operator(Role::Regulariser, l) => {
-                let mut loads =
-                    block_product::<[T]>(&Transpose::new(**l), &variates.vectors(truths.len(), l.shape().rows)?)?;
-                loads.iter_mut().zip(model.pulls(&data)?).for_each(|(load, pull)| load.axpby(1.0, &pull, 1.0));
-                model.covariance_times(&slices(&loads))?
-            }
-            _ => problem.responses(&slices(&data), false, &model.sample_options())?,
-        };
-        errors.iter_mut().zip(&truths).for_each(|(error, truth)| error.axpby(1.0, truth, -1.0));
-        Ok(errors.into_iter().zip(truths).zip(data).map(|((error, truth), data)| Draw { error, truth, data }).collect())
-    }
 }

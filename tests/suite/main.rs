@@ -27,4 +27,6 @@ mod related;
 mod scaled_checks;
 mod solvers;
 mod soundness;
+mod spread;
+mod spread_cases;
 mod support;
