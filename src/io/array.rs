@@ -1,9 +1,8 @@
-//! What a file holds.
+//! A dense array, in the precision and order that a file stores it in.
 
 use crate::Result;
 use crate::error::{ensure, ensure_len};
-use crate::operator::{Source, Triplets};
-use crate::vector::{Real, convert, zeroed};
+use crate::vector::convert;
 
 /// Numbers in the precision that a file stores them in. Integers become `f64`.
 #[derive(Clone, Debug, PartialEq)]
@@ -116,27 +115,4 @@ fn with_axes_reversed<T: Copy>(values: &[T], shape: &[usize]) -> Vec<T> {
         append(values, shape, 1, &mut out);
     }
     out
-}
-
-pub(super) enum Contents {
-    Dense(Array),
-    Sparse(Triplets<f64>),
-    SparseF32(Triplets<f32>),
-}
-
-impl Contents {
-    pub fn into_array(self) -> Result<Array> {
-        fn dense<S: Real>(triplets: &Triplets<S>, wrap: fn(Vec<S>) -> Values) -> Result<Array> {
-            let (shape, rows, cols) = (triplets.shape, triplets.shape.rows, triplets.shape.cols);
-            super::limits::ensure_fits(format_args!("a dense {shape} array"), 8.0 * rows as f64 * cols as f64)?;
-            let mut values = zeroed::<S>(rows * cols)?;
-            triplets.for_rows(0..rows, |i, j, value| values[i * cols + j] += value);
-            Ok(Array { shape: vec![rows, cols], fortran_order: false, values: wrap(values) })
-        }
-        match self {
-            Self::Dense(array) => Ok(array),
-            Self::Sparse(triplets) => dense(&triplets, Values::F64),
-            Self::SparseF32(triplets) => dense(&triplets, Values::F32),
-        }
-    }
 }

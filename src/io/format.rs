@@ -26,8 +26,8 @@ impl Format {
             "npz" if !gzipped => Self::Npz,
             "csv" => Self::Table(','),
             "tsv" => Self::Table('\t'),
-            "txt" => Self::Table(' '),
-            _ => fail!(InvalidInput, "unknown extension; use .mtx, .mtx.gz, .npy, .npz, .csv, .tsv or .txt"),
+            "txt" | "dat" => Self::Table(' '),
+            _ => fail!(InvalidInput, "unknown extension; use .mtx, .mtx.gz, .npy, .npz, .csv, .tsv, .txt or .dat"),
         };
         Ok((format, gzipped))
     }

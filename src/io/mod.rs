@@ -15,6 +15,7 @@
 //! ```
 
 mod array;
+mod contents;
 mod format;
 mod limits;
 mod matrix_market;
@@ -23,6 +24,7 @@ mod npz;
 mod number;
 mod output;
 mod reader;
+mod scipy;
 mod state;
 mod table;
 

@@ -2,7 +2,8 @@
 
 use std::io::{self, BufReader, Read, Write};
 
-use npyz::{DType, Deserialize, Endianness, NpyFile, NpyHeader, Order, TypeChar, WriterBuilder};
+use bytemuck::Pod;
+use npyz::{AutoSerialize, DType, Deserialize, Endianness, NpyFile, NpyHeader, Order, TypeChar, WriterBuilder};
 
 use super::array::with_values;
 use super::{Array, Values, limits, unreadable};
@@ -28,12 +29,38 @@ pub(super) fn header(mut file: impl Read) -> Result<NpyHeader> {
         file.take((start + len).saturating_sub(12).into()).read_to_end(&mut bytes).map_err(unreadable)?;
         let brackets = bytes[start as usize..].iter().filter(|byte| b"([{".contains(byte)).count();
         ensure!(brackets <= MOST_BRACKETS, InvalidFile, "its header is damaged, or {RECORDS}");
+        // Python 2 wrote a shape as `(6L, 4L)`.
+        for at in start as usize + 1..bytes.len() {
+            if bytes[at] == b'L' && bytes[at - 1].is_ascii_digit() {
+                bytes[at] = b' ';
+            }
+        }
     }
     NpyHeader::from_reader(&bytes[..]).map_err(unreadable)
 }
 
 pub(super) fn read(mut file: impl Read) -> Result<Array> {
+    array(header(&mut file)?, file)
+}
+
+/// The indices of a sparse matrix. One that 32 bits cannot hold becomes `u32::MAX`, which is outside every shape.
+pub(super) fn indices(mut file: impl Read) -> Result<Vec<u32>> {
     let header = header(&mut file)?;
+    let narrowed = |index: i64| u32::try_from(index).unwrap_or(u32::MAX);
+    if let &[count] = header.shape() {
+        limits::ensure_fits(format_args!("{count} indices"), 4.0 * count as f64)?;
+        if header.dtype() == i32::default_dtype() {
+            return converted(file, count as usize, |index: i32| narrowed(index.into()));
+        }
+        if header.dtype() == i64::default_dtype() {
+            return converted(file, count as usize, narrowed);
+        }
+    }
+    let numbers = array(header, file)?.into_values().into_f64();
+    Ok(numbers.into_iter().map(|index| if index.fract() == 0.0 { narrowed(index as i64) } else { u32::MAX }).collect())
+}
+
+fn array(header: NpyHeader, file: impl Read) -> Result<Array> {
     let DType::Plain(kind) = header.dtype() else {
         fail!(InvalidFile, "{RECORDS}");
     };
@@ -83,14 +110,14 @@ pub(super) fn read(mut file: impl Read) -> Result<Array> {
     Ok(Array { shape, fortran_order, values })
 }
 
-fn raw<T: bytemuck::Pod>(mut body: impl Read, count: usize) -> Result<Vec<T>> {
+fn raw<T: Pod>(mut body: impl Read, count: usize) -> Result<Vec<T>> {
     let mut values = zeroed(count)?;
     body.read_exact(bytemuck::cast_slice_mut(&mut values)).map_err(unreadable)?;
     Ok(values)
 }
 
 /// Numbers of another type in this machine's byte order, a cached piece at a time.
-fn converted<S: bytemuck::Pod>(mut body: impl Read, count: usize, convert: impl Fn(S) -> f64) -> Result<Vec<f64>> {
+fn converted<S: Pod, T: Pod>(mut body: impl Read, count: usize, convert: impl Fn(S) -> T) -> Result<Vec<T>> {
     let mut values = zeroed(count)?;
     for values in values.chunks_mut(1 << 14) {
         let stored = raw(&mut body, values.len())?;
@@ -99,11 +126,7 @@ fn converted<S: bytemuck::Pod>(mut body: impl Read, count: usize, convert: impl 
     Ok(values)
 }
 
-fn decoded<S: Deserialize, T: bytemuck::Pod>(
-    body: NpyFile<impl Read>,
-    count: usize,
-    convert: impl Fn(S) -> T,
-) -> Result<Vec<T>> {
+fn decoded<S: Deserialize, T: Pod>(body: NpyFile<impl Read>, count: usize, convert: impl Fn(S) -> T) -> Result<Vec<T>> {
     let stored = body.data::<S>().map_err(|error| unreadable(io::Error::new(io::ErrorKind::InvalidData, error)))?;
     let mut values = zeroed(count)?;
     for (value, stored) in values.iter_mut().zip(stored) {

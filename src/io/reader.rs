@@ -7,14 +7,15 @@ use std::path::Path;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
-use super::array::{Contents, with_values};
+use super::array::with_values;
+use super::contents::Contents;
 use super::format::Format;
 use super::table::Expect;
 use super::{Array, Values, matrix_market, npy, npz, number, table, unreadable};
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::{ensure, fail};
-use crate::operator::{Dense, LinearOperator, Sparse};
+use crate::operator::{Dense, LinearOperator};
 use crate::vector::{Real, first_not_finite};
 
 /// A dense or sparse matrix from a file. `f32` entries stay `f32`, and apply to `f64` vectors.
@@ -50,8 +51,8 @@ impl<'a> Reader<'a> {
     pub fn matrix(&self, path: impl AsRef<Path>) -> Result<StoredMatrix> {
         Self { missing: None, ..*self }.read(path.as_ref(), Expect::Matrix, |contents| -> Result<StoredMatrix> {
             let array = match contents {
-                Contents::Sparse(triplets) => return Ok(Box::new(Sparse::of_source(&triplets)?)),
-                Contents::SparseF32(triplets) => return Ok(Box::new(Sparse::of_source(&triplets)?.widened())),
+                Contents::Sparse(entries) => return Ok(Box::new(entries.operator()?)),
+                Contents::SparseF32(entries) => return Ok(Box::new(entries.operator()?.widened())),
                 Contents::Dense(array) => array,
             };
             let (rows, cols) = array.sides()?;
@@ -132,17 +133,17 @@ impl<'a> Reader<'a> {
     }
 
     fn contents(&self, path: &Path, expect: Expect) -> Result<Contents> {
-        let file = File::open(path).map_err(unreadable)?;
+        let open = || Ok(Counted { file: File::open(path).map_err(unreadable)?, progress: self.progress });
+        let file = open()?;
         let (format, gzipped) = Format::of(path)?;
         let text = |file| {
             let bytes: Box<dyn Read + Send> =
                 if gzipped { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
             DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
         };
-        let file = Counted { file, progress: self.progress };
         match format {
             Format::Npy => npy::read(file).map(Contents::Dense),
-            Format::Npz => npz::read(file),
+            Format::Npz => npz::read(file, open),
             Format::MatrixMarket => matrix_market::read(text(file), self.missing),
             Format::Table(_) => table::read(text(file), self.missing, expect).map(Contents::Dense),
         }

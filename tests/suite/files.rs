@@ -43,7 +43,7 @@ const BANNER: &str = "%%MatrixMarket matrix coordinate real general\n";
 fn tables_as_people_save_them_give_the_clean_numbers() {
     let utf16: Vec<u8> =
         "\u{feff}a\tb\r\n2.5\t-1\r\n1e3\t3\r\n0\t.125\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
-    assert_eq!(matrix("g.txt", utf16).unwrap(), CLEAN);
+    assert_eq!(matrix("g.dat", utf16).unwrap(), CLEAN);
     assert_eq!(matrix("g.csv", b"Temp\xe9rature,b\n2.5,-1\n1e3,3\n0,.125").unwrap(), CLEAN);
     for text in [
         "2.5,-1\n1000,3\n0,0.125\n",
@@ -161,6 +161,7 @@ fn what_numpy_and_scipy_write_is_read() {
         "bsr.npz",
         "dia.npz",
         "dense.npz",
+        "csr_unsorted.npz",
     ];
     for name in names {
         assert_eq!(Matrix::of_operator(&Reader::new().matrix(fixture(name)).unwrap()).vec(), expected, "{name}");
@@ -172,15 +173,29 @@ fn what_numpy_and_scipy_write_is_read() {
         Reader::new().field(fixture("fortran_cube.npy"), 24).unwrap(),
         (0..24).map(f64::from).collect::<Vec<_>>()
     );
+    for name in ["coo_one_axis.npz", "csr_one_axis.npz"] {
+        assert_eq!(Reader::new().vector(fixture(name)).unwrap(), expected, "{name}");
+    }
+    assert_fails(Reader::new().array(fixture("csr_negative_index.npz")), ErrorKind::InvalidFile, &["row 0", "outside"]);
     assert_fails(Reader::new().array(fixture("complex.npy")), ErrorKind::InvalidFile, &["complex"]);
     assert_fails(Reader::new().array(fixture("object.npy")), ErrorKind::InvalidFile, &["objects"]);
     assert_fails(Reader::new().array(fixture("absent.npy")), ErrorKind::Io, &["absent.npy"]);
 }
 
+/// The start of an `.npy` file.
+fn npy(header: &str) -> Vec<u8> {
+    [&b"\x93NUMPY\x02\0"[..], &(header.len() as u32).to_le_bytes(), header.as_bytes()].concat()
+}
+
+#[test]
+fn a_header_from_python_2_is_read() {
+    let mut bytes = npy("{'descr': '<f8', 'fortran_order': False, 'shape': (3L, 2L), }\n");
+    bytes.extend(CLEAN.iter().flat_map(|value| value.to_le_bytes()));
+    assert_eq!(matrix("g.npy", bytes).unwrap(), CLEAN);
+}
+
 #[test]
 fn a_header_of_nested_brackets_or_of_great_length_is_refused() {
-    let npy =
-        |header: &str| [&b"\x93NUMPY\x02\0"[..], &(header.len() as u32).to_le_bytes(), header.as_bytes()].concat();
     for bracket in ["[", "(", "{", "[']',"] {
         let header = format!("{{'descr': {}", bracket.repeat(100));
         assert_fails(matrix("a.npy", npy(&header)), ErrorKind::InvalidFile, &["header is damaged"]);

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use rayon::prelude::*;
 
-use super::array::Contents;
+use super::contents::{Contents, SparseEntries};
 use super::{Array, Values};
 use crate::Result;
 use crate::error::{ensure, fail};
@@ -36,7 +36,7 @@ pub(super) fn read(text: impl Read + Send, missing: Option<f64>) -> Result<Conte
     let parts = in_order(parts.into_iter().map(|part| part.1), &header)?;
     if header.sparse {
         let pieces = parts.into_par_iter().map(|part| Piece::new(part.entries)).collect();
-        return Ok(Contents::Sparse(Triplets { shape: header.shape, pieces }));
+        return Ok(Contents::Sparse(SparseEntries::Listed(Triplets { shape: header.shape, pieces })));
     }
     dense(parts.into_iter().flat_map(|part| part.values), &header).map(Contents::Dense)
 }
