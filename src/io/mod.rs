@@ -16,6 +16,7 @@
 
 mod array;
 mod contents;
+mod destination;
 mod format;
 mod limits;
 mod matrix_market;
@@ -33,7 +34,10 @@ pub use reader::{Reader, StoredMatrix};
 pub use state::{read_state, write_state};
 // For the program `weightspace`, which is a crate of its own. They may change in any release.
 #[doc(hidden)]
-pub use {limits::ensure_fits, output::ensure_writable, output::write_atomically};
+pub use {
+    destination::{Destination, ensure_writable, exit_without_drafts, write_atomically},
+    limits::ensure_fits,
+};
 
 use crate::{Error, ErrorKind};
 

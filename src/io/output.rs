@@ -1,63 +1,15 @@
-//! Writing: all of a file or none of it, and every digit.
+//! Writes an array in the format of its extension, with every digit.
 
-use std::fs;
 use std::io::{self, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use flate2::write::GzEncoder;
-use tempfile::NamedTempFile;
 
+use super::destination::{Destination, ensure_writable, write_atomically};
 use super::format::Format;
 use super::{Array, matrix_market, npy};
+use crate::Result;
 use crate::error::fail;
-use crate::{Error, ErrorKind, Result};
-
-/// Lets `fill` write a new file beside `path`, which takes that name only when it is complete.
-pub fn write_atomically(
-    path: impl AsRef<Path>,
-    fill: impl FnOnce(&mut BufWriter<&fs::File>) -> io::Result<()>,
-) -> Result {
-    let write = || {
-        let (draft, target) = draft_for(path.as_ref())?;
-        let mut buffered = BufWriter::new(draft.as_file());
-        fill(&mut buffered)?;
-        buffered.into_inner()?.sync_all()?;
-        draft.persist(target)?;
-        Ok(())
-    };
-    write().map_err(|error| unwritable(path.as_ref(), error))
-}
-
-/// Finds out, without touching `path`, whether [`write_atomically`] could write it.
-pub fn ensure_writable(path: impl AsRef<Path>) -> Result {
-    draft_for(path.as_ref()).map(drop).map_err(|error| unwritable(path.as_ref(), error))
-}
-
-/// A temporary file, and the file that it is to replace.
-fn draft_for(path: &Path) -> io::Result<(NamedTempFile, PathBuf)> {
-    let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-    let mut builder = tempfile::Builder::new();
-    match fs::metadata(&target) {
-        Ok(old) if !old.is_file() => return Err(io::Error::other("it is not a regular file")),
-        Ok(old) if old.permissions().readonly() => return Err(io::Error::other("it is read-only")),
-        Ok(old) => _ = builder.permissions(old.permissions()),
-        Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-        Err(_) if path.to_string_lossy().ends_with('/') => return Err(io::Error::other("it names a folder")),
-        #[cfg(unix)]
-        Err(_) => _ = builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666)),
-        #[cfg(not(unix))]
-        Err(_) => {}
-    }
-    let draft = builder.tempfile_in(target.parent().unwrap_or(&target)).map_err(|error| match error.kind() {
-        io::ErrorKind::NotFound => io::Error::other("its folder does not exist"),
-        kind => kind.into(),
-    })?;
-    Ok((draft, target))
-}
-
-fn unwritable(path: &Path, error: io::Error) -> Error {
-    Error::new(ErrorKind::Io, format!("{}: cannot be written: {error}", path.display()))
-}
 
 impl Array {
     /// Finds out, without touching `path`, whether an array with this many `axes` could be written.
@@ -67,7 +19,7 @@ impl Array {
     }
 
     /// Writes the array in the format of the extension: `.npy`, or for up to two axes `.mtx`,
-    /// `.mtx.gz`, `.csv`, `.tsv` or `.txt`.
+    /// `.mtx.gz`, `.csv`, `.tsv`, `.txt` or `.dat`. A device or a pipe with none of these gets CSV.
     pub fn write(self, path: impl AsRef<Path>) -> Result {
         let (format, gzipped) = output_format(path.as_ref(), self.shape.len())?;
         let (rows, cols) = self.sides().unwrap_or_default();
@@ -92,9 +44,14 @@ impl Array {
 }
 
 fn output_format(path: &Path, axes: usize) -> Result<(Format, bool)> {
-    match Format::of(path) {
+    let for_stream = |error| if Destination::is_stream(path) { Ok((Format::Table(','), false)) } else { Err(error) };
+    match Format::of(path).or_else(for_stream) {
         Ok((Format::Npz, _)) | Err(_) => {
-            fail!(InvalidInput, "{}: results are written as .npy, .mtx, .mtx.gz, .csv, .tsv or .txt", path.display())
+            fail!(
+                InvalidInput,
+                "{}: results are written as .npy, .mtx, .mtx.gz, .csv, .tsv, .txt or .dat",
+                path.display()
+            )
         }
         Ok((format, _)) if format != Format::Npy && axes > 2 => {
             fail!(InvalidInput, "{}: only .npy can hold an array with {axes} axes", path.display())

@@ -1,71 +1,7 @@
 //! The program, run as a user runs it.
 
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
-
-use weightspace::io::{Array, Reader};
-
+use crate::session::Session;
 use crate::support::*;
-
-/// A folder with the base case in it.
-struct Session(tempfile::TempDir);
-
-impl Session {
-    fn new() -> Self {
-        let session = Self(tempfile::tempdir().unwrap());
-        session.write("g.csv", "2,1\n1,3\n0,1\n");
-        session.write("y.csv", "1\n2\n4\n");
-        session
-    }
-
-    fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    fn write(&self, name: &str, text: &str) {
-        std::fs::write(self.path(name), text).unwrap();
-    }
-
-    fn save(&self, name: &str, matrix: &Matrix) {
-        Array::new(&[matrix.rows, matrix.cols], matrix.vec()).unwrap().write(self.path(name)).unwrap();
-    }
-
-    /// `--forward`, `--data` and `--out` have defaults.
-    fn command(&self, options: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_weightspace"));
-        command.current_dir(self.0.path()).arg("solve").args(options.split_whitespace());
-        for (option, file) in [("--forward ", "g.csv"), ("--data ", "y.csv"), ("--out ", "u.csv")] {
-            if !options.contains(option) {
-                command.args([option.trim(), file]);
-            }
-        }
-        command
-    }
-
-    #[track_caller]
-    fn expect(&self, code: i32, options: &str, words: &[&str]) {
-        let output = self.command(options).output().unwrap();
-        let said = String::from_utf8_lossy(if code == 0 { &output.stdout } else { &output.stderr }).into_owned();
-        assert!(
-            output.status.code() == Some(code) && words.iter().all(|word| said.contains(word)),
-            "{options}: {output:?}"
-        );
-    }
-
-    #[track_caller]
-    fn solve(&self, options: &str) -> Vec<f64> {
-        self.expect(0, options, &["converged"]);
-        self.numbers("u.csv")
-    }
-
-    fn numbers(&self, name: &str) -> Vec<f64> {
-        Reader::new().missing_value(f64::NAN).array(self.path(name)).unwrap().into_values().into_f64()
-    }
-
-    fn report(&self) -> serde_json::Value {
-        serde_json::from_slice(&std::fs::read(self.path("r.json")).unwrap()).unwrap()
-    }
-}
 
 #[test]
 fn every_prior_and_noise_gives_its_case() {
@@ -188,31 +124,6 @@ fn a_capped_solve_saves_its_state_and_resumes() {
         );
         assert_eq!(session.report()["warm_start"], true);
     }
-}
-
-#[cfg(unix)]
-#[test]
-fn ctrl_c_keeps_the_state() {
-    let (session, len) = (Session::new(), 100_000);
-    let entries: String = (1..len).map(|i| format!("{i} {i} 1\n{i} {} -1\n", i + 1)).collect();
-    session.write(
-        "g.mtx",
-        &format!("%%MatrixMarket matrix coordinate real general\n{} {len} {}\n{entries}", len - 1, 2 * len - 2),
-    );
-    session.save("y.npy", &Random::new(1).matrix(len - 1, 1));
-    // A signal that comes before the solve ends the program at once, so it is sent later each time.
-    let interrupted = |tenths: u64| {
-        let mut child = session
-            .command("--forward g.mtx --data y.npy --no-prior --threads 1")
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap();
-        std::thread::sleep(std::time::Duration::from_millis(100 * tenths));
-        Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap();
-        child.wait().unwrap().code() == Some(1)
-    };
-    assert!([5, 20, 80].into_iter().any(interrupted));
-    assert!(session.path("u.csv.state.npz").exists() && !session.path("u.csv").exists());
 }
 
 #[test]

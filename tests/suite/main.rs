@@ -15,8 +15,12 @@ mod fits;
 mod forms;
 mod no_prior;
 mod operators;
+#[cfg(all(feature = "cli", unix))]
+mod outputs;
 mod posterior;
 mod real_data;
 mod related;
+#[cfg(feature = "cli")]
+mod session;
 mod solvers;
 mod support;

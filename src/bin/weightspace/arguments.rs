@@ -224,6 +224,10 @@ impl Arguments {
         ])
     }
 
+    pub fn outputs(&self) -> Vec<(&'static str, &Path)> {
+        [self.array_outputs(), self.other_outputs()].concat()
+    }
+
     pub fn array_outputs(&self) -> Vec<(&'static str, &Path)> {
         given([
             ("--out", Some(&self.out)),

@@ -7,6 +7,7 @@ mod outputs;
 mod plot;
 mod progress;
 mod report;
+mod signals;
 mod solve;
 mod spread;
 

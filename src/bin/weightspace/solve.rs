@@ -1,9 +1,7 @@
 //! The command `solve`, from its arguments to its files.
 
 use std::cell::RefCell;
-use std::io::Write;
 use std::ops::ControlFlow;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use weightspace::io::{self, Array};
@@ -13,11 +11,7 @@ use crate::arguments::{Arguments, MethodName};
 use crate::inputs::{self, AnyProblem, Inputs};
 use crate::progress::Bar;
 use crate::report::{Run, Seconds};
-use crate::{Failure, Result, outputs, plot, spread};
-
-/// Whether Ctrl-C would lose iterations, and whether it has been pressed since.
-static SOLVING: AtomicBool = AtomicBool::new(false);
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+use crate::{Failure, Result, outputs, plot, signals, spread};
 
 enum Start {
     None,
@@ -53,15 +47,13 @@ pub fn run(arguments: &Arguments) -> Result {
             .try_for_each(|path| write_columns(path, solutions.iter().map(Solution::residual)))?;
     }
     state.iter().try_for_each(|path| io::write_state(path, &problem, &solutions))?;
-    SOLVING.store(false, Ordering::Relaxed);
     arguments.report.iter().try_for_each(|path| run.write(path))?;
     arguments.plot.iter().try_for_each(|path| plot::write(path, &histories.borrow(), &solutions))?;
     if let Some(state) = state.filter(|_| !run.converged()) {
         return Err(Failure::NotConverged(unfinished(&solutions, &state)));
     }
-    if !arguments.quiet {
-        _ = writeln!(std::io::stdout(), "{}", run.summary(arguments));
-    }
+    outputs::tell(arguments, run.summary(arguments));
+    signals::resume();
     spread::write(arguments, &inputs, &problem, &solutions, prior_scale.unwrap_or(1.0))
 }
 
@@ -69,13 +61,7 @@ fn prepare_process(arguments: &Arguments) -> Result {
     let unable = |error: &dyn std::error::Error| Failure::BadInput(format!("cannot start threads: {error}"));
     let threads = rayon::ThreadPoolBuilder::new().num_threads(arguments.threads.unwrap_or(0).into());
     threads.build_global().map_err(|error| unable(&error))?;
-    // A second Ctrl-C does not wait for the iteration to end.
-    let handler = || {
-        if !SOLVING.load(Ordering::Relaxed) || INTERRUPTED.swap(true, Ordering::Relaxed) {
-            std::process::exit(130);
-        }
-    };
-    ctrlc::set_handler(handler).map_err(|error| unable(&error))
+    signals::listen().map_err(|error| unable(&error))
 }
 
 /// The options that say what the data is.
@@ -96,7 +82,7 @@ fn solve(
         let mut options = data_options(arguments).observer(move |progress| {
             histories.borrow_mut()[column].push(progress.accuracy.relative());
             bar.iterated(progress.iteration, progress.accuracy.relative(), arguments.tol.unwrap_or(1e-6));
-            if INTERRUPTED.load(Ordering::Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            if signals::received() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
         options = match arguments.method {
             MethodName::Auto => options,
@@ -116,7 +102,7 @@ fn solve(
             Start::Guesses(guesses) => options.start_at(&guesses[column % guesses.len()]),
         }
     };
-    SOLVING.store(true, Ordering::Relaxed);
+    signals::defer();
     let kept = |(column, result): (usize, weightspace::Result<Solution>)| {
         result.or_else(|error| {
             let place = if data.len() > 1 { format!(", column {}", column + 1) } else { String::new() };

@@ -1,7 +1,5 @@
 //! The options for uncertainty: the prior's scale, the std, samples and updated members.
 
-use std::io::Write;
-
 use weightspace::io::{Array, Values};
 use weightspace::posterior::{Criterion, Posterior, Tuning};
 use weightspace::vector::Widen;
@@ -10,7 +8,7 @@ use weightspace::{LinearOperator, Solution};
 use crate::arguments::{Arguments, TuningName};
 use crate::inputs::{AnyProblem, Inputs};
 use crate::solve::write_columns;
-use crate::{Failure, Result, about};
+use crate::{Failure, Result, about, outputs};
 
 /// Refuses, before the solve, what could not be written after it.
 pub fn check(arguments: &Arguments, inputs: &Inputs) -> Result {
@@ -52,7 +50,7 @@ pub fn write(
     scale: f64,
 ) -> Result {
     let posterior = |solution| Ok::<_, Failure>(problem.posterior(solution)?.seed(arguments.seed));
-    let tell = |line: String| _ = (!arguments.quiet).then(|| writeln!(std::io::stdout(), "wrote   {line}"));
+    let tell = |line: String| outputs::tell(arguments, format!("wrote   {line}"));
     if let Some(path) = &arguments.std_out {
         let gaps =
             |solution: &Solution| solution.residual().iter().map(|residual| residual.is_nan()).collect::<Vec<_>>();
