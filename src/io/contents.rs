@@ -20,6 +20,15 @@ pub(super) enum SparseEntries<S> {
 }
 
 impl Contents {
+    pub fn shape(&self) -> Vec<usize> {
+        let Shape { rows, cols } = match self {
+            Self::Dense(array) => return array.shape.clone(),
+            Self::Sparse(entries) => entries.shape(),
+            Self::SparseF32(entries) => entries.shape(),
+        };
+        vec![rows, cols]
+    }
+
     pub fn into_array(self) -> Result<Array> {
         match self {
             Self::Dense(array) => Ok(array),

@@ -11,7 +11,12 @@ pub(super) enum Format {
     Npy,
     Npz,
     /// With the separator to write. Any is read.
-    Table(char),
+    Table(u8),
+}
+
+/// Whether `path` has the extension of a text table.
+pub fn is_table(path: &Path) -> bool {
+    matches!(Format::of(path), Ok((Format::Table(_), _)))
 }
 
 impl Format {
@@ -24,9 +29,9 @@ impl Format {
             "mtx" | "mm" => Self::MatrixMarket,
             "npy" if !gzipped => Self::Npy,
             "npz" if !gzipped => Self::Npz,
-            "csv" => Self::Table(','),
-            "tsv" => Self::Table('\t'),
-            "txt" | "dat" => Self::Table(' '),
+            "csv" => Self::Table(b','),
+            "tsv" => Self::Table(b'\t'),
+            "txt" | "dat" => Self::Table(b' '),
             _ => fail!(InvalidInput, "unknown extension; use .mtx, .mtx.gz, .npy, .npz, .csv, .tsv, .txt or .dat"),
         };
         Ok((format, gzipped))

@@ -1,5 +1,5 @@
 //! Files, by their extension: Matrix Market (`.mtx`, `.mtx.gz`), NumPy (`.npy`), SciPy's sparse
-//! `.npz`, and text tables (`.csv`, `.tsv`, `.txt`). Needs the feature `io`.
+//! `.npz`, and text tables (`.csv`, `.tsv`, `.txt`, `.dat`). Needs the feature `io`.
 //!
 //! A file gives the numbers that its author meant, or an error that names the file, the place and
 //! the cause. Writing is atomic, and loses no digits.
@@ -17,9 +17,12 @@
 mod array;
 mod contents;
 mod destination;
+mod expect;
 mod format;
+mod layout;
 mod limits;
 mod matrix_market;
+mod names;
 mod npy;
 mod npz;
 mod number;
@@ -28,15 +31,19 @@ mod reader;
 mod scipy;
 mod state;
 mod table;
+mod text;
 
 pub use array::{Array, Values};
+pub use layout::Layout;
 pub use reader::{Reader, StoredMatrix};
 pub use state::{read_state, write_state};
 // For the program `weightspace`, which is a crate of its own. They may change in any release.
 #[doc(hidden)]
 pub use {
     destination::{Destination, ensure_writable, exit_without_drafts, write_atomically},
+    format::is_table,
     limits::ensure_fits,
+    names::{as_text, listed},
 };
 
 use crate::{Error, ErrorKind};

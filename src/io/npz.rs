@@ -6,7 +6,7 @@ use zip::ZipArchive;
 use zip::result::ZipError;
 
 use super::contents::Contents;
-use super::{Array, npy, scipy, unreadable};
+use super::{Array, names, npy, scipy, unreadable};
 use crate::error::{ensure, fail};
 use crate::{Error, ErrorKind, Result};
 
@@ -44,19 +44,21 @@ impl<R: Read + Seek> Archive<R> {
     }
 }
 
-/// `reopen` gives the same file again, for a second thread.
-pub(super) fn read<R: Read + Seek + Send>(file: R, reopen: impl FnOnce() -> Result<R>) -> Result<Contents> {
+/// The `selected` array, or else the only one or the sparse matrix. `reopen` gives the file again, for a second thread.
+pub(super) fn read<R: Read + Seek + Send>(
+    file: R,
+    selected: &[String],
+    reopen: impl FnOnce() -> Result<R>,
+) -> Result<Contents> {
     let mut archive = Archive::open(file)?;
-    if archive.has("format") {
-        return scipy::read(archive, Archive::open(reopen()?)?);
-    }
-    let names: Vec<String> = archive.0.file_names().flatten().map(|name| name.replace(".npy", "")).collect();
-    let [name] = &names[..] else {
-        fail!(
-            InvalidFile,
-            "it holds the arrays {:?}; save one alone, or a sparse matrix",
-            &names[..names.len().min(8)]
-        );
+    let names: Vec<String> =
+        archive.0.file_names().flatten().filter_map(|name| Some(name.strip_suffix(".npy")?.to_owned())).collect();
+    let name = match (selected, &names[..]) {
+        (_, []) => fail!(InvalidFile, "it holds no arrays"),
+        ([], [only]) => only,
+        ([], _) if archive.has("format") => return scipy::read(archive, Archive::open(reopen()?)?),
+        ([wanted], _) => &names[names::find(wanted, &names, "array")?],
+        _ => fail!(InvalidFile, "it holds the arrays {}; name one with `Reader::select`", names::listed(&names)),
     };
     archive.array(name).map(Contents::Dense)
 }

@@ -13,6 +13,24 @@ pub(super) fn parse(text: &[u8]) -> Option<f64> {
     })
 }
 
+/// A number as tables hold it: also with the typographic minus, or as True or False.
+pub(super) fn parse_typed(text: &[u8], decimal_comma: bool) -> Option<f64> {
+    if decimal_comma && text.contains(&b'.') {
+        return None;
+    }
+    parse(text).or_else(|| match &*str::from_utf8(text).ok()?.trim().to_ascii_lowercase() {
+        "true" => Some(1.0),
+        "false" => Some(0.0),
+        text => parse(text.replace('−', "-").replace(',', if decimal_comma { "." } else { "," }).as_bytes()),
+    })
+}
+
+/// Whether the comma of a number stands as in `12,345`.
+pub(super) fn could_group_thousands(text: &[u8]) -> bool {
+    let digits = text.strip_prefix(b"-").unwrap_or(text);
+    matches!(digits, [b'1'..=b'9', .., b',', _, _, _]) && digits.len() <= 7
+}
+
 /// A piece of a file, short and harmless enough to show in a message.
 pub(super) fn quoted(text: &[u8]) -> String {
     let shown: String = String::from_utf8_lossy(&text[..text.len().min(40)]).escape_debug().collect();

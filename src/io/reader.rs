@@ -9,9 +9,9 @@ use flate2::read::MultiGzDecoder;
 
 use super::array::with_values;
 use super::contents::Contents;
+use super::expect::Expect;
 use super::format::Format;
-use super::table::Expect;
-use super::{Array, Values, matrix_market, npy, npz, number, table, unreadable};
+use super::{Array, Layout, Values, matrix_market, npy, npz, number, table, text, unreadable};
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::{ensure, fail};
@@ -22,11 +22,30 @@ use crate::vector::{Real, first_not_finite};
 pub type StoredMatrix = Box<dyn LinearOperator + Send + Sync>;
 
 /// Reads files in any of the formats.
+///
+/// ```
+/// use weightspace::{LinearOperator, Shape, io::Reader};
+///
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("plots.csv");
+/// std::fs::write(&path, "plot,rain,slope,yield\nnorth,2,1,1.5\nsouth,1,3,2.5\n").unwrap();
+/// let forward = Reader::new().select(&["rain".into(), "slope".into()]).matrix(&path)?;
+/// assert_eq!(forward.shape(), Shape::new(2, 2));
+/// assert_eq!(Reader::new().select(&["yield".into()]).vector(&path)?, [1.5, 2.5]);
+/// # Ok::<(), weightspace::Error>(())
+/// ```
 #[derive(Clone, Copy, Default)]
 #[must_use]
 pub struct Reader<'a> {
-    missing: Option<f64>,
+    pub(super) missing: Option<f64>,
+    pub(super) selected: &'a [String],
+    pub(super) header: Option<bool>,
+    pub(super) index: Option<bool>,
+    pub(super) decimal_comma: Option<bool>,
+    pub(super) rows: Option<usize>,
+    pub(super) expect: Expect,
     progress: Option<&'a (dyn Fn(u64) + Sync)>,
+    layout: Option<&'a (dyn Fn(Layout) + Sync)>,
 }
 
 impl<'a> Reader<'a> {
@@ -38,6 +57,42 @@ impl<'a> Reader<'a> {
     /// Lets arrays and vectors hold `marker`, which may be NaN. A table's empty cells read as it.
     pub fn missing_value(mut self, marker: f64) -> Self {
         self.missing = Some(marker);
+        self
+    }
+
+    /// Reads only these columns of a table, in this order, or this one array of an `.npz`.
+    pub fn select(mut self, names: &'a [String]) -> Self {
+        self.selected = names;
+        self
+    }
+
+    /// Says whether a table's first row is a header, where it holds numbers such as `0,1,2`.
+    pub fn header(mut self, has_header: bool) -> Self {
+        self.header = Some(has_header);
+        self
+    }
+
+    /// Says whether a table's first column holds labels or an index, and not data.
+    pub fn index(mut self, has_index: bool) -> Self {
+        self.index = Some(has_index);
+        self
+    }
+
+    /// Says whether `1,5` in a table is one and a half.
+    pub fn decimal_comma(mut self, is_decimal: bool) -> Self {
+        self.decimal_comma = Some(is_decimal);
+        self
+    }
+
+    /// Says how many rows a matrix should have, which can tell whether its first row is a header. It is not checked.
+    pub fn expected_rows(mut self, rows: usize) -> Self {
+        self.rows = Some(rows);
+        self
+    }
+
+    /// Calls `found` with each file's shape, names and labels, and with what was skipped.
+    pub fn layout(mut self, found: &'a (dyn Fn(Layout) + Sync)) -> Self {
+        self.layout = Some(found);
         self
     }
 
@@ -129,24 +184,39 @@ impl<'a> Reader<'a> {
     }
 
     fn read<R>(&self, path: &Path, expect: Expect, shaped: impl FnOnce(Contents) -> Result<R>) -> Result<R> {
-        self.contents(path, expect).and_then(shaped).map_err(|error| error.at(path.display()))
+        let read = || {
+            let (contents, layout) = Self { expect, ..*self }.contents(path)?;
+            if let Some(found) = self.layout {
+                found(layout);
+            }
+            shaped(contents)
+        };
+        read().map_err(|error| error.at(path.display()))
     }
 
-    fn contents(&self, path: &Path, expect: Expect) -> Result<Contents> {
+    fn contents(&self, path: &Path) -> Result<(Contents, Layout)> {
         let open = || Ok(Counted { file: File::open(path).map_err(unreadable)?, progress: self.progress });
         let file = open()?;
         let (format, gzipped) = Format::of(path)?;
-        let text = |file| {
+        let decoded = |file| {
             let bytes: Box<dyn Read + Send> =
                 if gzipped { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
             DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
         };
-        match format {
-            Format::Npy => npy::read(file).map(Contents::Dense),
-            Format::Npz => npz::read(file, open),
-            Format::MatrixMarket => matrix_market::read(text(file), self.missing),
-            Format::Table(_) => table::read(text(file), self.missing, expect).map(Contents::Dense),
-        }
+        let contents = match format {
+            Format::Table(_) => {
+                let (array, layout) = table::read(&text::read_whole(decoded(file))?, self)?;
+                return Ok((Contents::Dense(array), layout));
+            }
+            Format::Npz => npz::read(file, self.selected, open)?,
+            _ if !self.selected.is_empty() => {
+                fail!(InvalidInput, "only tables and .npz files have names to choose from")
+            }
+            Format::Npy => Contents::Dense(npy::read(file)?),
+            Format::MatrixMarket => matrix_market::read(decoded(file), self.missing)?,
+        };
+        let layout = Layout { shape: contents.shape(), ..Layout::default() };
+        Ok((contents, layout))
     }
 }
 

@@ -58,6 +58,10 @@ fn tables_as_people_save_them_give_the_clean_numbers() {
         ",0,1\n0,2.5,-1\n1,1000,3\n2,0,0.125\n",
         "0,1\n2.5,-1.0\n1000.0,3.0\n0.0,0.125\n",
         "\"V1\" \"V2\"\n\"1\" 2.5 -1\n\"2\" 1000 3\n\"3\" 0 0.125\n",
+        "# a 5\" gauge, \"dry\n2.5,-1\n1000,3\n0,0.125\n",
+        "Date:,2020\n,\na,b\nmm,kg\n2.5,-1\n1000,3\n0,0.125\n",
+        ",,\n,a,b\n,2.5,-1\n,1000,3\n,0,0.125\n",
+        "Plot 1,2.5,-1\n\"two\nlines\",1000,3\nPlot #3,0,0.125\n",
         "site,a,b\nPerth,2.5,-1\nDarwin,1000,3\nHobart,0,0.125\n",
     ] {
         assert_eq!(matrix("g.csv", text).unwrap_or_else(|error| panic!("{text:?}: {error}")), CLEAN, "{text:?}");
@@ -91,6 +95,11 @@ fn doubtful_tables_get_the_place_and_the_cause() {
         ("1;2,5\n3.5;4\n", &["row 2, column 1", "decimal comma"]),
         ("1,234\t5\n2,500\t6\n", &["row 1", "thousands"]),
         ("1.0,2\n3,4\nTotal,6\n", &["row 3, column 1", "`Total`"]),
+        ("a,1.0,2\nb,3,4\nTotal,4,6\n", &["row 3", "a total"]),
+        ("x,y\n5 kg,2\n3 kg,4\n", &["row 2, column 1", "`5 kg`"]),
+        ("treated,dose\nyes,2\nno,4\n", &["row 2, column 1", "`yes`"]),
+        ("site,x,y\na,1\nb,2,3\n", &["row 3, column 3", "row 2 has 2"]),
+        ("0,1\n1,0\n1,1\n", &["row 1", "header", "`Reader::header`"]),
         ("only,words\n", &["no rows of numbers"]),
         ("", &["no rows of numbers"]),
     ] {

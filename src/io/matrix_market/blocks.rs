@@ -1,9 +1,10 @@
-//! Cuts a stream of text into blocks of whole lines, and those into lines.
+//! Cuts a stream of text into blocks of whole lines.
 
 use std::io::Read;
 
 use crate::Result;
 use crate::error::fail;
+use crate::io::text::is_line_end;
 use crate::io::unreadable;
 
 /// Also the longest line.
@@ -48,21 +49,6 @@ impl<R: Read> Iterator for Blocks<R> {
 
     fn next(&mut self) -> Option<Self::Item> {
         Some(self.read()).filter(|block| !block.as_ref().is_ok_and(Vec::is_empty))
-    }
-}
-
-#[inline]
-pub(super) fn is_line_end(byte: u8) -> bool {
-    byte == b'\n' || byte == b'\r'
-}
-
-/// The first line of `text` without its LF, CR or CRLF, and the rest.
-#[inline]
-pub(super) fn split_line(text: &[u8]) -> (&[u8], &[u8]) {
-    let (line, rest) = text.split_at(text.iter().position(|&byte| is_line_end(byte)).unwrap_or(text.len()));
-    match rest {
-        [b'\r', b'\n', rest @ ..] | [_, rest @ ..] => (line, rest),
-        [] => (line, rest),
     }
 }
 

@@ -1,9 +1,10 @@
 //! The entries in one block of lines.
 
-use super::blocks::{is_blank_or_comment, is_line_end, split_line, words};
+use super::blocks::{is_blank_or_comment, words};
 use super::header::{Header, Symmetry};
 use crate::error::{ensure, fail};
 use crate::io::number::{self, quoted};
+use crate::io::text::{is_line_end, split_line};
 use crate::{Error, Result};
 
 /// Lines count from 1 at the start of the block.

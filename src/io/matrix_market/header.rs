@@ -2,11 +2,12 @@
 
 use std::io::Read;
 
-use super::blocks::{Blocks, is_blank_or_comment, split_line, words};
+use super::blocks::{Blocks, is_blank_or_comment, words};
 use crate::Result;
 use crate::error::{ensure, fail};
 use crate::io::limits;
 use crate::io::number::{parse, quoted};
+use crate::io::text::split_line;
 use crate::operator::Shape;
 
 #[derive(Clone, Copy, PartialEq)]

@@ -1,120 +1,185 @@
-//! Finds the rectangle of numbers among titles, headers, row labels and empty margins.
+//! Finds the rectangle of numbers, with the header above it and the labels beside it.
 
-use super::Expect;
-use super::rows::{Cell, Row, Rows};
+use std::collections::HashSet;
+use std::ops::Range;
+
+use super::cell::{Cell, counts_from};
+use super::rows::Row;
 use crate::Result;
 use crate::error::{ensure, fail};
+use crate::io::Reader;
+use crate::io::expect::settle;
+use crate::io::number::quoted;
+
+/// A column of these is a feature, and must not pass for labels.
+const ANSWERS: [&str; 12] = ["yes", "no", "y", "n", "t", "f", "on", "off", "wahr", "falsch", "vrai", "faux"];
 
 pub(super) struct Frame<'a> {
-    pub rows: Vec<Row<'a>>,
-    pub first_column: usize,
-    pub width: usize,
+    pub header: Option<&'a Row<'a>>,
+    pub rows: Vec<&'a Row<'a>>,
+    /// The columns of labels, and the columns after them.
+    pub labels: Range<usize>,
+    pub numbers: Range<usize>,
 }
 
-/// The row that names the columns, and the rows after it, blank ones included.
-pub(super) fn header_and_body(rows: &Rows) -> (Option<Row<'_>>, Vec<Row<'_>>) {
-    let filled = || rows.iter().filter(|row| row.filled_width() > 0);
-    let is_labelled = |row: &Row<'_>| row.cell(0).is_word() && row.cells().any(Cell::is_numeric);
-    let labelled =
-        filled().next_back().filter(is_labelled).is_some() && filled().rev().take(3).filter(is_labelled).count() > 1;
-    let width = filled().next_back().map_or(0, |row| row.filled_width());
-    let is_title = |row: &Row<'_>| {
-        let cells = || row.cells().skip(labelled.into());
-        let (words, numbers) =
-            (cells().filter(|cell| cell.is_word()).count(), cells().filter(|cell| cell.is_numeric()).count());
-        // A row of numbers with one slip must not pass for a title.
-        let slipped =
-            row.filled_width() == width && numbers + usize::from(row.cell(labelled.into()).is_numeric()) > words;
-        words > 0 && !slipped || labelled && (numbers == 0 || row.cell(0).0.is_empty())
+/// How many of the first `rows` are titles or headers. The last row with a number shows what data looks like.
+pub(super) fn count_headings(rows: &[&Row<'_>]) -> Result<usize> {
+    let Some(Row { cells: model, .. }) = rows.iter().rfind(|row| row.count(Cell::is_number) > 0) else {
+        fail!(InvalidFile, "it holds no rows of numbers");
     };
-    let header = filled().take_while(is_title).last();
-    (header, rows.iter().filter(|row| header.is_none_or(|header| row.line > header.line)).collect())
-}
-
-/// Whether the cells count up in whole numbers from 0 or 1.
-pub(super) fn counts_up<'a>(cells: impl Iterator<Item = Cell<'a>> + Clone) -> bool {
-    (0..2)
-        .any(|first| cells.clone().zip(first..).all(|(cell, count): (_, usize)| cell.0 == count.to_string().as_bytes()))
+    let numeric: Vec<usize> = (0..model.len()).filter(|&column| model[column].is_number()).collect();
+    let is_incomplete = |row: &&&Row<'_>| numeric.iter().any(|&column| !row.cell(column).is_number());
+    let is_heading = |row: &&Row<'_>| {
+        let has_stray_name = numeric.iter().take(row.cells.len()).any(|&column| row.cell(column).is_name());
+        match (row.count(Cell::is_number), row.cells.len() == model.len()) {
+            (0, as_wide) => has_stray_name || !as_wide,
+            (numbers, as_wide) => has_stray_name && !as_wide && row.count(Cell::is_name) >= numbers,
+        }
+    };
+    let lead = rows.iter().take_while(is_incomplete).take_while(|row| !row.cell(0).is_number() || is_heading(row));
+    Ok(rows[..lead.count()].iter().rposition(is_heading).map_or(0, |last| last + 1))
 }
 
 impl<'a> Frame<'a> {
-    pub fn find(all: &'a Rows, expect: Expect, gaps_allowed: bool) -> Result<Self> {
-        let (mut header, mut body) = header_and_body(all);
-        let filled = |body: &[Row<'a>]| body.iter().filter(|row| row.filled_width() > 0).copied().collect::<Vec<_>>();
-        let mut rows = filled(&body);
-        ensure!(!rows.is_empty(), InvalidFile, "it holds no rows of numbers");
-        if has_numbered_columns(&rows, expect) {
-            header = Some(rows.remove(0));
-            body.retain(|row| row.line >= rows[0].line || row.line > header.map_or(0, |header| header.line));
+    /// `headings` and `rows` are those of `all` that are not blank.
+    pub fn find(
+        all: &'a [Row<'a>],
+        headings: &[&'a Row<'a>],
+        rows: &[&'a Row<'a>],
+        reader: &Reader<'_>,
+    ) -> Result<Self> {
+        let mut end = rows.iter().map(|row| row.filled()).max().unwrap_or(0);
+        // The header is the fullest of the last headings, as a row of groups or of units may stand beside it.
+        let together = headings.chunk_by(|above, below| above.line + 1 == below.line).next_back().unwrap_or(&[]);
+        let named = together.iter().rev().copied().filter(|row| row.filled() >= end && row.count(Cell::is_number) == 0);
+        let header = named.max_by_key(|row| row.count(|cell| cell.text().contains(char::is_alphanumeric)));
+        // An empty last column is a margin, unless the header or the length says that it is data.
+        let full = rows[0].cells.len();
+        if header.is_some_and(|header| header.filled() == full) || rows.len() == 1 && reader.expect.len() == Some(full)
+        {
+            end = end.max(full);
         }
-
-        let widest = rows.iter().map(Row::filled_width).max().unwrap_or(0);
-        let named = header.map_or(0, |header| header.filled_width());
-        let end = match rows[0].width() {
-            // An empty last column is a margin, unless the header or the length says that it is data.
-            full if full > widest && (named == full || rows.len() == 1 && expect.len() == Some(full)) => full,
-            _ => widest,
-        };
-        if let Some(short) = rows.iter().find(|row| row.width() < end) {
-            let long = rows.iter().find(|row| row.width() >= end).unwrap_or(short);
-            let (odd, usual) = if short.line > long.line { (short, long) } else { (long, short) };
-            let (line, found, column) = (odd.line, odd.width().min(end), short.width() + 1);
-            let (other, wanted) = (usual.line, usual.width().min(end));
-            fail!(InvalidFile, "row {line}, column {column}: the row has {found} cells, but row {other} has {wanted}");
+        let width = |row: &Row<'_>| row.cells.len().min(end);
+        if let Some(odd) = rows.iter().find(|row| width(row) != width(rows[0])) {
+            let (found, wanted) = (width(odd), width(rows[0]));
+            let place = format!("row {}, column {}", odd.line, found.min(wanted) + 1);
+            fail!(InvalidFile, "{place}: the row has {found} cells, but row {} has {wanted}", rows[0].line);
         }
+        let indent = |row: &&Row<'_>| row.cells.iter().take_while(|cell| cell.bytes().is_empty()).count();
+        let margin = rows.iter().chain(&header).map(indent).min().filter(|_| rows.len() > 1).unwrap_or(0);
+        let mut frame = Self { header, rows: rows.to_vec(), labels: margin..margin, numbers: margin..end };
 
-        let is_margin = |&column: &usize| rows.iter().chain(&header).all(|row| row.cell(column).0.is_empty());
-        let margin = if rows.len() > 1 || header.is_some() { (0..end).take_while(is_margin).count() } else { 0 };
-        let first_column = margin + usize::from(end - margin > 1 && holds_labels(&rows, header, margin, end));
-        if let Some(len) = expect.len().filter(|&len| rows.len() < len && rows.len() * (end - first_column) != len) {
-            // Blank rows are gaps, if that is what the length lacks.
-            if body.len() >= len && filled(&body[..len]).len() == rows.len() {
-                let (blank, spare) = (body.iter().find(|row| row.filled_width() == 0), body.len() - len);
-                let line = blank.map_or(0, |row| row.line);
-                ensure!(
-                    gaps_allowed,
-                    InvalidFile,
-                    "row {line}, column 1: the row is empty. Fill it, or declare gaps as missing"
-                );
-                ensure!(
-                    spare == 0 || body[0].filled_width() > 0,
-                    InvalidFile,
-                    "row {line}: blank rows stand before and after the numbers, so the gaps have no sure place. Write the marker in them"
-                );
-                rows = body[..len].to_vec();
+        // R's `write.table` gives its index no cell in the header.
+        let short = headings.last().filter(|row| row.cells.len() + 1 == end && row.line + 1 == rows[0].line);
+        if header.is_none() && short.is_some() && (rows[0].cell(0).is_name() || frame.could_start_with_index()) {
+            frame.header = short.copied();
+        } else if header.is_none() && rows.len() > 1 && frame.starts_with_header(all, reader)? {
+            frame.header = Some(frame.rows.remove(0));
+        }
+        let names = frame.names();
+        while frame.numbers.len() > 1 && frame.starts_with_labels(names.get(frame.numbers.start), reader)? {
+            frame.labels.end += 1;
+            frame.numbers.start += 1;
+        }
+        if frame.has_short_header() && frame.labels.is_empty() {
+            frame.header = None;
+        }
+        let last = rows[rows.len() - 1];
+        let is_total = !frame.labels.is_empty() && last.cell(margin).is_one_of(&["total", "totals", "grand total"]);
+        ensure!(!is_total, InvalidFile, "row {}: a total is not data. Remove the row, or rename it", last.line);
+
+        // Blank rows are gaps, if that is what a vector lacks and their places are sure.
+        let top = headings.iter().chain(&frame.header).map(|row| row.line).max().unwrap_or(0);
+        let below = &all[all.partition_point(|row| row.line <= top)..];
+        if let Some(body) = reader.expect.len().and_then(|len| below.get(..len)).filter(|body| !body.is_empty())
+            && !reader.fits(frame.rows.len(), frame.numbers.len())
+            && body[body.len() - 1].line >= last.line
+            && (body.len() == below.len() || body[0].filled() > 0)
+        {
+            frame.rows = body.iter().collect();
+        }
+        Ok(frame)
+    }
+
+    fn has_short_header(&self) -> bool {
+        self.header.is_some_and(|header| header.cells.len() < self.numbers.end)
+    }
+
+    /// One for each column, or none.
+    pub fn names(&self) -> Vec<String> {
+        let corner = self.has_short_header().then(Cell::default);
+        let cells = corner.iter().chain(self.header.iter().flat_map(|header| &header.cells));
+        cells.take(self.numbers.end).map(|cell| cell.text()).collect()
+    }
+
+    pub fn column(&self, column: usize) -> impl Iterator<Item = Cell<'a>> + Clone {
+        self.rows.iter().map(move |row| row.cell(column))
+    }
+
+    fn could_start_with_index(&self) -> bool {
+        let mut seen = HashSet::new();
+        self.column(self.numbers.start).all(|cell| cell.whole().is_some_and(|index| index >= 0 && seen.insert(index)))
+    }
+
+    /// Whether the first row is a header, although it holds numbers.
+    fn starts_with_header(&self, all: &[Row<'_>], reader: &Reader<'_>) -> Result<bool> {
+        let (first, last) = (self.rows[0], self.rows[self.rows.len() - 1]);
+        let has_corner = first.cell(self.numbers.start).bytes().is_empty();
+        let is_beside = |&column: &usize| first.cell(column).bytes().is_empty() || last.cell(column).is_name();
+        let columns = self.numbers.clone().skip_while(is_beside);
+        let width = columns.clone().count();
+        let count = counts_from(columns.clone().map(|column| first.cell(column)));
+        let is_numbered = count == Some(0) || matches!(count, Some(1800..2200)) && self.numbers.len() > 1;
+        let is_stray = |&column: &usize| !first.cell(column).is_number() && !first.cell(column).is_gap();
+        let stray = columns.clone().filter(is_stray).find(|&column| last.cell(column).is_number());
+        if reader.header.is_some() || !is_numbered && !has_corner && stray.is_none() {
+            return Ok(reader.header.unwrap_or(false));
+        }
+        if !reader.selected.is_empty() || has_corner && (is_numbered || last.cell(self.numbers.start).is_name()) {
+            return Ok(true);
+        }
+        // pandas writes `0,1,2` above unnamed columns, a point in every float, and a row of NaN as empty cells.
+        let is_pandas = count == Some(0)
+            && width > 1
+            && self.rows[1..].iter().all(|row| row.count(|cell| cell.whole().is_some()) == 0);
+        let written = all.iter().filter(|row| row.line > first.line && !row.cells.is_empty()).count();
+        let fits_as_header = reader.fits(self.rows.len() - 1, width) || reader.fits(written, width);
+        let fits_as_data = reader.fits(self.rows.len(), width) && !(is_pandas && fits_as_header);
+        let column = stray.unwrap_or(self.numbers.start);
+        let place = format!("row {}, column {}: {}", first.line, column + 1, quoted(first.cell(column).bytes()));
+        settle(fits_as_header, fits_as_data, &format!("{place} could be in a header, or in the data"), "header")
+    }
+
+    /// Whether the first column of `numbers` holds labels instead.
+    fn starts_with_labels(&self, name: Option<&String>, reader: &Reader<'_>) -> Result<bool> {
+        let column = self.numbers.start;
+        let cells = self.column(column);
+        let name = name.map_or("-".into(), |name| name.to_lowercase());
+        // pandas and readr make up two of these names when they read an index back.
+        let is_unnamed = ["", "unnamed: 0", "...1"].contains(&&*name) && !self.has_short_header();
+        match reader.index {
+            Some(stated) if self.labels.is_empty() => return Ok(stated),
+            _ if reader.selected.iter().any(|selected| selected.to_lowercase() == name) => return Ok(false),
+            _ if is_unnamed || name.rsplit(['_', ' ']).next() == Some("id") => return Ok(true),
+            _ if cells.clone().all(|cell| !cell.is_number()) => {
+                return Ok(cells.clone().any(|cell| cell.is_name() && !cell.is_one_of(&ANSWERS)));
             }
+            _ if !self.labels.is_empty() || !self.could_start_with_index() => return Ok(false),
+            _ => {}
         }
-        Ok(Self { rows, first_column, width: end - first_column })
+        let mut others = self.rows.iter().flat_map(|row| &row.cells[column + 1..self.numbers.end]);
+        let is_called_index = ["", "index", "row", "#"].contains(&&*name);
+        let is_quoted_alone = cells.clone().all(Cell::is_quoted) && !others.clone().all(|cell| cell.is_quoted());
+        let count = counts_from(cells.clone());
+        if is_quoted_alone || is_called_index && matches!(count, Some(0 | 1)) {
+            return Ok(true);
+        }
+        let rises_beside_floats = cells.map(Cell::whole).is_sorted() && others.all(|cell| cell.whole().is_none());
+        let is_bare_index = self.header.is_none() && self.rows.len() > 2 && (count == Some(0) || rises_beside_floats);
+        if !is_called_index && !is_bare_index || !reader.selected.is_empty() {
+            return Ok(is_called_index);
+        }
+        let fits_without = |labels| reader.fits(self.rows.len(), self.numbers.len() - labels);
+        settle(fits_without(1), fits_without(0), &format!("column {} could be an index, or data", column + 1), "index")
     }
-}
-
-/// Whether the first row is the `0,1,2` that pandas writes above unnamed columns.
-fn has_numbered_columns(rows: &[Row<'_>], expect: Expect) -> bool {
-    let [first, rest @ ..] = rows else { return false };
-    let indexed = first.cell(0).0.is_empty();
-    let skipped = usize::from(indexed);
-    if rest.is_empty()
-        || first.cell(skipped).0 != b"0"
-        || !counts_up((skipped..first.width()).map(|column| first.cell(column)))
-    {
-        return false;
-    }
-    let has_point = |cell: Cell<'_>| cell.0.contains(&b'.') || cell.0.contains(&b'e') || cell.0.is_empty();
-    match expect.len() {
-        _ if indexed => counts_up(rest.iter().map(|row| row.cell(0))),
-        Some(len) => rest.len() == len || rest.len() == 1 && first.width() == len,
-        None => first.width() > 1 && rest.iter().all(|row| row.cells().all(has_point)),
-    }
-}
-
-/// Whether `column` names or numbers the rows.
-fn holds_labels(rows: &[Row<'_>], header: Option<Row<'_>>, column: usize, end: usize) -> bool {
-    let cells = rows.iter().map(|row| row.cell(column));
-    let called_index = header.is_some_and(|header| {
-        let names = ["", "index", "id", "row", "unnamed: 0"];
-        // R leaves the name of its row labels out.
-        header.width() + 1 == end
-            || names.iter().any(|name| header.cell(column).0.eq_ignore_ascii_case(name.as_bytes()))
-    });
-    rows.len() > 1 && cells.clone().all(Cell::is_word) || called_index && counts_up(cells)
 }

@@ -1,86 +1,96 @@
-//! Text tables, as people and spreadsheets save them.
+//! Text tables, as people, spreadsheets, pandas and R save them. docs/files.md states the rules.
 //!
-//! The text is cut into cells (`rows`), the numbers are found among titles, headers and row labels
-//! (`frame`), and commas are told apart (`commas`). Where two readings fit, that is an error.
+//! The text is cut into `rows` of `cell`s, and the header and the labels are found around the numbers (`frame`).
 
-mod commas;
+mod cell;
 mod frame;
 mod rows;
 
-use std::io::Read;
-
 use rayon::prelude::*;
 
+use super::expect::{Expect, settle};
 use super::number::{self, quoted};
-use super::{Array, limits, unreadable};
+use super::{Array, Layout, Reader, names};
 use crate::Result;
-use crate::error::{ensure, fail};
+use crate::vector::zeroed;
+use cell::{Cell, counts_from};
 use frame::Frame;
-use rows::{Cell, Row};
+use rows::Row;
 
-/// What the caller knows of the table, which settles some doubts.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Expect {
-    Vector(Option<usize>),
-    Columns(usize),
-    Matrix,
+pub(super) fn read(text: &[u8], reader: &Reader<'_>) -> Result<(Array, Layout)> {
+    parse(text, rows::separator(text), reader)
 }
 
-impl Expect {
-    fn len(self) -> Option<usize> {
-        match self {
-            Self::Vector(len) => len,
-            Self::Columns(len) => Some(len),
-            Self::Matrix => None,
+fn parse(text: &[u8], separator: u8, reader: &Reader<'_>) -> Result<(Array, Layout)> {
+    let (all, comments) = rows::split(text, separator);
+    let filled: Vec<&Row<'_>> = all.iter().filter(|row| row.filled() > 0).collect();
+    let (headings, body) = filled.split_at(frame::count_headings(&filled)?);
+    if separator == b',' && is_one_column(headings.last().copied(), body, reader)? {
+        return parse(text, b';', reader);
+    }
+    let frame = Frame::find(&all, headings, body, reader)?;
+    let mut names = frame.names();
+    let mut columns: Vec<usize> = frame.numbers.clone().collect();
+    if !reader.selected.is_empty() {
+        // `numpy.savetxt` writes its header as a comment.
+        if let Some(comment) = comments.iter().find(|row| names.is_empty() && row.line + 1 == body[0].line) {
+            names = comment.cells.iter().take(frame.numbers.end).map(|cell| cell.text()).collect();
         }
+        columns = reader.selected.iter().map(|name| names::find(name, &names, "column")).collect::<Result<_>>()?;
     }
-}
-
-/// Text is read in steps of this many bytes, each of which must leave room for its numbers.
-const STEP: u64 = 1 << 26;
-
-pub(super) fn read(mut file: impl Read, missing: Option<f64>, expect: Expect) -> Result<Array> {
-    let mut text = Vec::new();
-    while file.by_ref().take(STEP).read_to_end(&mut text).map_err(unreadable)? > 0 {
-        limits::ensure_fits("the table", 3.0 * text.len() as f64)?;
-    }
-    ensure!(!text.contains(&0), InvalidFile, "it is not text. Save it as UTF-8, or give it its true extension");
-    let mut rows = rows::split(&text, rows::separator(&text))?;
-    drop(text);
-    commas::join_decimals(&mut rows, expect)?;
-    let frame = Frame::find(&rows, expect, missing.is_some())?;
-    let decimal_comma = commas::are_decimal(&frame, rows.separator)?;
-
-    let mut values = vec![0.0; frame.rows.len() * frame.width];
-    let fill = |(values, row): (&mut [f64], &Row<'_>)| {
-        values.iter_mut().enumerate().try_for_each(|(k, value)| {
-            let column = frame.first_column + k;
-            let place = |error: crate::Error| error.at(format!("row {}, column {}", row.line, column + 1));
-            cell_value(row.cell(column), decimal_comma, missing).map(|found| *value = found).map_err(place)
+    let titles = headings.iter().filter(|row| frame.header.is_none_or(|header| header.line != row.line)).count();
+    let layout = Layout {
+        shape: vec![frame.rows.len(), columns.len()],
+        column_names: columns.iter().filter_map(|&column| names.get(column).cloned()).collect(),
+        row_labels: frame.labels.clone().map(|column| frame.column(column).map(Cell::text).collect()).collect(),
+        header_line: frame.header.map(|row| row.line),
+        titles,
+        blank_rows: all.len() - titles - frame.header.iter().len() - frame.rows.len(),
+        comments: comments.len(),
+        unselected: frame.numbers.len().saturating_sub(columns.len()),
+    };
+    let decimal_comma = reader.decimal_comma.map_or_else(|| has_decimal_commas(&frame, &columns, separator), Ok)?;
+    let fill = |(values, row): (&mut [f64], &&Row<'_>)| {
+        values.iter_mut().zip(&columns).try_for_each(|(value, &column)| {
+            let found = row.cell(column).value(decimal_comma, reader.missing).map(|found| *value = found);
+            found.map_err(|error| error.at(format!("row {}, column {}", row.line, column + 1)))
         })
     };
-    values.par_chunks_mut(frame.width).zip(&frame.rows).map(fill).find_first(Result::is_err).unwrap_or(Ok(()))?;
-    Array::new(&[frame.rows.len(), frame.width], values)
+    let mut values = zeroed(frame.rows.len() * columns.len())?;
+    values.par_chunks_mut(columns.len()).zip(&frame.rows).map(fill).find_first(Result::is_err).unwrap_or(Ok(()))?;
+    Ok((Array::new(&layout.shape, values)?, layout))
 }
 
-fn cell_value(cell: Cell<'_>, decimal_comma: bool, missing: Option<f64>) -> Result<f64> {
-    match (cell.number(decimal_comma), missing) {
-        (Some(value), _) if number::is_allowed(value, missing) => Ok(value),
-        (Some(_), _) => number::refuse(&quoted(cell.0)),
-        (None, Some(marker)) if cell.is_gap() => Ok(marker),
-        (None, None) if cell.0.is_empty() => {
-            fail!(InvalidFile, "the cell is empty. Fill it, or declare gaps as missing")
+/// Whether `rows`, which were cut at their commas, are one column with decimal commas.
+fn is_one_column(heading: Option<&Row<'_>>, rows: &[&Row<'_>], reader: &Reader<'_>) -> Result<bool> {
+    let could_be_one = |row: &&Row<'_>| match *row.cells {
+        [whole, Cell(fraction @ [b'0'..=b'9', ..])] => {
+            whole.whole().is_some() && !whole.is_quoted() && !fraction.contains(&b'.')
         }
-        (None, None) if cell.is_gap() => number::refuse(&quoted(cell.0)),
-        (None, _) if decimal_comma && cell.number(false).is_some() => {
-            fail!(
-                InvalidFile,
-                "{} has a point, and other cells have a decimal comma. Remove thousands separators",
-                quoted(cell.0)
-            )
-        }
-        (None, _) => {
-            fail!(InvalidFile, "{} is not a number. Remove units, thousands separators and notes", quoted(cell.0))
-        }
+        ref cells => cells.len() == 1 && !cells[0].0.contains(&b'.'),
+    };
+    let could_be = rows.iter().all(could_be_one) && heading.is_none_or(|heading| heading.cells.len() != 2);
+    let Some(cut) = rows.iter().find(|row| could_be && row.cells.len() == 2) else { return Ok(false) };
+    // No program writes a whole number as `05` or `-0`.
+    let is_certain = rows.iter().any(|row| matches!(row.cell(1).0, [b'0', _, ..]) || row.cell(0).0 == b"-0");
+    let has_name = heading.is_some_and(|heading| heading.line + 1 == rows[0].line);
+    if reader.decimal_comma.is_some() || is_certain || reader.expect == Expect::Matrix && !has_name {
+        return Ok(reader.decimal_comma.unwrap_or(is_certain));
     }
+    let has_index = rows.len() > 1 && matches!(counts_from(rows.iter().map(|row| row.cell(0))), Some(0 | 1));
+    let has_header = counts_from(rows[0].cells.iter().copied()) == Some(0);
+    let fits_as_two = reader.fits(rows.len(), 2) || has_index || has_header && reader.fits(rows.len() - 1, 2);
+    let place = format!("row {}: {}", cut.line, quoted(&[cut.cell(0).0, cut.cell(1).0].join(&b',')));
+    let doubt = format!("{place} could be two columns, or one with a decimal comma");
+    settle(reader.fits(rows.len(), 1), fits_as_two, &doubt, "decimal_comma")
+}
+
+/// Whether the commas inside the cells of `columns` are decimal.
+fn has_decimal_commas(frame: &Frame<'_>, columns: &[usize], separator: u8) -> Result<bool> {
+    let cells = frame.rows.iter().flat_map(|row| columns.iter().map(|&column| (row.line, row.cell(column))));
+    let mut with_comma = cells.filter(|(_, cell)| cell.0.contains(&b',') && cell.is_number()).peekable();
+    let Some(&(line, first)) = with_comma.peek() else { return Ok(false) };
+    let could_group = separator != b';' && with_comma.all(|(_, cell)| number::could_group_thousands(cell.bytes()));
+    let doubt = format!("row {line}: the comma in {} could be decimal, or group thousands", quoted(first.bytes()));
+    settle(true, could_group, &doubt, "decimal_comma")
 }
