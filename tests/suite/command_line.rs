@@ -96,6 +96,22 @@ fn a_grid_a_mask_and_a_tuned_scale() {
 }
 
 #[test]
+fn members_with_one_axis_are_localised_along_a_line() {
+    let session = Session::new();
+    let members = Matrix::of(&[[1.0, 2.0], [3.0, 1.0], [2.0, 6.0], [2.0, 3.0]]);
+    let mean = Matrix::column(&[2.0, 3.0]);
+    session.write("mask.txt", "0\n1\n0\n1\n");
+    for (saved, mask, distance) in [(&members, "", 1.0), (&members.t(), "", 1.0), (&members, "--mask mask.txt", 2.0)] {
+        let taper = f64::exp(-distance / 4.0);
+        let c = Matrix::of(&[[2.0, -taper], [-taper, 14.0]]).times(1.0 / 3.0);
+        let b = exact_b(&base(), &c, &Matrix::identity(3), &(Matrix::column(&BASE_Y) - base() * &mean));
+        session.save("e.npy", saved);
+        let u = session.solve(&format!("--noise-std 1 --ensemble e.npy --localise exponential --length 4 {mask}"));
+        assert_near(&u, &(&mean + &c * b).vec(), 1e-6);
+    }
+}
+
+#[test]
 fn a_capped_solve_saves_its_state_and_resumes() {
     let (session, mut random) = (Session::new(), Random::new(1));
     session.save("g.csv", &random.matrix(60, 40));

@@ -24,3 +24,5 @@ mod related;
 mod session;
 mod solvers;
 mod support;
+#[cfg(feature = "cli")]
+mod tables;

@@ -1,9 +1,11 @@
 //! The options.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, Parser, ValueEnum};
+
+use crate::source::Source;
 
 /// Large linear inverse problems, solved with an error bound.
 #[derive(Parser)]
@@ -11,7 +13,8 @@ use clap::{ArgGroup, Args, Parser, ValueEnum};
 pub enum Command {
     /// Finds the posterior mean u of the model y = G·u + noise.
     ///
-    /// Files are read by extension: .mtx, .mtx.gz, .npy, SciPy's sparse .npz, .csv, .tsv, .txt.
+    /// Files are read by extension: .mtx, .mtx.gz, .npy, SciPy's sparse .npz, .csv, .tsv, .txt, .dat.
+    /// FILE:NAME,NAME reads only these columns of a table, and FILE:NAME one array of an .npz.
     /// Exit 0: solved. 1: not converged; the state is saved for --start. 2: bad input.
     Solve(Arguments),
 }
@@ -22,11 +25,11 @@ pub enum Command {
 pub struct Arguments {
     /// The matrix G, with one row for each observation
     #[arg(long, value_name = "FILE")]
-    pub forward: PathBuf,
+    pub forward: Source,
     /// The data y; k columns give k answers
     #[arg(long, value_name = "FILE")]
-    pub data: PathBuf,
-    /// Where u goes: .npy, .mtx, .csv, .tsv or .txt
+    pub data: Source,
+    /// Where u goes: .npy, .mtx, .csv, .tsv, .txt or .dat
     #[arg(long, value_name = "FILE")]
     pub out: PathBuf,
     /// The value, such as nan or -99, of gaps in the data and masked cells in an ensemble
@@ -39,26 +42,26 @@ pub struct Arguments {
     pub noise_std: Option<NumberOrFile>,
     /// The noise's covariance matrix
     #[arg(long, value_name = "FILE", group = "noise", help_heading = "Noise")]
-    pub noise_cov: Option<PathBuf>,
+    pub noise_cov: Option<Source>,
 
     /// The prior's standard deviation: one, or one for each unknown
     #[arg(long, value_name = "X|FILE", group = "prior", help_heading = "Prior", allow_hyphen_values = true)]
     pub prior_std: Option<NumberOrFile>,
     /// A factor A of the prior covariance AAᵀ
     #[arg(long, value_name = "FILE", group = "prior", help_heading = "Prior")]
-    pub prior_factor: Option<PathBuf>,
+    pub prior_factor: Option<Source>,
     /// The prior covariance, which may be singular
     #[arg(long, value_name = "FILE", group = "prior", help_heading = "Prior")]
-    pub prior_cov: Option<PathBuf>,
+    pub prior_cov: Option<Source>,
     /// The inverse of the prior covariance
     #[arg(long, value_name = "FILE", group = "prior", help_heading = "Prior")]
-    pub prior_precision: Option<PathBuf>,
+    pub prior_precision: Option<Source>,
     /// The matrix L of the penalty ‖L(u − m)‖²
     #[arg(long, value_name = "FILE", group = "prior", help_heading = "Prior")]
-    pub regulariser: Option<PathBuf>,
+    pub regulariser: Option<Source>,
     /// Members along the first axis; their mean and covariance are the prior
     #[arg(long, value_name = "FILE", group = "prior", help_heading = "Prior")]
-    pub ensemble: Option<PathBuf>,
+    pub ensemble: Option<Source>,
     /// Find the shortest least-squares solution
     #[arg(long, group = "prior", help_heading = "Prior")]
     pub no_prior: bool,
@@ -80,7 +83,7 @@ pub struct Arguments {
     pub periodic: Vec<usize>,
     /// 1 for the cells that are unknowns, in the grid's order, and 0 for the others
     #[arg(long, value_name = "FILE", help_heading = "Fields", requires = "on_grid")]
-    pub mask: Option<PathBuf>,
+    pub mask: Option<Source>,
     /// Correlate the cells of --prior-std: exponential, gaussian, gaspari-cohn or matern:SMOOTHNESS
     #[arg(long, value_name = "NAME", help_heading = "Fields", group = "on_grid", requires = "length")]
     #[arg(conflicts_with_all = NOT_ENSEMBLE, conflicts_with = "ensemble")]
@@ -100,6 +103,28 @@ pub struct Arguments {
     #[arg(long, value_name = "X,…", value_delimiter = ',', help_heading = "Fields", requires = "on_grid")]
     pub length: Vec<f64>,
 
+    /// The first row of these tables, or of all, is a header even if it holds numbers
+    #[arg(long, value_name = "FILE", num_args = 0.., help_heading = "Tables")]
+    pub header: Option<Vec<PathBuf>>,
+    /// Their first row with numbers is data
+    #[arg(long, value_name = "FILE", num_args = 0.., help_heading = "Tables")]
+    pub no_header: Option<Vec<PathBuf>>,
+    /// The first column of these tables, or of all, labels the rows
+    #[arg(long, value_name = "FILE", num_args = 0.., help_heading = "Tables")]
+    pub index: Option<Vec<PathBuf>>,
+    /// Their first column is data
+    #[arg(long, value_name = "FILE", num_args = 0.., help_heading = "Tables")]
+    pub no_index: Option<Vec<PathBuf>>,
+    /// In these tables, or in all, 1,5 is one and a half
+    #[arg(long, value_name = "FILE", num_args = 0.., help_heading = "Tables")]
+    pub decimal_comma: Option<Vec<PathBuf>>,
+    /// Their commas only separate cells
+    #[arg(long, value_name = "FILE", num_args = 0.., help_heading = "Tables")]
+    pub decimal_point: Option<Vec<PathBuf>>,
+    /// Pair the rows and columns of different files by position, whatever their labels
+    #[arg(long, help_heading = "Tables")]
+    pub ignore_labels: bool,
+
     /// The algorithm; svd serves --no-prior
     #[arg(long, value_enum, default_value = "auto", help_heading = "Solver")]
     pub method: MethodName,
@@ -111,7 +136,7 @@ pub struct Arguments {
     pub max_iter: Option<usize>,
     /// A saved state (.npz) to resume from, or a guess at u
     #[arg(long, value_name = "FILE", help_heading = "Solver")]
-    pub start: Option<PathBuf>,
+    pub start: Option<Source>,
     /// The number of threads [default: all]
     #[arg(long, value_name = "N", help_heading = "Solver", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
@@ -172,7 +197,7 @@ pub enum TuningName {
 #[derive(Clone)]
 pub enum NumberOrFile {
     Number(f64),
-    File(PathBuf),
+    File(Source),
 }
 
 impl From<std::ffi::OsString> for NumberOrFile {
@@ -185,7 +210,7 @@ impl fmt::Display for NumberOrFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Number(number) => write!(f, "{number:?}"),
-            Self::File(path) => path.display().fmt(f),
+            Self::File(source) => source.fmt(f),
         }
     }
 }
@@ -198,14 +223,20 @@ fn positive(text: &str) -> Result<f64, &'static str> {
 }
 
 /// The options among `list` that were given, by name.
-fn given<'a>(list: impl IntoIterator<Item = (&'static str, Option<&'a PathBuf>)>) -> Vec<(&'static str, &'a Path)> {
-    list.into_iter().filter_map(|(option, path)| Some((option, path?.as_path()))).collect()
+fn given<'a, T>(list: impl IntoIterator<Item = (&'static str, Option<&'a T>)>) -> Vec<(&'static str, &'a T)> {
+    list.into_iter().filter_map(|(option, file)| Some((option, file?))).collect()
 }
 
 impl Arguments {
-    pub fn input_files(&self) -> Vec<(&'static str, &Path)> {
-        fn file(input: &Option<NumberOrFile>) -> Option<&PathBuf> {
-            if let Some(NumberOrFile::File(path)) = input { Some(path) } else { None }
+    /// The option, with its file if it has one.
+    pub fn named(&self, option: &str) -> String {
+        let file = self.input_files().into_iter().find(|(name, _)| *name == option);
+        file.map_or_else(|| option.to_owned(), |(_, source)| format!("{option} {source}"))
+    }
+
+    pub fn input_files(&self) -> Vec<(&'static str, &Source)> {
+        fn file(input: &Option<NumberOrFile>) -> Option<&Source> {
+            if let Some(NumberOrFile::File(source)) = input { Some(source) } else { None }
         }
         given([
             ("--forward", Some(&self.forward)),
@@ -224,11 +255,11 @@ impl Arguments {
         ])
     }
 
-    pub fn outputs(&self) -> Vec<(&'static str, &Path)> {
+    pub fn outputs(&self) -> Vec<(&'static str, &PathBuf)> {
         [self.array_outputs(), self.other_outputs()].concat()
     }
 
-    pub fn array_outputs(&self) -> Vec<(&'static str, &Path)> {
+    pub fn array_outputs(&self) -> Vec<(&'static str, &PathBuf)> {
         given([
             ("--out", Some(&self.out)),
             ("--residuals-out", self.residuals_out.as_ref()),
@@ -238,7 +269,7 @@ impl Arguments {
         ])
     }
 
-    pub fn other_outputs(&self) -> Vec<(&'static str, &Path)> {
+    pub fn other_outputs(&self) -> Vec<(&'static str, &PathBuf)> {
         given([
             ("--state-out", self.state_out.as_ref()),
             ("--report", self.report.as_ref()),

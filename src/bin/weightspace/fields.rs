@@ -1,10 +1,13 @@
 //! The correlation on a grid that the options describe.
 
 use weightspace::field::{Correlation, Grid, Stationary};
+use weightspace::io::Array;
 use weightspace::vector::PerEntry;
 
 use crate::arguments::Arguments;
-use crate::inputs::{Members, read};
+use crate::inputs::Members;
+use crate::reading::read;
+use crate::source::Source;
 use crate::{Failure, Result, about};
 
 fn per_axis(values: &[f64]) -> PerEntry {
@@ -15,8 +18,23 @@ fn per_axis(values: &[f64]) -> PerEntry {
     }
 }
 
+/// A first row of `0 1` could be pandas' header. It is not, if it is needed to give the mask a 1 for each of the `cells`.
+pub fn read_mask(arguments: &Arguments, source: &Source, cells: usize) -> Result<Array> {
+    let fits = |mask: &Array| mask.clone().into_values().into_f64().iter().sum::<f64>() == cells as f64;
+    let (mask, _) = read(arguments, "--mask", source, |reader, path| {
+        let without_header = || path.is_file().then(|| reader.header(false).array(path).ok()).flatten();
+        reader.array(path).or_else(|doubt| without_header().filter(fits).ok_or(doubt))
+    })?;
+    Ok(mask)
+}
+
 /// `None` if the options name no correlation. `cells` is the number of unknowns.
-pub fn correlation(arguments: &Arguments, cells: usize, members: Option<&Members>) -> Result<Option<Stationary>> {
+pub fn correlation(
+    arguments: &Arguments,
+    cells: usize,
+    members: Option<&Members>,
+    mask: Option<&Array>,
+) -> Result<Option<Stationary>> {
     let Some(name) = arguments.correlation.as_ref().or(arguments.localise.as_ref()) else { return Ok(None) };
     let length = per_axis(&arguments.length);
     let correlation = match (
@@ -33,9 +51,10 @@ pub fn correlation(arguments: &Arguments, cells: usize, members: Option<&Members
             )));
         }
     };
-    let grid = grid(arguments, members)?;
+    let grid = grid(arguments, cells, members, mask)?;
     if grid.len() != cells {
-        let (found, forward) = (grid.len(), arguments.forward.display());
+        let found = grid.len();
+        let forward = &arguments.forward;
         return Err(Failure::BadInput(format!(
             "the grid has {found} cells that are not masked, but {forward} has {cells} columns; check --grid and --mask"
         )));
@@ -47,14 +66,13 @@ pub fn correlation(arguments: &Arguments, cells: usize, members: Option<&Members
     ))
 }
 
-fn grid(arguments: &Arguments, members: Option<&Members>) -> Result<Grid> {
-    let mask =
-        arguments.mask.as_ref().map(|path| read(arguments, "--mask", path, |reader| reader.array(path))).transpose()?;
+fn grid(arguments: &Arguments, cells: usize, members: Option<&Members>, mask: Option<&Array>) -> Result<Grid> {
     let of_member = members.filter(|members| members.shape.len() > 2).map(|members| &members.shape[1..]);
-    let of_mask =
-        mask.as_ref().map(|mask| mask.shape()).filter(|shape| shape.iter().filter(|&&len| len > 1).count() > 1);
+    let of_mask = mask.map(Array::shape).filter(|shape| shape.iter().filter(|&&len| len > 1).count() > 1);
     let given = Some(&arguments.grid[..]).filter(|given| !given.is_empty());
-    let Some(shape) = given.or(of_mask).or(of_member).map(<[usize]>::to_vec) else {
+    // Members with one axis lie on a line, which a mask lengthens by the cells that it leaves out.
+    let line = members.map(|_| vec![mask.map_or(cells, |mask| mask.shape().iter().product())]);
+    let Some(shape) = given.or(of_mask).or(of_member).map(<[usize]>::to_vec).or(line) else {
         return Err(Failure::BadInput("a correlation needs the cells along each axis, such as --grid 145,192".into()));
     };
     // Axes in another order would give a plausible and wrong answer.
@@ -70,7 +88,7 @@ fn grid(arguments: &Arguments, members: Option<&Members>) -> Result<Grid> {
         grid = grid.periodic(axis).map_err(about("--periodic"))?;
     }
     let Some(mask) = mask else { return Ok(grid) };
-    let values = mask.into_values().into_f64();
+    let values = mask.clone().into_values().into_f64();
     if let Some(cell) = values.iter().position(|&value| value != 0.0 && value != 1.0) {
         return Err(Failure::BadInput(format!(
             "{} is {} at index {cell}, but must hold only 0 and 1",

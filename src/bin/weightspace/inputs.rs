@@ -1,45 +1,19 @@
-//! Reads the files, checks that their sizes fit together, and builds the problem.
-
-use std::path::Path;
+//! Reads the files, checks that their sizes and labels fit together, and builds the problem.
 
 use weightspace::field::Stationary;
-use weightspace::io::{Reader, StoredMatrix, Values};
+use weightspace::io::{self, Array, Layout, StoredMatrix, Values};
 use weightspace::operator::Ensemble;
 use weightspace::vector::{PerEntry, Widen};
 use weightspace::{BoxedOperator, LinearOperator, Noise, Prior, Problem, Shape};
 
 use crate::arguments::{Arguments, NumberOrFile};
-use crate::progress::Bar;
+use crate::labels::Axis;
+use crate::reading::{self, read, with_gaps};
+use crate::source::Source;
 use crate::{Failure, Result, about, fields};
 
 pub type AnyProblem<'a> = Problem<&'a StoredMatrix, BoxedOperator<'a>, BoxedOperator<'a>>;
 pub type AnyPrior<'a> = Prior<BoxedOperator<'a>>;
-
-/// Runs `read` with a progress bar, and names the option in its errors.
-pub fn read<T>(
-    arguments: &Arguments,
-    option: &str,
-    path: &Path,
-    read: impl FnOnce(Reader<'_>) -> weightspace::Result<T>,
-) -> Result<T> {
-    let bar = Bar::for_file(path, arguments.quiet);
-    read(Reader::new().progress(&|bytes| bar.read(bytes))).map_err(|error| {
-        let hint = match error.to_string() {
-            message if message.ends_with("as missing") && matches!(option, "--data" | "--ensemble") => {
-                " with --missing"
-            }
-            message if error.kind() == weightspace::ErrorKind::Shape && !message.ends_with("axes") => {
-                ", to fit --forward"
-            }
-            _ => "",
-        };
-        Failure::BadInput(format!("{option} {error}{hint}"))
-    })
-}
-
-pub fn with_gaps<'a>(arguments: &Arguments, reader: Reader<'a>) -> Reader<'a> {
-    arguments.missing.map_or(reader, |marker| reader.missing_value(marker))
-}
 
 /// An ensemble, member after member.
 pub struct Members {
@@ -48,6 +22,7 @@ pub struct Members {
     pub shape: Vec<usize>,
     /// Whether the file has the members as its columns.
     pub transposed: bool,
+    pub layout: Layout,
 }
 
 pub struct Inputs {
@@ -59,63 +34,119 @@ pub struct Inputs {
     prior_matrix: Option<(&'static str, StoredMatrix)>,
     prior_mean: Option<PerEntry>,
     pub members: Option<Members>,
+    mask: Option<Array>,
+    pub observations: Axis,
+    pub unknowns: Axis,
+    /// The header of `--data`, if its columns are the vectors.
+    pub data_names: Vec<String>,
+}
+
+/// The sides of a matrix that run along the observations or the unknowns.
+#[derive(Clone, Copy, PartialEq)]
+enum Sides {
+    Rows,
+    Columns,
+    Both,
+}
+
+/// Reads a matrix whose `sides` must have the length and the labels of `axis`. G has the shape `forward`.
+fn matrix_along(
+    arguments: &Arguments,
+    option: &str,
+    source: &Source,
+    sides: Sides,
+    axis: &mut Axis,
+    forward: Shape,
+) -> Result<StoredMatrix> {
+    let len = axis.len;
+    let (matrix, layout) = read(arguments, option, source, |reader, path| {
+        if sides == Sides::Columns { reader } else { reader.expected_rows(len) }.matrix(path)
+    })?;
+    let shape = matrix.shape();
+    let (fits, wanted) = match sides {
+        Sides::Rows => (shape.rows == len, format!("have {len} rows")),
+        Sides::Columns => (shape.cols == len, format!("have {len} columns")),
+        Sides::Both => (shape == Shape::new(len, len), format!("be {len} × {len}")),
+    };
+    if !fits {
+        let message = format!("{option} {source} is {shape}, but must {wanted}, as {} is {forward}", arguments.forward);
+        return Err(Failure::BadInput(message));
+    }
+    if sides != Sides::Columns {
+        axis.add_rows(arguments, option, &layout)?;
+    }
+    if sides != Sides::Rows {
+        axis.add_columns(arguments, option, &layout)?;
+    }
+    Ok(matrix)
+}
+
+/// One number, or a file with one for each entry of `axis`.
+fn per_entry(
+    arguments: &Arguments,
+    option: &str,
+    input: &Option<NumberOrFile>,
+    axis: &mut Axis,
+) -> Result<Option<PerEntry>> {
+    let source = match input {
+        None => return Ok(None),
+        Some(NumberOrFile::Number(value)) => return Ok(Some(PerEntry::from(*value))),
+        Some(NumberOrFile::File(source)) => source,
+    };
+    let has_gaps = option == "--prior-mean" && arguments.ensemble.is_some();
+    let (values, layout) = read(arguments, option, source, |reader, path| {
+        if has_gaps { with_gaps(arguments, reader) } else { reader }.field(path, axis.len)
+    })?;
+    axis.add_vector(arguments, option, &layout)?;
+    Ok(Some(values.into()))
 }
 
 impl Inputs {
     pub fn read(arguments: &Arguments) -> Result<Self> {
-        let matrix = |option, path: &Path| read(arguments, option, path, |reader| reader.matrix(path));
-        let forward = matrix("--forward", &arguments.forward)?;
-        let Shape { rows, cols } = forward.shape();
-        let fitted = |option, path: &Path, needed: [Option<usize>; 2]| {
-            let matrix = matrix(option, path)?;
-            let shape = matrix.shape();
-            let wanted = match needed {
-                [height, width]
-                    if height.is_none_or(|len| len == shape.rows) && width.is_none_or(|len| len == shape.cols) =>
-                {
-                    return Ok(matrix);
-                }
-                [Some(len), None] => format!("have {len} rows"),
-                [None, Some(len)] => format!("have {len} columns"),
-                [len, _] => format!("be {0} × {0}", len.unwrap_or(0)),
-            };
-            let (path, forward) = (path.display(), arguments.forward.display());
-            Err(Failure::BadInput(format!(
-                "{option} {path} is {shape}, but must {wanted}, as {forward} is {rows} × {cols}"
-            )))
-        };
-        let per_entry = |option, input: &Option<NumberOrFile>, len| match input {
-            None => Ok(None),
-            Some(NumberOrFile::Number(value)) => Ok(Some(PerEntry::from(*value))),
-            Some(NumberOrFile::File(path)) => read(arguments, option, path, |reader| {
-                let gaps = option == "--prior-mean" && arguments.ensemble.is_some();
-                Ok(Some(if gaps { with_gaps(arguments, reader) } else { reader }.field(path, len)?.into()))
-            }),
-        };
-        let prior_matrices = [
-            ("--prior-factor", &arguments.prior_factor, [Some(cols), None]),
-            ("--prior-cov", &arguments.prior_cov, [Some(cols); 2]),
-            ("--prior-precision", &arguments.prior_precision, [Some(cols); 2]),
-            ("--regulariser", &arguments.regulariser, [None, Some(cols)]),
-        ];
-        let given = |(option, path, needed): (_, &Option<std::path::PathBuf>, _)| {
-            Some(fitted(option, path.as_ref()?, needed).map(|matrix| (option, matrix)))
-        };
+        reading::check(arguments)?;
+        let (forward, layout) = read(arguments, "--forward", &arguments.forward, |reader, path| {
+            observations_in_data(arguments).map_or(reader, |rows| reader.expected_rows(rows)).matrix(path)
+        })?;
+        let shape = forward.shape();
+        let mut observations = Axis::new(shape.rows);
+        let mut unknowns = Axis::new(shape.cols);
+        observations.add_rows(arguments, "--forward", &layout)?;
+        unknowns.add_columns(arguments, "--forward", &layout)?;
+
+        let (data, layout) = read(arguments, "--data", &arguments.data, |reader, path| {
+            with_gaps(arguments, reader).columns(path, shape.rows)
+        })?;
+        observations.add_vector(arguments, "--data", &layout)?;
+        let noise_cov = |source| matrix_along(arguments, "--noise-cov", source, Sides::Both, &mut observations, shape);
+        let noise_cov = arguments.noise_cov.as_ref().map(noise_cov).transpose()?;
+        let mut prior_matrix = None;
+        for (option, source, sides) in [
+            ("--prior-factor", &arguments.prior_factor, Sides::Rows),
+            ("--prior-cov", &arguments.prior_cov, Sides::Both),
+            ("--prior-precision", &arguments.prior_precision, Sides::Both),
+            ("--regulariser", &arguments.regulariser, Sides::Columns),
+        ] {
+            if let Some(source) = source {
+                prior_matrix = Some((option, matrix_along(arguments, option, source, sides, &mut unknowns, shape)?));
+            }
+        }
         Ok(Self {
-            data: read(arguments, "--data", &arguments.data, |reader| {
-                with_gaps(arguments, reader).columns(&arguments.data, rows)
-            })?,
-            noise_std: per_entry("--noise-std", &arguments.noise_std, rows)?,
-            noise_cov: arguments
-                .noise_cov
+            noise_std: per_entry(arguments, "--noise-std", &arguments.noise_std, &mut observations)?,
+            prior_std: per_entry(arguments, "--prior-std", &arguments.prior_std, &mut unknowns)?,
+            prior_mean: per_entry(arguments, "--prior-mean", &arguments.prior_mean, &mut unknowns)?,
+            members: arguments
+                .ensemble
                 .as_ref()
-                .map(|path| fitted("--noise-cov", path, [Some(rows); 2]))
+                .map(|source| Members::read(arguments, source, &mut unknowns))
                 .transpose()?,
-            prior_std: per_entry("--prior-std", &arguments.prior_std, cols)?,
-            prior_matrix: prior_matrices.into_iter().find_map(given).transpose()?,
-            prior_mean: per_entry("--prior-mean", &arguments.prior_mean, cols)?,
-            members: arguments.ensemble.as_ref().map(|path| Members::read(arguments, path, cols)).transpose()?,
+            mask: arguments.mask.as_ref().map(|source| fields::read_mask(arguments, source, shape.cols)).transpose()?,
+            data_names: if data.len() > 1 { layout.column_names } else { Vec::new() },
             forward,
+            data,
+            noise_cov,
+            prior_matrix,
+            observations,
+            unknowns,
         })
     }
 
@@ -132,7 +163,7 @@ impl Inputs {
     /// The prior, with its std times `scale`.
     pub fn prior(&self, arguments: &Arguments, scale: f64) -> Result<AnyPrior<'_>> {
         let cells = self.forward.shape().cols;
-        let on_grid = fields::correlation(arguments, cells, self.members.as_ref())?;
+        let on_grid = fields::correlation(arguments, cells, self.members.as_ref(), self.mask.as_ref())?;
         let (option, prior) = match (&self.members, &self.prior_std, &self.prior_matrix) {
             (Some(Members { values: Values::F32(values), .. }), ..) => {
                 return self.ensemble(arguments, values, on_grid, scale);
@@ -194,29 +225,42 @@ impl Inputs {
     }
 }
 
+/// The number of observations in `--data`, where that is needed to tell whether the first row of G is a header.
+fn observations_in_data(arguments: &Arguments) -> Option<usize> {
+    // A pipe could not be read a second time.
+    if !io::is_table(&arguments.forward.path) || !arguments.data.path.is_file() {
+        return None;
+    }
+    let reader = with_gaps(arguments, reading::reader(arguments, &arguments.data).ok()?);
+    let (_, layout) = reading::with_layout(reader, |reader| reader.array(&arguments.data.path)).ok()?;
+    match layout.shape[..] {
+        // The blank rows may be gaps.
+        _ if layout.blank_rows > 0 && arguments.missing.is_some() => None,
+        [1, len] | [len] | [len, _] => Some(len),
+        _ => None,
+    }
+}
+
 impl Members {
-    fn read(arguments: &Arguments, path: &Path, cells: usize) -> Result<Self> {
-        let array = read(arguments, "--ensemble", path, |reader| with_gaps(arguments, reader).array(path))?;
+    fn read(arguments: &Arguments, source: &Source, unknowns: &mut Axis) -> Result<Self> {
+        let (array, layout) =
+            read(arguments, "--ensemble", source, |reader, path| with_gaps(arguments, reader).array(path))?;
+        let cells = unknowns.len;
         let shape = array.shape().to_vec();
         let transposed = match &shape[..] {
             [_, member @ ..] if !member.is_empty() && member.iter().product::<usize>() == cells => false,
             &[len, _] if len == cells => true,
             _ => {
-                let (path, forward) = (path.display(), arguments.forward.display());
                 return Err(Failure::BadInput(format!(
-                    "--ensemble {path} has shape {shape:?}, but each member along its first axis must have {cells} cells, \
-                     one for each column of {forward}"
+                    "--ensemble {source} has shape {shape:?}, but each member along its first axis must have {cells} \
+                     cells, one for each column of {}",
+                    arguments.forward
                 )));
             }
         };
-        Ok(Self { values: if transposed { array.transposed() } else { array }.into_values(), shape, transposed })
-    }
-}
-
-impl Arguments {
-    /// The option, with its file if it has one.
-    pub fn named(&self, option: &str) -> String {
-        let file = self.input_files().into_iter().find(|(name, _)| *name == option);
-        file.map_or_else(|| option.to_owned(), |(_, path)| format!("{option} {}", path.display()))
+        let add_labels = if transposed { Axis::add_rows } else { Axis::add_columns };
+        add_labels(unknowns, arguments, "--ensemble", &layout)?;
+        let values = if transposed { array.transposed() } else { array }.into_values();
+        Ok(Self { values, shape, transposed, layout })
     }
 }

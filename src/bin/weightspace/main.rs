@@ -3,12 +3,15 @@
 mod arguments;
 mod fields;
 mod inputs;
+mod labels;
 mod outputs;
 mod plot;
 mod progress;
+mod reading;
 mod report;
 mod signals;
 mod solve;
+mod source;
 mod spread;
 
 use std::io::Write;

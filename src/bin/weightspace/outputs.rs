@@ -9,7 +9,7 @@ use crate::arguments::Arguments;
 use crate::{Failure, Result, about};
 
 /// One name for a file, whether it exists yet or not.
-fn identity(path: &Path) -> PathBuf {
+pub fn identity(path: &Path) -> PathBuf {
     match Destination::of(path) {
         Ok(Destination::File(file)) => file,
         _ => path.canonicalize().unwrap_or_else(|_| path.to_owned()),
@@ -21,7 +21,8 @@ pub fn has_extension(path: &Path, wanted: &str) -> bool {
 }
 
 pub fn check(arguments: &Arguments) -> Result {
-    let mut taken = arguments.input_files();
+    let mut taken: Vec<_> =
+        arguments.input_files().into_iter().map(|(option, source)| (option, &source.path)).collect();
     for (option, path) in arguments.outputs() {
         // A stream can take one output after another.
         let harms = |other: &Path| {

@@ -5,13 +5,14 @@ use std::ops::ControlFlow;
 use std::time::Instant;
 
 use weightspace::io::{self, Array};
-use weightspace::{Choices, LinearOperator, Method, Options, Solution, Stop};
+use weightspace::{Choices, Method, Options, Solution, Stop};
 
 use crate::arguments::{Arguments, MethodName};
-use crate::inputs::{self, AnyProblem, Inputs};
+use crate::inputs::{AnyProblem, Inputs};
+use crate::labels::{Axis, are_positions};
 use crate::progress::Bar;
 use crate::report::{Run, Seconds};
-use crate::{Failure, Result, outputs, plot, signals, spread};
+use crate::{Failure, Result, outputs, plot, reading, signals, spread};
 
 enum Start {
     None,
@@ -28,7 +29,7 @@ pub fn run(arguments: &Arguments) -> Result {
     spread::check(arguments, &inputs)?;
     let read = lap();
     let mut problem = inputs.problem(arguments)?;
-    let start = Start::read(arguments, &problem, inputs.data.len())?;
+    let start = Start::read(arguments, &problem, &inputs)?;
     let prior_scale = spread::tune(arguments, &problem, &inputs.data)?;
     if let Some(scale) = prior_scale {
         problem = problem.with_prior(inputs.prior(arguments, scale)?)?;
@@ -40,11 +41,11 @@ pub fn run(arguments: &Arguments) -> Result {
     let run = Run { solutions: &solutions, prior_scale, seconds: Seconds { read, setup, solve: lap() } };
     let state = if run.converged() { arguments.state_out.clone() } else { Some(outputs::rescue_path(arguments)) };
     if run.converged() {
-        write_columns(&arguments.out, solutions.iter().map(Solution::u))?;
-        arguments
-            .residuals_out
-            .iter()
-            .try_for_each(|path| write_columns(path, solutions.iter().map(Solution::residual)))?;
+        write_columns(&arguments.out, solutions.iter().map(Solution::u), &inputs.unknowns, &inputs.data_names, "u")?;
+        if let Some(path) = &arguments.residuals_out {
+            let residuals = solutions.iter().map(Solution::residual);
+            write_columns(path, residuals, &inputs.observations, &inputs.data_names, "residual")?;
+        }
     }
     state.iter().try_for_each(|path| io::write_state(path, &problem, &solutions))?;
     arguments.report.iter().try_for_each(|path| run.write(path))?;
@@ -109,14 +110,28 @@ fn solve(
             error
                 .last_solution()
                 .cloned()
-                .ok_or_else(|| crate::about(format!("solving for {}{place}", arguments.data.display()))(error))
+                .ok_or_else(|| crate::about(format!("solving for {}{place}", arguments.data))(error))
         })
     };
     problem.solve_many_with(data, options).into_iter().enumerate().map(kept).collect()
 }
 
-pub fn write_columns<'a>(path: &std::path::Path, columns: impl IntoIterator<Item = &'a [f64]>) -> Result {
-    Ok(Array::from_columns(&columns.into_iter().collect::<Vec<_>>())?.write(path)?)
+/// Writes vectors along `axis`. In a table with labels they have their `names`, or else are called `what`.
+pub fn write_columns<'a>(
+    path: &std::path::Path,
+    columns: impl IntoIterator<Item = &'a [f64]>,
+    axis: &Axis,
+    names: &[String],
+    what: &str,
+) -> Result {
+    let columns: Vec<_> = columns.into_iter().collect();
+    let header = match columns.len() {
+        _ if !are_positions(names, "") => names.to_vec(),
+        _ if axis.labels().is_empty() => Vec::new(),
+        1 => vec![what.to_owned()],
+        count => (1..=count).map(|column| format!("{what}_{column}")).collect(),
+    };
+    Ok(Array::from_columns(&columns)?.write_labelled(path, axis.labels(), &header)?)
 }
 
 fn unfinished(solutions: &[Solution], state: &std::path::Path) -> String {
@@ -140,30 +155,29 @@ fn unfinished(solutions: &[Solution], state: &std::path::Path) -> String {
 }
 
 impl Start {
-    fn read(arguments: &Arguments, problem: &AnyProblem<'_>, columns: usize) -> Result<Self> {
-        let Some(path) = &arguments.start else { return Ok(Self::None) };
+    fn read(arguments: &Arguments, problem: &AnyProblem<'_>, inputs: &Inputs) -> Result<Self> {
+        let Some(source) = &arguments.start else { return Ok(Self::None) };
+        let columns = inputs.data.len();
         let needs_state =
             [&arguments.prior_factor, &arguments.prior_cov, &arguments.ensemble].iter().any(|path| path.is_some());
-        let (count, start) = if outputs::has_extension(path, "npz") {
-            let states = io::read_state(path, problem).map_err(crate::about("--start"))?;
+        let (count, start) = if outputs::has_extension(&source.path, "npz") && source.names.is_empty() {
+            let states = io::read_state(&source.path, problem).map_err(crate::about("--start"))?;
+            let shape = format!("{} × {}", inputs.unknowns.len, states.len());
+            outputs::tell(arguments, format!("read    --start {source}: {shape}, a saved state"));
             (states.len(), Self::States(states))
         } else if needs_state || arguments.correlation.is_some() {
             let message = format!(
-                "--start {}: this prior cannot start from u alone; give the .npz of an earlier --state-out",
-                path.display()
+                "--start {source}: this prior cannot start from u alone; give the .npz of an earlier --state-out"
             );
             return Err(Failure::BadInput(message));
         } else {
-            let guesses = inputs::read(arguments, "--start", path, |reader| {
-                reader.columns(path, problem.forward().shape().cols)
-            })?;
+            let (guesses, layout) =
+                reading::read(arguments, "--start", source, |reader, path| reader.columns(path, inputs.unknowns.len))?;
+            inputs.unknowns.clone().add_vector(arguments, "--start", &layout)?;
             (guesses.len(), Self::Guesses(guesses))
         };
         if count != 1 && count != columns {
-            return Err(Failure::BadInput(format!(
-                "--start {} has {count} columns, but the data has {columns}",
-                path.display()
-            )));
+            return Err(Failure::BadInput(format!("--start {source} has {count} columns, but the data has {columns}")));
         }
         Ok(start)
     }

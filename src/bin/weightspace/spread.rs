@@ -65,7 +65,7 @@ pub fn write(
                 columns.push(std.values);
             }
         }
-        write_columns(path, columns.iter().map(Vec::as_slice))?;
+        write_columns(path, columns.iter().map(Vec::as_slice), &inputs.unknowns, &inputs.data_names, "std")?;
         tell(format!(
             "{}: {}",
             path.display(),
@@ -74,7 +74,7 @@ pub fn write(
     }
     if let (Some(path), Some(count)) = (&arguments.samples_out, arguments.samples) {
         let samples = posterior(&solutions[0])?.samples(count as usize).map_err(about("--samples"))?;
-        write_columns(path, samples.iter().map(Vec::as_slice))?;
+        write_columns(path, samples.iter().map(Vec::as_slice), &inputs.unknowns, &[], "sample")?;
         tell(path.display().to_string());
     }
     if let (Some(path), Some(members)) = (&arguments.members_out, &inputs.members) {
@@ -88,7 +88,7 @@ pub fn write(
         } else {
             Array::new(&members.shape, updated.concat())
         };
-        array?.write(path)?;
+        array?.write_labelled(path, &members.layout.row_labels, &members.layout.column_names)?;
         tell(path.display().to_string());
     }
     Ok(())
