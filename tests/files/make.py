@@ -26,7 +26,7 @@ def tables() -> None:
     plots = pd.DataFrame(
         {"treated": [True, False, True, True, False], "dose": [1, 2.5, 9, 3, 4], "yield": [5, 5, 0, 9, 8]}
     )
-    sites = pd.Index(["North 1", "Perth, WA", "none", 'the "Gap"', "#5"], name="site")
+    sites = pd.Index(["North 1", "Perth, WA", "none", 'the "Gap"', "No. 5"], name="site")
     days = pd.date_range("2020-01-01 06:00", periods=5)
     kept = plots["yield"] > 0
     floats = plots[kept].astype(float).reset_index(drop=True)

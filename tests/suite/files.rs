@@ -71,11 +71,13 @@ fn tables_as_people_save_them_give_the_clean_numbers() {
         "y\n1.5\n0.05\n4\n",
         "1,5\n0,05\n4\n",
         "1,5;0,05;4",
+        "a,1.5\n# b,7\nc,0.05\nd,4\n",
         "0\n1.5\n0.05\n4.0\n",
         ",y\n0,1.5\n1,0.05\n2,4\n",
     ] {
         assert_eq!(columns(text, 3, None).unwrap(), [1.5, 0.05, 4.0], "{text:?}");
     }
+    assert_eq!(columns("0\n1,5\n3,25\n4,0\n", 3, None).unwrap(), [1.5, 3.25, 4.0]);
     for text in ["1\n\n4\n", "y\n1\n\"\"\n4\n", "1,,4\n", "1\nNA\n4\n", "1\n-99\n4\n"] {
         assert_eq!(columns(text, 3, Some(-99.0)).unwrap(), [1.0, -99.0, 4.0], "{text:?}");
     }
@@ -100,6 +102,8 @@ fn doubtful_tables_get_the_place_and_the_cause() {
         ("treated,dose\nyes,2\nno,4\n", &["row 2, column 1", "`yes`"]),
         ("site,x,y\na,1\nb,2,3\n", &["row 3, column 3", "row 2 has 2"]),
         ("0,1\n1,0\n1,1\n", &["row 1", "header", "`Reader::header`"]),
+        ("site,x\na,1\n#5,2\n", &["row 3", "a comment, or data"]),
+        ("date,x\n20200101,1\n20200102,2\n", &["column 1", "an index, or data", "`Reader::index`"]),
         ("only,words\n", &["no rows of numbers"]),
         ("", &["no rows of numbers"]),
     ] {

@@ -33,7 +33,8 @@ fn what_pandas_r_and_numpy_write_gives_the_answer() {
     for pair in pairs {
         session.copy_fixture(&format!("tables/{pair}_g.csv"), &format!("{pair}_g.csv"));
         session.copy_fixture(&format!("tables/{pair}_y.csv"), "y.csv");
-        assert_near(&session.solve(&format!("--no-prior --forward {pair}_g.csv")), &[3.0, 2.0], 1e-9);
+        session.expect(0, &format!("--no-prior --forward {pair}_g.csv"), &["_g.csv: 4 × 2", "y.csv: 4 × 1"]);
+        assert_near(&session.numbers("u.csv"), &[3.0, 2.0], 1e-9);
     }
     session.copy_fixture("tables/numpy_plots.dat", "p.dat");
     assert_near(&session.solve("--no-prior --forward p.dat:dose,treated --data p.dat:yield"), &[2.0, 3.0], 1e-9);
@@ -74,8 +75,14 @@ fn a_doubt_names_both_readings_and_each_option_gives_its_own() {
     session.expect(2, "--no-prior --header --no-header", &["--header and --no-header both"]);
     session.expect(2, "--no-prior --header h.csv", &["--header h.csv", "no input"]);
     // With three observations, only one reading is left.
-    let session = Session::of_tables("0,1 / 1.5,0.5 / 0.5,0.5", "2 / 5.5 / 2.5");
+    let session = Session::of_tables("0,1 / 1,0 / 1,1", "2 / 3 / 5");
     assert_near(&session.solve("--no-prior"), &[3.0, 2.0], 1e-9);
+    // G and y, cut from one frame of pandas whose columns have no names.
+    for (g, y) in [("1,2 / 1.0,0.0 / 0.0,1.0", "0 / 3.0 / 2.0"), ("0,1 / 1.0,0.0 / 0.0,1.0", "2 / 3 / 2")] {
+        let session = Session::of_tables(g, y);
+        session.expect(2, "--no-prior", &["--header g.csv or --no-header g.csv"]);
+        assert_near(&session.solve("--no-prior --header"), &[3.0, 2.0], 1e-9);
+    }
 
     for g in ["0,2 / 1,1 / 2,1", "x / 0,2 / 2,1 / 1,1", "row,x / 0,2 / 2,1 / 1,1"] {
         let session = Session::of_tables(g, "4 / 2 / 2");
@@ -84,6 +91,11 @@ fn a_doubt_names_both_readings_and_each_option_gives_its_own() {
         assert_near(&session.solve(&format!("{options} --index g.csv")), &[2.0], 1e-9);
         assert_near(&session.solve(&format!("{options} --no-index g.csv")), &[0.0, 2.0], 1e-9);
     }
+
+    let session = Session::of_tables("plot,x / 7,2 / 1,1 / 3,1", "plot,y / 7,4 / 1,2 / 3,2");
+    session.expect(2, "--no-prior", &["an index, or data", "--index g.csv y.csv or --no-index g.csv y.csv"]);
+    assert_near(&session.solve("--no-prior --index"), &[2.0], 1e-9);
+    assert_near(&session.solve("--no-prior --no-index"), &[1.0, 0.0, 0.0, 2.0], 1e-9);
 
     let session = Session::of_tables("1 / 1", "1,5 / 3,5");
     session.expect(2, "--no-prior", &["`1,5`", "two columns", "--decimal-comma y.csv or --decimal-point y.csv"]);

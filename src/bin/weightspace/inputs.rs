@@ -117,6 +117,7 @@ impl Inputs {
             with_gaps(arguments, reader).columns(path, shape.rows)
         })?;
         observations.add_vector(arguments, "--data", &layout)?;
+        refuse_shared_index(arguments, &forward, &data)?;
         let noise_cov = |source| matrix_along(arguments, "--noise-cov", source, Sides::Both, &mut observations, shape);
         let noise_cov = arguments.noise_cov.as_ref().map(noise_cov).transpose()?;
         let mut prior_matrix = None;
@@ -239,6 +240,29 @@ fn observations_in_data(arguments: &Arguments) -> Option<usize> {
         [1, len] | [len] | [len, _] => Some(len),
         _ => None,
     }
+}
+
+/// A first column that stands in both G and `--data` is likely an index, even if neither table shows it on its own.
+fn refuse_shared_index(arguments: &Arguments, forward: &StoredMatrix, data: &[Vec<f64>]) -> Result {
+    let shape = forward.shape();
+    let is_whole_table = |source: &Source| io::is_table(&source.path) && source.names.is_empty();
+    let is_open = is_whole_table(&arguments.forward) && is_whole_table(&arguments.data);
+    if !is_open || data.len() < 2 || shape.cols < 2 || reading::has_stated_index(arguments, &arguments.data.path)? {
+        return Ok(());
+    }
+    let mut unit = vec![0.0; shape.cols];
+    unit[0] = 1.0;
+    let mut columns = [vec![0.0; shape.rows], data[0].clone()];
+    forward.apply(&unit, &mut columns[0])?;
+    columns.iter_mut().for_each(|column| column.sort_by(f64::total_cmp));
+    if columns[0] != columns[1] || columns[0].iter().any(|value| value.fract() != 0.0) {
+        return Ok(());
+    }
+    let (forward, data) = (&arguments.forward, &arguments.data);
+    Err(Failure::BadInput(format!(
+        "{forward} and {data} start with a column of the same whole numbers, which could be an index, or data. Say \
+         which with --index {forward} {data} or --no-index {forward} {data}"
+    )))
 }
 
 impl Members {

@@ -69,6 +69,11 @@ pub fn check(arguments: &Arguments) -> Result {
     Ok(())
 }
 
+pub fn has_stated_index(arguments: &Arguments, path: &Path) -> Result<bool> {
+    let [_, index, _] = choices(arguments);
+    Ok(index.answer(path)?.is_some())
+}
+
 /// A reader with the options that apply to `source`.
 pub fn reader<'a>(arguments: &'a Arguments, source: &'a Source) -> Result<Reader<'a>> {
     let mut reader = Reader::new().select(&source.names);

@@ -3,13 +3,12 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use super::cell::{Cell, counts_from};
+use super::cell::{Cell, GAPS, counts_from};
 use super::rows::Row;
 use crate::Result;
 use crate::error::{ensure, fail};
-use crate::io::Reader;
-use crate::io::expect::settle;
-use crate::io::number::quoted;
+use crate::io::expect::{Expect, settle};
+use crate::io::{Reader, number::quoted};
 
 /// A column of these is a feature, and must not pass for labels.
 const ANSWERS: [&str; 12] = ["yes", "no", "y", "n", "t", "f", "on", "off", "wahr", "falsch", "vrai", "faux"];
@@ -41,27 +40,21 @@ pub(super) fn count_headings(rows: &[&Row<'_>]) -> Result<usize> {
 }
 
 impl<'a> Frame<'a> {
-    /// `headings` and `rows` are those of `all` that are not blank.
-    pub fn find(
-        all: &'a [Row<'a>],
-        headings: &[&'a Row<'a>],
-        rows: &[&'a Row<'a>],
-        reader: &Reader<'_>,
-    ) -> Result<Self> {
-        let mut end = rows.iter().map(|row| row.filled()).max().unwrap_or(0);
+    /// `filled` are the rows of `all` that are not blank, and the data starts at `filled[start]` or the next.
+    pub fn find(all: &'a [Row<'a>], filled: &[&'a Row<'a>], start: usize, reader: &Reader<'_>) -> Result<Self> {
+        let (headings, rows) = filled.split_at(start);
+        let widest = rows.iter().map(|row| row.filled()).max().unwrap_or(0);
         // The header is the fullest of the last headings, as a row of groups or of units may stand beside it.
         let together = headings.chunk_by(|above, below| above.line + 1 == below.line).next_back().unwrap_or(&[]);
-        let named = together.iter().rev().copied().filter(|row| row.filled() >= end && row.count(Cell::is_number) == 0);
-        let header = named.max_by_key(|row| row.count(|cell| cell.text().contains(char::is_alphanumeric)));
+        let named = together.iter().rev().filter(|row| row.filled() >= widest && row.count(Cell::is_number) == 0);
+        let header = named.max_by_key(|row| row.count(|cell| cell.text().contains(char::is_alphanumeric))).copied();
         // An empty last column is a margin, unless the header or the length says that it is data.
         let full = rows[0].cells.len();
-        if header.is_some_and(|header| header.filled() == full) || rows.len() == 1 && reader.expect.len() == Some(full)
-        {
-            end = end.max(full);
-        }
+        let is_vector = rows.len() == 1 && reader.expect.len() == Some(full);
+        let end = if is_vector || header.is_some_and(|row| row.filled() == full) { widest.max(full) } else { widest };
         let width = |row: &Row<'_>| row.cells.len().min(end);
         if let Some(odd) = rows.iter().find(|row| width(row) != width(rows[0])) {
-            let (found, wanted) = (width(odd), width(rows[0]));
+            let [found, wanted] = [width(odd), width(rows[0])];
             let place = format!("row {}, column {}", odd.line, found.min(wanted) + 1);
             fail!(InvalidFile, "{place}: the row has {found} cells, but row {} has {wanted}", rows[0].line);
         }
@@ -128,23 +121,27 @@ impl<'a> Frame<'a> {
         let is_beside = |&column: &usize| first.cell(column).bytes().is_empty() || last.cell(column).is_name();
         let columns = self.numbers.clone().skip_while(is_beside);
         let width = columns.clone().count();
-        let count = counts_from(columns.clone().map(|column| first.cell(column)));
+        let names = columns.clone().map(|column| first.cell(column));
+        let count = counts_from(names.clone());
         let is_numbered = count == Some(0) || matches!(count, Some(1800..2200)) && self.numbers.len() > 1;
-        let is_stray = |&column: &usize| !first.cell(column).is_number() && !first.cell(column).is_gap();
-        let stray = columns.clone().filter(is_stray).find(|&column| last.cell(column).is_number());
-        if reader.header.is_some() || !is_numbered && !has_corner && stray.is_none() {
+        // pandas numbers unnamed columns, writes a point in every float, and leaves a row of NaN empty.
+        let is_above_floats = names.map(Cell::whole).all(|name| name >= Some(0))
+            && self.rows[1..].iter().flat_map(|row| &row.cells).all(|cell| cell.whole().is_none())
+            && reader.expect != Expect::Vector(None);
+        let is_stray = |&column: &usize| !first.cell(column).is_number() && !first.cell(column).is_one_of(&GAPS);
+        let stray = columns.filter(is_stray).find(|&column| last.cell(column).is_number());
+        if reader.header.is_some() || !(is_numbered || is_above_floats || has_corner || stray.is_some()) {
             return Ok(reader.header.unwrap_or(false));
         }
         if !reader.selected.is_empty() || has_corner && (is_numbered || last.cell(self.numbers.start).is_name()) {
             return Ok(true);
         }
-        // pandas writes `0,1,2` above unnamed columns, a point in every float, and a row of NaN as empty cells.
-        let is_pandas = count == Some(0)
-            && width > 1
-            && self.rows[1..].iter().all(|row| row.count(|cell| cell.whole().is_some()) == 0);
         let written = all.iter().filter(|row| row.line > first.line && !row.cells.is_empty()).count();
         let fits_as_header = reader.fits(self.rows.len() - 1, width) || reader.fits(written, width);
-        let fits_as_data = reader.fits(self.rows.len(), width) && !(is_pandas && fits_as_header);
+        // `0,1,2` above floats is a header if it can be, and a matrix with it is in doubt if it cannot.
+        let is_pandas = count == Some(0) && is_above_floats && (width > 1 || !fits_as_header);
+        let is_open = !is_pandas || !fits_as_header && reader.expect != Expect::Matrix;
+        let fits_as_data = is_open && reader.fits(self.rows.len(), width);
         let column = stray.unwrap_or(self.numbers.start);
         let place = format!("row {}, column {}: {}", first.line, column + 1, quoted(first.cell(column).bytes()));
         settle(fits_as_header, fits_as_data, &format!("{place} could be in a header, or in the data"), "header")
@@ -155,20 +152,19 @@ impl<'a> Frame<'a> {
         let column = self.numbers.start;
         let cells = self.column(column);
         let name = name.map_or("-".into(), |name| name.to_lowercase());
-        // pandas and readr make up two of these names when they read an index back.
-        let is_unnamed = ["", "unnamed: 0", "...1"].contains(&&*name) && !self.has_short_header();
+        // pandas and readr make up a name when they read an index back.
+        let is_unnamed = name.is_empty() && !self.has_short_header() || name.starts_with("unnamed: ") || name == "...1";
+        let is_label = |cell: Cell<'_>| cell.is_name() && !cell.is_one_of(&ANSWERS);
         match reader.index {
             Some(stated) if self.labels.is_empty() => return Ok(stated),
             _ if reader.selected.iter().any(|selected| selected.to_lowercase() == name) => return Ok(false),
             _ if is_unnamed || name.rsplit(['_', ' ']).next() == Some("id") => return Ok(true),
-            _ if cells.clone().all(|cell| !cell.is_number()) => {
-                return Ok(cells.clone().any(|cell| cell.is_name() && !cell.is_one_of(&ANSWERS)));
-            }
+            _ if !cells.clone().any(Cell::is_number) => return Ok(cells.clone().any(is_label)),
             _ if !self.labels.is_empty() || !self.could_start_with_index() => return Ok(false),
             _ => {}
         }
         let mut others = self.rows.iter().flat_map(|row| &row.cells[column + 1..self.numbers.end]);
-        let is_called_index = ["", "index", "row", "#"].contains(&&*name);
+        let is_called_index = ["", "index", "row", "#", "date"].contains(&&*name);
         let is_quoted_alone = cells.clone().all(Cell::is_quoted) && !others.clone().all(|cell| cell.is_quoted());
         let count = counts_from(cells.clone());
         if is_quoted_alone || is_called_index && matches!(count, Some(0 | 1)) {

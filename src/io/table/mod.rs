@@ -1,5 +1,4 @@
 //! Text tables, as people, spreadsheets, pandas and R save them. docs/files.md states the rules.
-//!
 //! The text is cut into `rows` of `cell`s, and the header and the labels are found around the numbers (`frame`).
 
 mod cell;
@@ -12,6 +11,7 @@ use super::expect::{Expect, settle};
 use super::number::{self, quoted};
 use super::{Array, Layout, Reader, names};
 use crate::Result;
+use crate::error::ensure;
 use crate::vector::zeroed;
 use cell::{Cell, counts_from};
 use frame::Frame;
@@ -28,13 +28,20 @@ fn parse(text: &[u8], separator: u8, reader: &Reader<'_>) -> Result<(Array, Layo
     if separator == b',' && is_one_column(headings.last().copied(), body, reader)? {
         return parse(text, b';', reader);
     }
-    let frame = Frame::find(&all, headings, body, reader)?;
+    let frame = Frame::find(&all, &filled, headings.len(), reader)?;
+    // pandas writes the label `#5` without quotes.
+    let has_names = frame.labels.contains(&0) && frame.column(0).any(Cell::is_name);
+    for &(line, words) in comments.iter().filter(|(_, words)| has_names && !words.starts_with(b" ")) {
+        let cells = rows::cut(words, separator).0;
+        let is_row = line > frame.header.map_or(0, |row| row.line) && cells.len() == body[0].cells.len();
+        ensure!(!is_row, InvalidFile, "row {line} could be a comment, or data. Quote its label, or start it with `# `");
+    }
     let mut names = frame.names();
     let mut columns: Vec<usize> = frame.numbers.clone().collect();
     if !reader.selected.is_empty() {
         // `numpy.savetxt` writes its header as a comment.
-        if let Some(comment) = comments.iter().find(|row| names.is_empty() && row.line + 1 == body[0].line) {
-            names = comment.cells.iter().take(frame.numbers.end).map(|cell| cell.text()).collect();
+        if let Some((_, words)) = comments.iter().find(|(line, _)| names.is_empty() && line + 1 == body[0].line) {
+            names = rows::cut(words, separator).0.into_iter().take(frame.numbers.end).map(Cell::text).collect();
         }
         columns = reader.selected.iter().map(|name| names::find(name, &names, "column")).collect::<Result<_>>()?;
     }
@@ -64,25 +71,24 @@ fn parse(text: &[u8], separator: u8, reader: &Reader<'_>) -> Result<(Array, Layo
 /// Whether `rows`, which were cut at their commas, are one column with decimal commas.
 fn is_one_column(heading: Option<&Row<'_>>, rows: &[&Row<'_>], reader: &Reader<'_>) -> Result<bool> {
     let could_be_one = |row: &&Row<'_>| match *row.cells {
-        [whole, Cell(fraction @ [b'0'..=b'9', ..])] => {
-            whole.whole().is_some() && !whole.is_quoted() && !fraction.contains(&b'.')
-        }
+        [first, Cell(end @ [b'0'..=b'9', ..])] => first.whole().is_some() && !first.is_quoted() && !end.contains(&b'.'),
         ref cells => cells.len() == 1 && !cells[0].0.contains(&b'.'),
     };
     let could_be = rows.iter().all(could_be_one) && heading.is_none_or(|heading| heading.cells.len() != 2);
     let Some(cut) = rows.iter().find(|row| could_be && row.cells.len() == 2) else { return Ok(false) };
     // No program writes a whole number as `05` or `-0`.
     let is_certain = rows.iter().any(|row| matches!(row.cell(1).0, [b'0', _, ..]) || row.cell(0).0 == b"-0");
-    let has_name = heading.is_some_and(|heading| heading.line + 1 == rows[0].line);
+    let is_numbered = counts_from(rows[0].cells.iter().copied()) == Some(0);
+    let has_header = |cols| is_numbered && rows[0].cells.len() == cols;
+    let has_name = has_header(1) || heading.is_some_and(|heading| heading.line + 1 == rows[0].line);
     if reader.decimal_comma.is_some() || is_certain || reader.expect == Expect::Matrix && !has_name {
         return Ok(reader.decimal_comma.unwrap_or(is_certain));
     }
+    let fits = |cols| reader.fits(rows.len(), cols) || has_header(cols) && reader.fits(rows.len() - 1, cols);
     let has_index = rows.len() > 1 && matches!(counts_from(rows.iter().map(|row| row.cell(0))), Some(0 | 1));
-    let has_header = counts_from(rows[0].cells.iter().copied()) == Some(0);
-    let fits_as_two = reader.fits(rows.len(), 2) || has_index || has_header && reader.fits(rows.len() - 1, 2);
     let place = format!("row {}: {}", cut.line, quoted(&[cut.cell(0).0, cut.cell(1).0].join(&b',')));
     let doubt = format!("{place} could be two columns, or one with a decimal comma");
-    settle(reader.fits(rows.len(), 1), fits_as_two, &doubt, "decimal_comma")
+    settle(fits(1), fits(2) || has_index, &doubt, "decimal_comma")
 }
 
 /// Whether the commas inside the cells of `columns` are decimal.

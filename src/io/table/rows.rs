@@ -1,6 +1,6 @@
 //! Cuts text into rows of cells. A CSV parser would hide what the rules need: quotes, comments and blank lines.
 
-use super::cell::{Cell, SPREADSHEET_ERRORS};
+use super::cell::{Cell, ERRORS};
 use crate::io::text::{is_line_end, split_line};
 
 pub(super) struct Row<'a> {
@@ -29,11 +29,11 @@ impl<'a> Row<'a> {
 fn is_comment(text: &[u8]) -> bool {
     matches!(text, [b'#' | b'%', ..] | [b'/', b'/', ..])
         && !matches!(text, [b'#', b',' | b';', ..])
-        && !SPREADSHEET_ERRORS.iter().any(|error| text.starts_with(error.as_bytes()))
+        && !ERRORS.iter().any(|error| text.starts_with(error.as_bytes()))
 }
 
 /// The cells of the first row of `text`, and what follows them. A comment can start a line, or follow a number.
-fn cut(mut text: &[u8], separator: u8) -> (Vec<Cell<'_>>, &[u8]) {
+pub(super) fn cut(mut text: &[u8], separator: u8) -> (Vec<Cell<'_>>, &[u8]) {
     let is_space = |byte: u8| byte == b' ' || byte == b'\t' && separator != b'\t';
     let separates = |byte: u8| byte == separator || separator == b' ' && is_space(byte);
     let mut cells: Vec<Cell<'_>> = Vec::new();
@@ -58,15 +58,15 @@ fn cut(mut text: &[u8], separator: u8) -> (Vec<Cell<'_>>, &[u8]) {
     }
 }
 
-/// The rows, with a blank line as a row of no cells, and the lines that are comments, without their mark.
-pub(super) fn split(mut text: &[u8], separator: u8) -> (Vec<Row<'_>>, Vec<Row<'_>>) {
+/// The rows, with a blank line as a row of no cells, and the comments with their lines.
+pub(super) fn split(mut text: &[u8], separator: u8) -> (Vec<Row<'_>>, Vec<(usize, &[u8])>) {
     let (mut rows, mut comments) = (Vec::new(), Vec::new());
     let mut line = 1;
     while !text.is_empty() {
         let (cells, rest) = cut(text, separator);
         let (comment, next) = split_line(rest);
         match comment {
-            [_, words @ ..] if cells.is_empty() => comments.push(Row { line, cells: cut(words, separator).0.into() }),
+            [_, words @ ..] if cells.is_empty() => comments.push((line, words)),
             _ => rows.push(Row { line, cells: cells.into() }),
         }
         line += 1 + text[..text.len() - rest.len()].iter().filter(|&&byte| byte == b'\n').count();
