@@ -43,13 +43,12 @@ pub(super) fn cut(mut text: &[u8], separator: u8) -> (Vec<Cell<'_>>, &[u8]) {
         if is_over || is_comment(text) && cells.last().is_none_or(|cell| cell.is_number()) {
             return (cells, text);
         }
-        let mut open = false;
-        let is_past_quotes = |&byte: &u8| {
-            open ^= byte == b'"';
-            !open && byte != b'"'
+        let mut in_quotes = false;
+        let ends_cell = |&byte: &u8| {
+            in_quotes ^= byte == b'"' && text[0] == b'"';
+            !in_quotes && (separates(byte) || is_line_end(byte))
         };
-        let start = text.iter().position(is_past_quotes).unwrap_or(if open { 0 } else { text.len() });
-        let len = (start..text.len()).find(|&at| separates(text[at]) || is_line_end(text[at])).unwrap_or(text.len());
+        let len = text.iter().position(ends_cell).unwrap_or(text.len());
         cells.push(Cell(text[..len].trim_ascii_end()));
         match text.get(len) {
             Some(&byte) if separates(byte) => text = &text[len + 1..],
