@@ -2,6 +2,7 @@
 
 use sprs::CsMatI;
 
+use super::coordinates::Coordinates;
 use super::{Array, Values, limits};
 use crate::Result;
 use crate::operator::{Shape, Source, Sparse, Triplets};
@@ -16,6 +17,7 @@ pub(super) enum Contents {
 /// Finite entries, all inside the matrix.
 pub(super) enum SparseEntries<S> {
     Listed(Triplets<S>),
+    Coordinates(Coordinates<S>),
     Compressed(CsMatI<S, u32, usize>),
 }
 
@@ -42,6 +44,7 @@ impl<S: Real> SparseEntries<S> {
     fn shape(&self) -> Shape {
         match self {
             Self::Listed(triplets) => triplets.shape,
+            Self::Coordinates(matrix) => matrix.shape(),
             Self::Compressed(matrix) => Shape::new(matrix.rows(), matrix.cols()),
         }
     }
@@ -49,6 +52,7 @@ impl<S: Real> SparseEntries<S> {
     pub fn operator(&self) -> Result<Sparse<S>> {
         match self {
             Self::Listed(triplets) => Sparse::of_source(triplets),
+            Self::Coordinates(matrix) => Sparse::of_source(matrix),
             Self::Compressed(matrix) => Sparse::of_source(&matrix.view()),
         }
     }
@@ -60,6 +64,7 @@ impl<S: Real> SparseEntries<S> {
         let add = |i, j, value| values[i * cols + j] += value;
         match self {
             Self::Listed(triplets) => triplets.for_rows(0..rows, add),
+            Self::Coordinates(matrix) => matrix.for_rows(0..rows, add),
             Self::Compressed(matrix) => matrix.view().for_rows(0..rows, add),
         }
         Ok(Array { shape: vec![rows, cols], fortran_order: false, values: wrap(values) })

@@ -16,6 +16,7 @@
 
 mod array;
 mod contents;
+mod coordinates;
 mod destination;
 mod expect;
 mod format;

@@ -1,24 +1,20 @@
 //! The sparse arrays that `scipy.sparse.save_npz` writes.
 //!
-//! One thread reads the values while another reads their positions. A sorted CSR or CSC matrix is then used as it
-//! stands, and anything else is listed entry by entry.
+//! One thread reads the values while another reads their positions. A COO matrix, or a sorted CSR or CSC one, is then
+//! used as it stands. Anything else is given a row and a column for each value.
 
 use std::io::{Read, Seek};
-use std::ops::Range;
 
-use rayon::prelude::*;
 use sprs::CsMatI;
 
 use super::contents::{Contents, SparseEntries};
+use super::coordinates::Coordinates;
 use super::npz::Archive;
 use super::{Values, limits, npy, number, unreadable};
 use crate::Result;
 use crate::error::{ensure, fail};
-use crate::operator::{Piece, Shape, Triplets};
+use crate::operator::Shape;
 use crate::vector::{Real, first_not_finite, zeroed};
-
-/// Entries that one thread lists at a time.
-const PIECE: usize = 1 << 20;
 
 /// Where the values stand in the matrix.
 enum Positions {
@@ -97,17 +93,11 @@ impl Positions {
         match self {
             Self::Coo { rows, columns } => {
                 ensure_matching(rows.len() == values.len() && columns.len() == values.len())?;
-                listed(shape, &values, |stored| stored.map(|k| Some((rows[k] as usize, columns[k] as usize))))
+                Coordinates::new(shape, rows, columns, values).map(SparseEntries::Coordinates)
             }
             Self::Dia { offsets } => {
                 ensure_matching(sides.len() == 2 && sides[0] == offsets.len())?;
-                // A diagonal is padded at the ends that lie outside the matrix.
-                let position = |k: usize| {
-                    let j = k % sides[1];
-                    let i = j as f64 - offsets[k / sides[1]];
-                    (j < shape.cols && (0.0..shape.rows as f64).contains(&i)).then_some((i as usize, j))
-                };
-                listed(shape, &values, |stored| stored.map(position))
+                diagonals(shape, &offsets, &values)
             }
             Self::Lines { by_column, starts, indices } => {
                 let block = if let &[_, height, width] = sides { Shape::new(height, width) } else { Shape::new(1, 1) };
@@ -138,45 +128,38 @@ fn compressed<S: Real>(
             Err(arrays) => arrays,
         };
     }
-    let (starts, indices) = (&starts, &indices);
-    listed(shape, &values[..starts[lines] * area], |stored| {
-        let mut line = starts.partition_point(|&start| start * area <= stored.start) - 1;
-        stored.map(move |k| {
-            // CSR and CSC are spared the divisions.
-            let (k, down, across) =
-                if area == 1 { (k, 0, 0) } else { (k / area, k % area / block.cols, k % block.cols) };
-            while starts[line + 1] <= k {
-                line += 1;
-            }
-            let outer = line * block.rows + down;
-            let inner = indices[k] as usize * block.cols + across;
-            Some(if by_column { (inner, outer) } else { (outer, inner) })
-        })
-    })
+    values.truncate(starts[lines] * area);
+    indices.truncate(starts[lines].min(values.len()));
+    let mut outer = zeroed::<u32>(values.len())?;
+    for (line, ends) in starts.windows(2).enumerate() {
+        outer[ends[0] * area..ends[1] * area].fill((line * block.rows) as u32);
+    }
+    if area != 1 && !values.is_empty() {
+        let within =
+            || (0..block.rows as u32).flat_map(|down| (0..block.cols as u32).map(move |across| (down, across)));
+        outer.iter_mut().zip(within().cycle()).for_each(|(row, (down, _))| *row += down);
+        let columns = |&index: &u32| {
+            within().map(move |(_, across)| index.saturating_mul(block.cols as u32).saturating_add(across))
+        };
+        indices = indices.iter().flat_map(columns).collect();
+    }
+    let (rows, columns) = if by_column { (indices, outer) } else { (outer, indices) };
+    Coordinates::new(shape, rows, columns, values).map(SparseEntries::Coordinates)
 }
 
-/// `positions` gives the row and column of each of a range of `values`, or `None` for padding.
-fn listed<S: Real, P: Iterator<Item = Option<(usize, usize)>>>(
-    shape: Shape,
-    values: &[S],
-    positions: impl Fn(Range<usize>) -> P + Sync,
-) -> Result<SparseEntries<S>> {
-    let piece = |(number, values): (usize, &[S])| {
-        let first = number * PIECE;
-        let mut entries = zeroed::<(u32, u32, S)>(values.len())?;
-        entries.clear();
-        for (position, &value) in positions(first..first + values.len()).zip(values) {
-            let Some((i, j)) = position else { continue };
-            let inside = i < shape.rows && j < shape.cols;
-            ensure!(inside, InvalidFile, "the entry at row {i}, column {j} is outside the declared {shape}");
-            if !value.is_finite() {
-                return number::refuse(&format!("{value}, at row {i} and column {j},"));
-            }
-            entries.push((i as u32, j as u32, value));
-        }
-        Ok(Piece::new(entries))
-    };
-    // Collected in two steps, so that the fault that is reported is the first.
-    let pieces: Vec<Result<_>> = values.par_chunks(PIECE).enumerate().map(piece).collect();
-    Ok(SparseEntries::Listed(Triplets { shape, pieces: pieces.into_iter().collect::<Result<_>>()? }))
+/// Each diagonal is stored by its columns, and is padded where it lies outside the matrix.
+fn diagonals<S: Real>(shape: Shape, offsets: &[f64], stored: &[S]) -> Result<SparseEntries<S>> {
+    let len = stored.len() / offsets.len().max(1);
+    let mut rows = Vec::new();
+    let mut columns = Vec::new();
+    let mut values = Vec::new();
+    for (diagonal, &offset) in stored.chunks(len.max(1)).zip(offsets) {
+        let offset = offset as i64;
+        let in_range = |column: i64| column.clamp(0, len.min(shape.cols) as i64) as usize;
+        let inside = in_range(offset)..in_range(offset.saturating_add(shape.rows as i64));
+        rows.extend(inside.clone().map(|column| (column as i64 - offset) as u32));
+        columns.extend(inside.clone().map(|column| column as u32));
+        values.extend_from_slice(&diagonal[inside]);
+    }
+    Coordinates::new(shape, rows, columns, values).map(SparseEntries::Coordinates)
 }
