@@ -63,6 +63,7 @@ fn tables_as_people_save_them_give_the_clean_numbers() {
         ",,\n,a,b\n,2.5,-1\n,1000,3\n,0,0.125\n",
         "Plot 1,2.5,-1\n\"two\nlines\",1000,3\nPlot #3,0,0.125\n",
         "\"p\" \"q\" 2.5 -1\n\"p\" \"r\" 1000 3\n\"p\" \"s; t\" 0 0.125\n",
+        ",site,a,b\n0,p,2.5,-1\n1,q,1000,3\n2,\"r; s\",0,0.125\n",
         "site,a,b\nPerth,2.5,-1\nDarwin,1000,3\nHobart,0,0.125\n",
     ] {
         assert_eq!(matrix("g.csv", text).unwrap_or_else(|error| panic!("{text:?}: {error}")), CLEAN, "{text:?}");

@@ -18,7 +18,7 @@ fn per_axis(values: &[f64]) -> PerEntry {
     }
 }
 
-/// A first row of `0 1` could be pandas' header. It is not, if it is needed to give the mask a 1 for each of the `cells`.
+/// A first row of `0 1` could be pandas' header. It is not, if the mask needs it to have a 1 for each of the `cells`.
 pub fn read_mask(arguments: &Arguments, source: &Source, cells: usize) -> Result<Array> {
     let fits = |mask: &Array| mask.clone().into_values().into_f64().iter().sum::<f64>() == cells as f64;
     let (mask, _) = read(arguments, "--mask", source, |reader, path| {

@@ -84,10 +84,12 @@ pub(super) fn separator(text: &[u8]) -> u8 {
         [.., b'0'..=b'9', b','] => true,
         text => !text.contains(&b',') && are_numbers(&cut(text, b' ').0),
     };
+    let parts: Vec<_> = lines.clone().next().unwrap_or_default().split(|&byte| byte == b'"').collect();
+    let is_only_quoted = |byte| parts.len() % 2 == 1 && !parts.iter().step_by(2).any(|part| part.contains(&byte));
     let fits = |&separator: &u8| {
         let rows: Vec<_> = lines.clone().map(|line| cut(line, separator).0).collect();
-        let cuts = rows.first().is_some_and(|last| last.len() > 1) || rows.iter().any(are_numbers);
-        cuts && (separator == b';' || !rows.iter().flatten().any(is_half_cut))
+        let cuts_last = rows.first().is_some_and(|last| last.len() > 1) && !is_only_quoted(separator);
+        (cuts_last || rows.iter().any(are_numbers)) && (separator == b';' || !rows.iter().flatten().any(is_half_cut))
     };
     [b';', b'\t', b'|', b',', b' '].into_iter().find(fits).unwrap_or(b',')
 }
