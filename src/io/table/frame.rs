@@ -64,7 +64,8 @@ impl<'a> Frame<'a> {
 
         // R's `write.table` gives its index no cell in the header.
         let short = headings.last().filter(|row| row.cells.len() + 1 == end && row.line + 1 == rows[0].line);
-        if header.is_none() && short.is_some() && (rows[0].cell(0).is_name() || frame.could_start_with_index()) {
+        let has_label = rows[0].cell(0).is_name() || frame.has_quotes_alone();
+        if header.is_none() && short.is_some() && (has_label || frame.could_start_with_index()) {
             frame.header = short.copied();
         } else if header.is_none() && rows.len() > 1 && frame.starts_with_header(all, reader)? {
             frame.header = Some(frame.rows.remove(0));
@@ -114,6 +115,12 @@ impl<'a> Frame<'a> {
         self.column(self.numbers.start).all(|cell| cell.whole().is_some_and(|index| index >= 0 && seen.insert(index)))
     }
 
+    /// Whether the first column has quotes that no comma calls for, and another has none. So R writes its index.
+    fn has_quotes_alone(&self) -> bool {
+        self.column(self.numbers.start).all(|cell| cell.is_quoted() && !cell.0.contains(&b','))
+            && !self.numbers.clone().all(|column| self.column(column).all(Cell::is_quoted))
+    }
+
     /// Whether the first row is a header, although it holds numbers.
     fn starts_with_header(&self, all: &[Row<'_>], reader: &Reader<'_>) -> Result<bool> {
         let (first, last) = (self.rows[0], self.rows[self.rows.len() - 1]);
@@ -159,15 +166,15 @@ impl<'a> Frame<'a> {
             Some(stated) if self.labels.is_empty() => return Ok(stated),
             _ if reader.selected.iter().any(|selected| selected.to_lowercase() == name) => return Ok(false),
             _ if is_unnamed || name.rsplit(['_', ' ']).next() == Some("id") => return Ok(true),
+            _ if self.labels.is_empty() && matches!(&*name, "" | "-") && self.has_quotes_alone() => return Ok(true),
             _ if !cells.clone().any(Cell::is_number) => return Ok(cells.clone().any(is_label)),
             _ if !self.labels.is_empty() || !self.could_start_with_index() => return Ok(false),
             _ => {}
         }
         let mut others = self.rows.iter().flat_map(|row| &row.cells[column + 1..self.numbers.end]);
         let is_called_index = ["", "index", "row", "#", "date"].contains(&&*name);
-        let is_quoted_alone = cells.clone().all(Cell::is_quoted) && !others.clone().all(|cell| cell.is_quoted());
         let count = counts_from(cells.clone());
-        if is_quoted_alone || is_called_index && matches!(count, Some(0 | 1)) {
+        if self.has_quotes_alone() || is_called_index && matches!(count, Some(0 | 1)) {
             return Ok(true);
         }
         let rises_beside_floats = cells.map(Cell::whole).is_sorted() && others.all(|cell| cell.whole().is_none());
