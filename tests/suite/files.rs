@@ -61,6 +61,9 @@ fn tables_as_people_save_them_give_the_clean_numbers() {
         "\"a\" \"b\"\n\"1\" 2.5 -1\n\"1.1\" 1000 3\n\"3\" 0 0.125\n",
         "\"1\" 2.5 -1\n\"1.1\" 1000 3\n\"3\" 0 0.125\n",
         "\"2,5\",-1\n\"1000,0\",3\n\"0,0\",\"0,125\"\n",
+        "site\ta\tb\n\"two\nlines\"\t2.5\t-1\np\t1000\t3\nq\t0\t0.125\n",
+        ",index,a,b\n0,0,2.5,-1\n1,1,1000,3\n2,2,0,0.125\n",
+        "Survey\n2.5,-1\n1000,3\n0,0.125\n",
         "# a 5\" gauge, \"dry\n2.5,-1\n1000,3\n0,0.125\n",
         "Date:,2020\n,\na,b\nmm,kg\n2.5,-1\n1000,3\n0,0.125\n",
         ",,\n,a,b\n,2.5,-1\n,1000,3\n,0,0.125\n",
@@ -109,6 +112,8 @@ fn doubtful_tables_get_the_place_and_the_cause() {
         ("0,1\n1,0\n1,1\n", &["row 1", "header", "`Reader::header`"]),
         ("site,x\na,1\n#5,2\n", &["row 3", "a comment, or data"]),
         ("date,x\n20200101,1\n20200102,2\n", &["column 1", "an index, or data", "`Reader::index`"]),
+        (" a b\n0.5 1 2\n0.5 3 4\n", &["column 1", "an index, or data", "`Reader::index`"]),
+        (",index,x\n0,7,1\n1,3,2\n", &["column 2", "an index, or data", "`Reader::select`"]),
         ("only,words\n", &["no rows of numbers"]),
         ("", &["no rows of numbers"]),
     ] {

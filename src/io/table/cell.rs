@@ -55,7 +55,7 @@ impl<'a> Cell<'a> {
             None if text.is_empty() => fail!(InvalidFile, "the cell is empty. Fill it, or declare gaps as missing"),
             None if self.is_name() => "Mend it, or name the columns to read with `Reader::select`",
             None if self.is_number() && decimal_comma => "Other cells have a decimal comma; group no digits",
-            None if !self.is_one_of(&GAPS) => "Remove units, thousands separators and notes",
+            None if !self.is_one_of(&GAPS) => "Remove units and digit groups, or choose columns with `Reader::select`",
             _ => return number::refuse(&quoted(text)),
         };
         fail!(InvalidFile, "{} is not a number. {remedy}", quoted(text))

@@ -62,10 +62,10 @@ impl<'a> Frame<'a> {
         let margin = rows.iter().chain(&header).map(indent).min().filter(|_| rows.len() > 1).unwrap_or(0);
         let mut frame = Self { header, rows: rows.to_vec(), labels: margin..margin, numbers: margin..end };
 
-        // R's `write.table` gives its index no cell in the header.
+        // R's `write.table` gives its index no cell in the header. One name above other numbers is rather a title.
         let short = headings.last().filter(|row| row.cells.len() + 1 == end && row.line + 1 == rows[0].line);
-        let has_label = rows[0].cell(0).is_name() || frame.has_quotes_alone();
-        if header.is_none() && short.is_some() && (has_label || frame.could_start_with_index()) {
+        let has_label = || rows[0].cell(0).is_name() || frame.has_quotes_alone() || frame.could_start_with_index();
+        if header.is_none() && short.is_some_and(|row| has_label() || end > 2 && row.count(Cell::is_name) + 1 == end) {
             frame.header = short.copied();
         } else if header.is_none() && rows.len() > 1 && frame.starts_with_header(all, reader)? {
             frame.header = Some(frame.rows.remove(0));
@@ -168,7 +168,8 @@ impl<'a> Frame<'a> {
             _ if is_unnamed || name.rsplit(['_', ' ']).next() == Some("id") => return Ok(true),
             _ if self.labels.is_empty() && matches!(&*name, "" | "-") && self.has_quotes_alone() => return Ok(true),
             _ if !cells.clone().any(Cell::is_number) => return Ok(cells.clone().any(is_label)),
-            _ if !self.labels.is_empty() || !self.could_start_with_index() => return Ok(false),
+            _ if !self.labels.is_empty() && name != "index" => return Ok(false),
+            _ if !name.is_empty() && !self.could_start_with_index() => return Ok(false),
             _ => {}
         }
         let mut others = self.rows.iter().flat_map(|row| &row.cells[column + 1..self.numbers.end]);
@@ -183,6 +184,7 @@ impl<'a> Frame<'a> {
             return Ok(is_called_index);
         }
         let fits_without = |labels| reader.fits(self.rows.len(), self.numbers.len() - labels);
-        settle(fits_without(1), fits_without(0), &format!("column {} could be an index, or data", column + 1), "index")
+        let doubt = format!("column {} could be an index, or data", column + 1);
+        settle(fits_without(1), fits_without(0), &doubt, if self.labels.is_empty() { "index" } else { "select" })
     }
 }

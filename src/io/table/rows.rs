@@ -80,7 +80,7 @@ pub(super) fn separator(text: &[u8]) -> u8 {
     let are_numbers = |cells: &Vec<Cell<'_>>| cells.len() > 1 && cells.iter().all(|cell| cell.is_number());
     // Such as `"a" 1` from `"a" 1,5`, `1,` from `1, 2`, and `5 2` from `1,5 2,5`.
     let is_half_cut = |cell: &Cell<'_>| match cell.0 {
-        [b'"', ..] => !cell.is_quoted(),
+        [b'"', rest @ ..] => !cell.is_quoted() && rest.contains(&b'"'),
         [.., b'0'..=b'9', b','] => true,
         text => !text.contains(&b',') && are_numbers(&cut(text, b' ').0),
     };
