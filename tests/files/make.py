@@ -1,6 +1,7 @@
 """Writes the files of pandas, NumPy and SciPy that README.md lists under this script."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,7 +31,7 @@ def tables() -> None:
     days = pd.date_range("2020-01-01 06:00", periods=5)
     kept = plots["yield"] > 0
     floats = plots[kept].astype(float).reset_index(drop=True)
-    for name, table, options in [
+    ways: list[tuple[str, pd.DataFrame, dict[str, Any]]] = [
         ("filtered", plots[kept], {}),
         ("no_index", plots[kept], {"index": False}),
         ("bare", plots[kept], {"index": False, "header": False}),
@@ -42,7 +43,8 @@ def tables() -> None:
         ("tabs", plots[kept], {"sep": "\t", "encoding": "utf-16"}),
         ("numbered", floats.set_axis(range(3), axis=1), {"index": False}),
         ("numbered_with_index", floats.set_axis(range(3), axis=1), {}),
-    ]:
+    ]
+    for name, table, options in ways:
         table.iloc[:, :2].to_csv(folder / f"pandas_{name}_g.csv", **options)
         table.iloc[:, 2].to_csv(folder / f"pandas_{name}_y.csv", **options)
     np.savetxt(folder / "numpy_plots.dat", floats, header="treated dose yield")
