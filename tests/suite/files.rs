@@ -43,7 +43,7 @@ const BANNER: &str = "%%MatrixMarket matrix coordinate real general\n";
 fn tables_as_people_save_them_give_the_clean_numbers() {
     let utf16: Vec<u8> =
         "\u{feff}a\tb\r\n2.5\t-1\r\n1e3\t3\r\n0\t.125\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
-    assert_eq!(matrix("g.txt", utf16).unwrap(), CLEAN);
+    assert_eq!(matrix("g.dat", utf16).unwrap(), CLEAN);
     assert_eq!(matrix("g.csv", b"Temp\xe9rature,b\n2.5,-1\n1e3,3\n0,.125").unwrap(), CLEAN);
     for text in [
         "2.5,-1\n1000,3\n0,0.125\n",
@@ -58,6 +58,18 @@ fn tables_as_people_save_them_give_the_clean_numbers() {
         ",0,1\n0,2.5,-1\n1,1000,3\n2,0,0.125\n",
         "0,1\n2.5,-1.0\n1000.0,3.0\n0.0,0.125\n",
         "\"V1\" \"V2\"\n\"1\" 2.5 -1\n\"2\" 1000 3\n\"3\" 0 0.125\n",
+        "\"a\" \"b\"\n\"1\" 2.5 -1\n\"1.1\" 1000 3\n\"3\" 0 0.125\n",
+        "\"1\" 2.5 -1\n\"1.1\" 1000 3\n\"3\" 0 0.125\n",
+        "\"2,5\",-1\n\"1000,0\",3\n\"0,0\",\"0,125\"\n",
+        "site\ta\tb\n\"two\nlines\"\t2.5\t-1\np\t1000\t3\nq\t0\t0.125\n",
+        ",index,a,b\n0,0,2.5,-1\n1,1,1000,3\n2,2,0,0.125\n",
+        "Survey\n2.5,-1\n1000,3\n0,0.125\n",
+        "# a 5\" gauge, \"dry\n2.5,-1\n1000,3\n0,0.125\n",
+        "Date:,2020\n,\na,b\nmm,kg\n2.5,-1\n1000,3\n0,0.125\n",
+        ",,\n,a,b\n,2.5,-1\n,1000,3\n,0,0.125\n",
+        "Plot 1,2.5,-1\n\"two\nlines\",1000,3\nPlot #3,0,0.125\n",
+        "\"p\" \"q\" 2.5 -1\n\"p\" \"r\" 1000 3\n\"p\" \"s; t\" 0 0.125\n",
+        ",site,a,b\n0,p,2.5,-1\n1,q,1000,3\n2,\"r; s\",0,0.125\n",
         "site,a,b\nPerth,2.5,-1\nDarwin,1000,3\nHobart,0,0.125\n",
     ] {
         assert_eq!(matrix("g.csv", text).unwrap_or_else(|error| panic!("{text:?}: {error}")), CLEAN, "{text:?}");
@@ -67,11 +79,13 @@ fn tables_as_people_save_them_give_the_clean_numbers() {
         "y\n1.5\n0.05\n4\n",
         "1,5\n0,05\n4\n",
         "1,5;0,05;4",
+        "a,1.5\n# b,7\nc,0.05\nd,4\n",
         "0\n1.5\n0.05\n4.0\n",
         ",y\n0,1.5\n1,0.05\n2,4\n",
     ] {
         assert_eq!(columns(text, 3, None).unwrap(), [1.5, 0.05, 4.0], "{text:?}");
     }
+    assert_eq!(columns("0\n1,5\n3,25\n4,0\n", 3, None).unwrap(), [1.5, 3.25, 4.0]);
     for text in ["1\n\n4\n", "y\n1\n\"\"\n4\n", "1,,4\n", "1\nNA\n4\n", "1\n-99\n4\n"] {
         assert_eq!(columns(text, 3, Some(-99.0)).unwrap(), [1.0, -99.0, 4.0], "{text:?}");
     }
@@ -91,6 +105,15 @@ fn doubtful_tables_get_the_place_and_the_cause() {
         ("1;2,5\n3.5;4\n", &["row 2, column 1", "decimal comma"]),
         ("1,234\t5\n2,500\t6\n", &["row 1", "thousands"]),
         ("1.0,2\n3,4\nTotal,6\n", &["row 3, column 1", "`Total`"]),
+        ("a,1.0,2\nb,3,4\nTotal,4,6\n", &["row 3", "a total"]),
+        ("x,y\n5 kg,2\n3 kg,4\n", &["row 2, column 1", "`5 kg`"]),
+        ("treated,dose\nyes,2\nno,4\n", &["row 2, column 1", "`yes`"]),
+        ("site,x,y\na,1\nb,2,3\n", &["row 3, column 3", "row 2 has 2"]),
+        ("0,1\n1,0\n1,1\n", &["row 1", "header", "`Reader::header`"]),
+        ("site,x\na,1\n#5,2\n", &["row 3", "a comment, or data"]),
+        ("date,x\n20200101,1\n20200102,2\n", &["column 1", "an index, or data", "`Reader::index`"]),
+        (" a b\n0.5 1 2\n0.5 3 4\n", &["column 1", "an index, or data", "`Reader::index`"]),
+        (",index,x\n0,7,1\n1,3,2\n", &["column 2", "an index, or data", "`Reader::select`"]),
         ("only,words\n", &["no rows of numbers"]),
         ("", &["no rows of numbers"]),
     ] {
@@ -161,6 +184,7 @@ fn what_numpy_and_scipy_write_is_read() {
         "bsr.npz",
         "dia.npz",
         "dense.npz",
+        "csr_unsorted.npz",
     ];
     for name in names {
         assert_eq!(Matrix::of_operator(&Reader::new().matrix(fixture(name)).unwrap()).vec(), expected, "{name}");
@@ -172,15 +196,29 @@ fn what_numpy_and_scipy_write_is_read() {
         Reader::new().field(fixture("fortran_cube.npy"), 24).unwrap(),
         (0..24).map(f64::from).collect::<Vec<_>>()
     );
+    for name in ["coo_one_axis.npz", "csr_one_axis.npz"] {
+        assert_eq!(Reader::new().vector(fixture(name)).unwrap(), expected, "{name}");
+    }
+    assert_fails(Reader::new().array(fixture("csr_negative_index.npz")), ErrorKind::InvalidFile, &["row 0", "outside"]);
     assert_fails(Reader::new().array(fixture("complex.npy")), ErrorKind::InvalidFile, &["complex"]);
     assert_fails(Reader::new().array(fixture("object.npy")), ErrorKind::InvalidFile, &["objects"]);
     assert_fails(Reader::new().array(fixture("absent.npy")), ErrorKind::Io, &["absent.npy"]);
 }
 
+/// The start of an `.npy` file.
+fn npy(header: &str) -> Vec<u8> {
+    [&b"\x93NUMPY\x02\0"[..], &(header.len() as u32).to_le_bytes(), header.as_bytes()].concat()
+}
+
+#[test]
+fn a_header_from_python_2_is_read() {
+    let mut bytes = npy("{'descr': '<f8', 'fortran_order': False, 'shape': (3L, 2L), }\n");
+    bytes.extend(CLEAN.iter().flat_map(|value| value.to_le_bytes()));
+    assert_eq!(matrix("g.npy", bytes).unwrap(), CLEAN);
+}
+
 #[test]
 fn a_header_of_nested_brackets_or_of_great_length_is_refused() {
-    let npy =
-        |header: &str| [&b"\x93NUMPY\x02\0"[..], &(header.len() as u32).to_le_bytes(), header.as_bytes()].concat();
     for bracket in ["[", "(", "{", "[']',"] {
         let header = format!("{{'descr': {}", bracket.repeat(100));
         assert_fails(matrix("a.npy", npy(&header)), ErrorKind::InvalidFile, &["header is damaged"]);

@@ -21,12 +21,18 @@ mod memory;
 mod no_prior;
 mod operators;
 mod optional_methods;
+#[cfg(all(feature = "cli", unix))]
+mod outputs;
 mod posterior;
 mod real_data;
 mod related;
 mod scaled_checks;
+#[cfg(feature = "cli")]
+mod session;
 mod solvers;
 mod soundness;
 mod spread;
 mod spread_cases;
 mod support;
+#[cfg(feature = "cli")]
+mod tables;

@@ -1,7 +1,5 @@
 //! The options for uncertainty: the prior's scale, the std, samples and updated members.
 
-use std::io::Write;
-
 use weightspace::io::{Array, Values};
 use weightspace::posterior::{Criterion, Posterior, Tuning};
 use weightspace::vector::Widen;
@@ -10,7 +8,7 @@ use weightspace::{LinearOperator, Solution};
 use crate::arguments::{Arguments, TuningName};
 use crate::inputs::{AnyProblem, Inputs};
 use crate::solve::write_columns;
-use crate::{Failure, Result, about};
+use crate::{Failure, Result, about, outputs};
 
 /// Refuses, before the solve, what could not be written after it.
 pub fn check(arguments: &Arguments, inputs: &Inputs) -> Result {
@@ -52,7 +50,7 @@ pub fn write(
     scale: f64,
 ) -> Result {
     let posterior = |solution| Ok::<_, Failure>(problem.posterior(solution)?.seed(arguments.seed));
-    let tell = |line: String| _ = (!arguments.quiet).then(|| writeln!(std::io::stdout(), "wrote   {line}"));
+    let tell = |line: String| outputs::tell(arguments, format!("wrote   {line}"));
     if let Some(path) = &arguments.std_out {
         let gaps =
             |solution: &Solution| solution.residual().iter().map(|residual| residual.is_nan()).collect::<Vec<_>>();
@@ -67,7 +65,7 @@ pub fn write(
                 columns.push(std.values);
             }
         }
-        write_columns(path, columns.iter().map(Vec::as_slice))?;
+        write_columns(path, columns.iter().map(Vec::as_slice), &inputs.unknowns, &inputs.data_names, "std")?;
         tell(format!(
             "{}: {}",
             path.display(),
@@ -76,7 +74,7 @@ pub fn write(
     }
     if let (Some(path), Some(count)) = (&arguments.samples_out, arguments.samples) {
         let samples = posterior(&solutions[0])?.samples(count as usize).map_err(about("--samples"))?;
-        write_columns(path, samples.iter().map(Vec::as_slice))?;
+        write_columns(path, samples.iter().map(Vec::as_slice), &inputs.unknowns, &[], "sample")?;
         tell(path.display().to_string());
     }
     if let (Some(path), Some(members)) = (&arguments.members_out, &inputs.members) {
@@ -90,7 +88,7 @@ pub fn write(
         } else {
             Array::new(&members.shape, updated.concat())
         };
-        array?.write(path)?;
+        array?.write_labelled(path, &members.layout.row_labels, &members.layout.column_names)?;
         tell(path.display().to_string());
     }
     Ok(())
