@@ -1,21 +1,26 @@
 #![doc = include_str!("../README.md")]
 
+mod copy;
+mod costs;
 mod debug;
 mod direct;
 mod error;
 pub mod field;
 mod fit;
+mod formulation;
 mod gaussian;
 #[cfg(feature = "io")]
 pub mod io;
 pub mod krylov;
+mod matrix;
+mod model;
 #[cfg(feature = "mpi")]
 pub mod mpi;
 pub mod operator;
 pub mod posterior;
-#[cfg(debug_assertions)]
-mod precompiled;
+mod precondition;
 mod problem;
+mod solve;
 pub mod vector;
 
 pub use direct::Pseudoinverse;
@@ -24,7 +29,10 @@ pub use fit::{Fit, GaussNewton, LinearRegression, Loss, NonlinearModel, check_ja
 pub use gaussian::{BoxedOperator, Combined, Noise, Parts, Prior, Rescaled};
 pub use krylov::{Accuracy, Options, Stop};
 pub use operator::{LinearOperator, Shape};
-pub use problem::{Acceleration, Choices, Form, Method, Preconditioning, Problem, Report, Solution};
+pub use formulation::Form;
+pub use precondition::{Acceleration, Preconditioning};
+pub use problem::{Problem, Report, Solution};
+pub use solve::{Choices, Method};
 pub use {num_complex, sprs};
 
 /// The samples in the manual, which are compiled and run as tests.

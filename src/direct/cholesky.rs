@@ -7,7 +7,7 @@ use faer::{Conj, MatMut, Par, Side};
 
 use super::{Lower, StoredSymmetric};
 use crate::error::ensure;
-use crate::operator::kernel::parallelism;
+use crate::matrix::parallelism;
 use crate::operator::matrices::zero_matrix;
 use crate::operator::{Entries, Shape};
 use crate::vector::{Probes, default_budget, fits_in_memory, norm, zeroed};

@@ -6,7 +6,7 @@ use faer::Mat;
 
 use super::times;
 use crate::Result;
-use crate::operator::{Entries, LinearOperator, OnHost, Origin, Shape};
+use crate::operator::{Entries, LinearOperator, OnHost, Structure, Shape};
 use crate::vector::Vector;
 
 pub(crate) struct HostMatrix(pub Mat<f64>);
@@ -40,8 +40,8 @@ impl<V: Vector + ?Sized> LinearOperator<V> for HostMatrix {
         Some(self)
     }
 
-    fn origin(&self) -> Origin<'_, V> {
-        Origin::Library
+    fn structure(&self) -> Structure<'_, V> {
+        Structure::Library
     }
 }
 

@@ -6,7 +6,7 @@ use faer::linalg::triangular_inverse::invert_lower_triangular;
 use faer::linalg::triangular_solve::{solve_lower_triangular_in_place, solve_upper_triangular_in_place};
 use faer::{Mat, MatMut, Par};
 
-use crate::operator::kernel::parallelism;
+use crate::matrix::parallelism;
 
 /// A lower triangle L, with zeros above it.
 pub(crate) struct Lower(pub Mat<f64>);

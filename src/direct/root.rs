@@ -11,7 +11,7 @@ use faer::{ColRef, Mat, Side};
 use super::symmetric::inverse_scale;
 use super::{failed, times};
 use crate::Result;
-use crate::operator::kernel::parallelism;
+use crate::matrix::parallelism;
 use crate::operator::matrices::scaled_rows;
 use crate::operator::{OnHost, Shape};
 use crate::vector::Probes;

@@ -55,7 +55,7 @@ pub(crate) struct Target<'a> {
     /// About the error of each of its first entries.
     pub rounding: &'a [f64],
     /// Added to the right-hand side of the normal equations.
-    pub load: Option<&'a [f64]>,
+    pub rhs: Option<&'a [f64]>,
     pub correlation: Correlation<'a>,
     /// The rows that the correlation joins, and the relative error of its products.
     pub correlated_rows: usize,
@@ -64,7 +64,7 @@ pub(crate) struct Target<'a> {
 
 impl<'a> Target<'a> {
     pub fn exact(data: &'a [Wide]) -> Self {
-        Self { data, rounding: &[], load: None, correlation: None, correlated_rows: 0, correlation_error: 0.0 }
+        Self { data, rounding: &[], rhs: None, correlation: None, correlated_rows: 0, correlation_error: 0.0 }
     }
 
     fn weigh(&self, x: &[f64]) -> Result<Vec<f64>> {
@@ -186,7 +186,7 @@ impl Shortest {
         let b = wide::each_times(target.data, |i| self.weighted.row_weights[i]);
         let mut fitted = self.refined(&b, target)?;
         let cancellation = self.cancellation();
-        if self.row_space.is_some() && cancellation > ILL_POSED_FROM && target.load.is_none() {
+        if self.row_space.is_some() && cancellation > ILL_POSED_FROM && target.rhs.is_none() {
             let rank_is_arbitrary = cancellation > NO_GAP_FROM && self.rank() < b.len();
             let is_better = |other: &Fitted| {
                 rank_is_arbitrary || 2.0 * length(&wide::rounded(&other.x)) < length(&wide::rounded(&fitted.x))
@@ -212,11 +212,11 @@ impl Shortest {
 
     fn refined(&self, b: &[Wide], target: &Target<'_>) -> Result<Fitted> {
         // Products of the matrix with the residual stay within range if that is near 1.
-        let unit = target.load.map_or_else(|| power_of_two_near(length(&wide::rounded(b))), |_| 1.0);
+        let unit = target.rhs.map_or_else(|| power_of_two_near(length(&wide::rounded(b))), |_| 1.0);
         let b = wide::each_times(b, |_| 1.0 / unit);
-        let unloaded = vec![0.0; self.weighted.column_weights.len()];
-        let load = target.load.unwrap_or(&unloaded);
-        let (first, mut residual) = self.correction(&wide::rounded(&b), load, target)?;
+        let no_rhs = vec![0.0; self.weighted.column_weights.len()];
+        let rhs = target.rhs.unwrap_or(&no_rhs);
+        let (first, mut residual) = self.correction(&wide::rounded(&b), rhs, target)?;
         let size = self.scaled_length(&first);
         let incompatibility = if size > 0.0 { length(&residual) / size } else { 0.0 };
 
@@ -236,7 +236,7 @@ impl Shortest {
             wide::add(&mut unmet, -1.0, &self.weighted.times(&x, false));
             residual = wide::rounded(&unmet);
             wide::add(&mut unmet, -1.0, &r);
-            let mut gradient = wide::widened(load);
+            let mut gradient = wide::widened(rhs);
             if carries_residual {
                 let weighted = target.correlation.map(|_| target.weigh(&wide::rounded(&r))).transpose()?;
                 let weighted = weighted.map_or_else(|| r.clone(), |weighted| wide::widened(&weighted));

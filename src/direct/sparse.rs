@@ -10,7 +10,7 @@ use faer::{Conj, Mat, MatMut, Par, Side};
 
 use super::wide::{WIDE_EPSILON, Wide};
 use crate::operator::Terms;
-use crate::operator::kernel::parallelism;
+use crate::matrix::parallelism;
 
 /// The bytes for each entry of the matrix while it is ordered, beyond its value.
 const ORDERING_BYTES: usize = 40;

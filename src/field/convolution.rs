@@ -11,7 +11,7 @@ use super::stationary::Weighted;
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::{ensure, ensure_len};
-use crate::operator::{LinearOperator, Origin, Shape};
+use crate::operator::{LinearOperator, Structure, Shape};
 use crate::vector::parallel::vectorised;
 use crate::vector::{Real, ensure_finite, zeroed};
 
@@ -141,8 +141,8 @@ impl<T: Real> LinearOperator<[T]> for Convolution<T> {
         Some(self.embedding.as_ref().map_or(direct, |embedding| 2.0 * embedding.0.work()))
     }
 
-    fn origin(&self) -> Origin<'_, [T]> {
-        Origin::Library
+    fn structure(&self) -> Structure<'_, [T]> {
+        Structure::Library
     }
 }
 

@@ -7,7 +7,8 @@ use rstar::primitives::GeomWithData;
 use super::Correlation;
 use crate::Result;
 use crate::error::{ensure, fail};
-use crate::operator::{Piece, Shape, Sparse, Triplets};
+use crate::matrix::{Piece, Triplets};
+use crate::operator::{Shape, Sparse};
 use crate::vector::{PerEntry, Real, ensure_finite, zeroed};
 
 /// Points whose neighbours one task finds.

@@ -10,7 +10,7 @@ use super::{Correlation, Grid};
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::fail;
-use crate::operator::{LinearOperator, Origin, Shape};
+use crate::operator::{LinearOperator, Structure, Shape};
 use crate::vector::{PerEntry, Pool, Real, first_not_finite, zeroed};
 
 /// An eigenvalue within this share of the largest is zero to the rounding of the transform.
@@ -240,8 +240,8 @@ impl<T: Real> LinearOperator<[T]> for Stationary<T> {
         Some(self.field.variances(self.correlation.at(0.0)))
     }
 
-    fn origin(&self) -> Origin<'_, [T]> {
-        Origin::Library
+    fn structure(&self) -> Structure<'_, [T]> {
+        Structure::Library
     }
 }
 
@@ -274,8 +274,8 @@ impl<T: Real> LinearOperator<[T]> for StationaryFactor<T> {
         Some(self.field.variances(self.variance))
     }
 
-    fn origin(&self) -> Origin<'_, [T]> {
-        Origin::Library
+    fn structure(&self) -> Structure<'_, [T]> {
+        Structure::Library
     }
 }
 

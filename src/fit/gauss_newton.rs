@@ -13,7 +13,10 @@ use crate::error::{ensure, ensure_len};
 use crate::gaussian::{Noise, NoiseWeights, Prior};
 use crate::krylov::{Options, Stop, Tolerance};
 use crate::operator::{LinearOperator, NoOperator};
-use crate::problem::{Choices, Observations, Problem, Solution, product};
+use crate::problem::{Problem, Solution};
+use crate::solve::Choices;
+use crate::model::Observations;
+use crate::operator::product;
 use crate::vector::{Real, Vector, dot, ensure_finite, first_not_finite, scaled};
 
 const MOST_HALVINGS: usize = 40;
@@ -132,21 +135,22 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
     pub fn solve_with(&self, y: &[T], mut options: Options<'_, Choices<'_>>) -> Result<Fit<T>> {
         ensure!(self.most_steps.0 > 0, InvalidInput, "Gauss–Newton needs a cap or budget of at least one step");
         ensure!(
-            options.choices.start.is_none() && !options.choices.innovation,
+            options.choices.start.is_none() && !options.choices.reading.is_innovation,
             Unsupported,
             "Gauss–Newton takes the data itself, and its start from `first_guess`"
         );
         options.limits.began.get_or_insert_with(Instant::now);
         let rows = self.model.shape().rows;
-        let observations = Observations::new(y, rows, options.choices.missing)?;
+        let observations = Observations::new(y, rows, options.choices.reading.missing)?;
         let mut noise = self.noise.erased::<[T]>();
         noise.examine(rows, &[], crate::gaussian::Freshness::Verified)?;
-        let weights = noise.weights::<[T]>(rows, observations.shares(None).as_deref(), &[])?;
+        let weights = noise.weights::<[T]>(rows, observations.weights(None).as_deref(), &[])?;
         let data = Data { observations, weights };
         let mut flags = vec![false; rows];
         data.observations.missing.iter().for_each(|&row| flags[row] = true);
         let mut options = options.missing(&flags).innovation();
-        (options.choices.missing.marker, options.choices.start_may_persist) = (None, true);
+        options.choices.reading.missing.marker = None;
+        options.choices.start_may_persist = true;
         let tolerance = Tolerance::relative(options.limits.tolerance, T::EPSILON);
         let rounding = 8.0 * T::EPSILON * data.square(&data.observations.values, None)?.sqrt();
 
@@ -174,7 +178,7 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
                 data.observations.missing.iter().for_each(|&row| residual[row] = T::nan());
                 let mut solution = state.unwrap_or_else(|| self.between(None, &target, 0.0));
                 (solution.vectors.u, solution.vectors.residual) = (u, residual);
-                let weights = data.observations.shares(factors.as_deref()).unwrap_or_else(|| vec![T::one(); rows]);
+                let weights = data.observations.weights(factors.as_deref()).unwrap_or_else(|| vec![T::one(); rows]);
                 solution.weights = factors.is_some().then(|| weights.clone());
                 // The posterior is asked of the user's own linearisation, which only resembles the last step's.
                 solution.signature.slack = if arrived { LINEARISED_WITHIN.max(10.0 * tolerance) } else { 1.0 };
@@ -190,7 +194,7 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
         let (layout, cols) = (&self.prior.layout, self.model.shape().cols);
         let u = self.first_guess.clone().unwrap_or_else(|| layout.restore(vec![T::zero(); cols]));
         ensure_len("the first guess", u.len(), cols, "unknowns of the model")?;
-        ensure_finite("the first guess", &layout.departure(&u))?;
+        ensure_finite("the first guess", &layout.increment(&u))?;
         let mut point = self.point(u, None, data)?;
         ensure_finite("the output of `predict` at the first point", &point.residual)?;
         if self.tests_jacobian {
@@ -227,7 +231,7 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
         let Some(state) = state else { return Ok(0.0) };
         let layout = &self.prior.layout;
         let (mut x, dual) =
-            state.vectors.w.as_ref().map_or_else(|| (layout.departure(u), state.iterated_b()), |w| (w.clone(), w));
+            state.vectors.w.as_ref().map_or_else(|| (layout.increment(u), state.iterated_b()), |w| (w.clone(), w));
         for flat in layout.flat_blocks() {
             x[if state.vectors.w.is_some() { flat.weights.clone() } else { flat.cells.clone() }].fill(T::zero());
         }
@@ -236,14 +240,14 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
 
     fn linear_solve(&self, point: &Point<T>, options: Options<'_, Choices<'_>>) -> Result<Solution<T>> {
         let jacobian = jacobian_at(&self.model, &point.u)?;
-        let mut innovation = product(&jacobian, &self.prior.layout.departure(&point.u)[..])?;
+        let mut innovation = product(&jacobian, &self.prior.layout.increment(&point.u)[..])?;
         innovation.axpby(1.0, &point.residual, 1.0);
         let options = match &point.state {
             _ if self.prior.is_known_from_u() => options.start_at(&point.u),
             Some(state) => options.start(state),
             None => options,
         };
-        Problem::new(jacobian, self.noise.clone(), self.prior.clone())?.erased()?.solve_reweighted(
+        Problem::new(jacobian, self.noise.clone(), self.prior.clone())?.erased()?.solve(
             &innovation,
             options,
             point.factors.as_deref(),
@@ -296,16 +300,13 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
             None => result.scale(b),
         };
         let (layout, mut result) = (&self.prior.layout, target.clone());
-        let mut departure = layout.departure(&target.vectors.u);
-        mix(&mut departure, Some(&layout.departure(u)));
-        result.vectors.u = layout.restore(departure);
+        let mut increment = layout.increment(&target.vectors.u);
+        mix(&mut increment, Some(&layout.increment(u)));
+        result.vectors.u = layout.restore(increment);
         mix(&mut result.vectors.b, state.map(Solution::iterated_b));
         result.vectors.w.iter_mut().for_each(|w| mix(w, state.and_then(|state| state.vectors.w.as_ref())));
-        let old_iterate = state.and_then(|state| match target.report.form {
-            crate::Form::Constrained => Some(state.iterated_b()),
-            form => state.vectors.iterate.as_ref().filter(|_| state.report.form == form),
-        });
-        result.vectors.iterate.iter_mut().for_each(|iterate| mix(iterate, old_iterate));
+        result.vectors.iterated_b.iter_mut().for_each(|b| mix(b, state.map(Solution::iterated_b)));
+        result.vectors.z.iter_mut().for_each(|z| mix(z, state.and_then(|state| state.vectors.z.as_ref())));
         result
     }
 }

@@ -3,7 +3,7 @@
 use crate::Result;
 use crate::error::{ensure_len, fail};
 use crate::operator::{LinearOperator, Shape};
-use crate::problem::product;
+use crate::operator::product;
 use crate::vector::{Probes, Real, Vector, ensure_finite, first_not_finite, norm};
 
 /// A forward model y = F(u) that can give its Jacobian. See [`GaussNewton`](super::GaussNewton).

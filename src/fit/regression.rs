@@ -4,7 +4,7 @@ use crate::Result;
 use crate::direct::Pseudoinverse;
 use crate::error::{ensure, ensure_len};
 use crate::operator::LinearOperator;
-use crate::problem::product;
+use crate::operator::product;
 use crate::vector::{Real, Vector, convert, ensure_finite, norm};
 
 /// The shortest coefficients c that minimise ‖y − Xc‖, by SVD, for any shape and rank of X.

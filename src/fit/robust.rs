@@ -7,7 +7,8 @@ use super::{Fit, Loss, ends_fit};
 use crate::Result;
 use crate::krylov::{Options, Stop, Tolerance};
 use crate::operator::LinearOperator;
-use crate::problem::{Choices, Problem};
+use crate::problem::{Problem};
+use crate::solve::Choices;
 use crate::vector::{Real, Vector};
 
 const MOST_PASSES: usize = 1000;
@@ -36,7 +37,7 @@ impl<V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: LinearOp
         let problem = self.erased()?;
         let std = deviations(&problem.noise)?;
         options.limits.began.get_or_insert_with(Instant::now);
-        let mut solution = problem.solve_reweighted(y, options.clone(), None)?;
+        let mut solution = problem.solve(y, options.clone(), None)?;
         let mut tolerance = Tolerance::relative(options.limits.tolerance, V::Scalar::EPSILON);
         if solution.report().accuracy.bound().is_none() {
             // Nothing limits how far a change of weight moves the answer, so the test is tighter.
@@ -67,7 +68,7 @@ impl<V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: LinearOp
             // Positive weights leave the null space as it was.
             let mut next = options.clone().start(&solution);
             next.choices.start_may_persist = true;
-            solution = problem.solve_reweighted(y, next, Some(&weights))?;
+            solution = problem.solve(y, next, Some(&weights))?;
             used = Some(weights);
         }
     }

@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::krylov::{Kind, Limits, Shift, Solver, System, solve};
-use crate::operator::check::ensure_finite_output;
+use crate::vector::ensure_finite_output;
 use crate::operator::{LinearOperator, Scaled};
 use crate::vector::{Probes, Vector, epsilon, norm};
 

@@ -53,19 +53,19 @@ impl<T: Real> Layout<T> {
     }
 
     /// u − m, with zeros in the masked cells.
-    pub fn departure(&self, u: &[T]) -> Vec<T> {
-        let mut departure: Vec<T> = u.iter().enumerate().map(|(cell, &u)| u - self.mean.at(cell)).collect();
-        self.masked.iter().for_each(|&(cell, _)| departure[cell] = T::zero());
-        departure
+    pub fn increment(&self, u: &[T]) -> Vec<T> {
+        let mut increment: Vec<T> = u.iter().enumerate().map(|(cell, &u)| u - self.mean.at(cell)).collect();
+        self.masked.iter().for_each(|&(cell, _)| increment[cell] = T::zero());
+        increment
     }
 
-    /// m + `departure`, with its marks in the masked cells.
-    pub fn restore(&self, mut departure: Vec<T>) -> Vec<T> {
+    /// m + `increment`, with its marks in the masked cells.
+    pub fn restore(&self, mut increment: Vec<T>) -> Vec<T> {
         match &self.mean {
-            PerEntry::Each(mean) => departure.axpby(1.0, mean, 1.0),
-            PerEntry::All(mean) => departure.iter_mut().for_each(|u| *u += *mean),
+            PerEntry::Each(mean) => increment.axpby(1.0, mean, 1.0),
+            PerEntry::All(mean) => increment.iter_mut().for_each(|u| *u += *mean),
         }
-        self.marked(departure)
+        self.marked(increment)
     }
 
     /// `field` with the marks in its masked cells.

@@ -278,7 +278,7 @@ impl<W, T: Real> Noise<W, T> {
     where
         W: LinearOperator<V>,
     {
-        Some((self.operator.clone().filter(|operator| operator.origin().involves_user())?, self.kind.name()))
+        Some((self.operator.clone().filter(|operator| operator.structure().involves_user())?, self.kind.name()))
     }
 }
 

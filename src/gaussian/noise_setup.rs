@@ -51,7 +51,7 @@ impl<'a, V: Vector + ?Sized> Noise<Borrowed<'a, V>, V::Scalar> {
         };
         let shape = operator.shape();
         ensure_len("the noise", if matches!(self.kind, Kind::Whitener) { shape.cols } else { shape.rows }, rows, ROWS)?;
-        if !operator.origin().involves_user() {
+        if !operator.structure().involves_user() {
             return once(&self.setup.tested, || test(&self.kind, operator, like)).map(drop);
         }
         let first = self.setup.clone();
@@ -112,7 +112,7 @@ impl<'a, V: Vector + ?Sized> Noise<Borrowed<'a, V>, V::Scalar> {
 
 fn test<V: Vector + ?Sized>(kind: &Kind<V::Scalar>, operator: Borrowed<'_, V>, like: &V) -> Result<Findings> {
     let (name, mut tester) = (kind.name(), Tester::new(like));
-    let is_own_matrix = operator.entries().is_some() && !operator.origin().involves_user();
+    let is_own_matrix = operator.entries().is_some() && !operator.structure().involves_user();
     let findings = match kind {
         Kind::Whitener => tester.general(operator, &Units::of_own_columns()),
         Kind::LowRank(..) => tester.general(operator, &Units::of_own_rows()),

@@ -34,9 +34,9 @@ impl<A, T: Real> Prior<A, T> {
     where
         A: LinearOperator<V>,
     {
-        let mut departure = self.layout.departure(u);
-        self.layout.flat_blocks().for_each(|block| departure[block.cells.clone()].fill(T::zero()));
-        let x = like.upload(departure.clone())?;
+        let mut increment = self.layout.increment(u);
+        self.layout.flat_blocks().for_each(|block| increment[block.cells.clone()].fill(T::zero()));
+        let x = like.upload(increment.clone())?;
         let product = |operator: &dyn LinearOperator<V>, x: &V| {
             let mut product = like.zeros_like(operator.shape().rows)?;
             operator.apply(x, &mut product).map(|()| product)
@@ -48,7 +48,7 @@ impl<A, T: Real> Prior<A, T> {
                 let term = |(cell, x): (usize, &T)| {
                     if x.is_zero() { 0.0 } else { (x.as_f64() / std.at(cell).as_f64()).powi(2) }
                 };
-                return Ok(departure.iter().enumerate().map(term).sum());
+                return Ok(increment.iter().enumerate().map(term).sum());
             }
             Spread::Operator(Role::Regulariser, l) => return Ok(norm(&*product(l, &x)?)?.powi(2)),
             Spread::Operator(Role::Precision, q) => return dot(&*x, &*product(q, &x)?),
@@ -57,7 +57,7 @@ impl<A, T: Real> Prior<A, T> {
             }
             Spread::Operator(Role::Covariance, _) => {
                 let root = self.root(like)?;
-                let w = root.weights_of(convert(&departure));
+                let w = root.weights_of(convert(&increment));
                 (norm(&w[..])?, convert(&(root.factor().product)(w, false)), root.scale().to_vec())
             }
             Spread::Operator(Role::Factor, factor) => {
@@ -72,14 +72,14 @@ impl<A, T: Real> Prior<A, T> {
                 (norm(&*solved.x.dual)?, reached, variances.iter().map(|v| v.as_f64().sqrt()).collect())
             }
         };
-        Ok(if is_reached(&departure, &reached, u, &scale) { weights * weights } else { f64::INFINITY })
+        Ok(if is_reached(&increment, &reached, u, &scale) { weights * weights } else { f64::INFINITY })
     }
 }
 
-/// Whether `reached` is `departure`, but for the rounding of u and of the range of C.
-fn is_reached<T: Real>(departure: &[T], reached: &[T], u: &[T], scale: &[f64]) -> bool {
+/// Whether `reached` is `increment`, but for the rounding of u and of the range of C.
+fn is_reached<T: Real>(increment: &[T], reached: &[T], u: &[T], scale: &[f64]) -> bool {
     let (mut gap, mut allowed) = (0.0f64, 0.0f64);
-    for (((x, reached), u), &scale) in departure.iter().zip(reached).zip(u).zip(scale) {
+    for (((x, reached), u), &scale) in increment.iter().zip(reached).zip(u).zip(scale) {
         if scale > 0.0 {
             gap = gap.hypot((*x - *reached).as_f64() / scale);
             let rounded = if u.is_finite() { 4.0 * T::EPSILON * u.abs().as_f64() } else { 0.0 };

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::direct::{Root, SAVED_EPSILON, StoredSymmetric, inverse_roots};
 use crate::error::ensure_len;
 use crate::operator::check::{Findings, Tester, Units};
-use crate::operator::{LinearOperator, Origin, Snapshot, Threshold, diagonal_of, masked, valid_entries};
+use crate::operator::{LinearOperator, Structure, Snapshot, Threshold, diagonal_of, masked, valid_entries};
 use crate::vector::{PerEntry, Real, Space, Vector, convert, epsilon};
 
 #[derive(Default)]
@@ -39,7 +39,7 @@ impl<T: Real> Setup<T> {
         let mut setup = Self::default();
         if let Some(entries) = valid_entries(operator).map_err(|error| error.at(role.name()))? {
             let matrix = StoredSymmetric::new(role.name(), operator.shape(), entries)?;
-            if matrix.ensure_semidefinite(role.name(), entries)? && !operator.origin().involves_user() {
+            if matrix.ensure_semidefinite(role.name(), entries)? && !operator.structure().involves_user() {
                 setup.tested = Findings::trusted().into();
             }
             let magnitudes = matrix.scale.iter().zip(&matrix.row_sums).map(|(scale, sum)| T::of(scale * scale * sum));
@@ -98,7 +98,7 @@ impl<A, T: Real> Prior<A, T> {
     {
         let Spread::Operator(role, operator) = &self.spread else { return None };
         // An inner solve hides that code from `origin`.
-        (self.setup.snapshot.is_some() || operator.origin().involves_user()).then(|| (operator.clone(), role.name()))
+        (self.setup.snapshot.is_some() || operator.structure().involves_user()).then(|| (operator.clone(), role.name()))
     }
 
     /// How products with C are rounded, for a prior that is examined.
@@ -152,8 +152,8 @@ impl<'a, V: Vector + ?Sized> Prior<Borrowed<'a, V>, V::Scalar> {
         let (Spread::Operator(role, operator), Some(snapshot)) = (&self.spread, &self.setup.snapshot) else {
             return Ok(false);
         };
-        let unscaled = (0..self.setup.scalings).fold(**operator, |scaled, _| match scaled.origin() {
-            Origin::Parts(parts) => parts[0].1,
+        let unscaled = (0..self.setup.scalings).fold(**operator, |scaled, _| match scaled.structure().unwrapped() {
+            Structure::Scaled(_, inner) => inner,
             _ => scaled,
         });
         snapshot.is_outdated(unscaled, like, &Space::whole(0), threshold).map_err(|error| error.at(role.name()))
@@ -198,7 +198,7 @@ impl<'a, V: Vector + ?Sized> Prior<Borrowed<'a, V>, V::Scalar> {
             Role::Regulariser => {
                 return tester.general(operator, &Units::of_own_columns()).map_err(|error| error.at(name));
             }
-            _ if is_stored && !operator.origin().involves_user() => Ok(Findings::trusted()),
+            _ if is_stored && !operator.structure().involves_user() => Ok(Findings::trusted()),
             _ => tester.symmetric(operator, setup.inner_solve > 0.0),
         };
         let findings = findings.map_err(|error| error.at(name))?;

@@ -134,43 +134,43 @@ impl<W, T: Real> Noise<W, T> {
         Some(unscaled? + 2.0 * kept.len() as f64 * self.scale.ln())
     }
 
-    /// Σ⁻¹ for `rows` observations. `shares` are 0 for the missing ones and 1 for the others; for
+    /// Σ⁻¹ for `rows` observations. `observation_weights` are 0 for the missing ones and 1 for the others; for
     /// independent noise they can be any factors on the weights.
     pub(crate) fn weights<'a, V: Vector<Scalar = T> + ?Sized>(
         &'a self,
         rows: usize,
-        shares: Option<&[T]>,
+        observation_weights: Option<&[T]>,
         like: &V,
     ) -> Result<NoiseWeights<'a, V>>
     where
         W: LinearOperator<V>,
     {
         let diagonal = |deviations: &Deviations<T>| {
-            let weight = |i: usize| T::of(deviations.weight(i) * shares.map_or(1.0, |shares| shares[i].as_f64()));
+            let weight = |i: usize| T::of(deviations.weight(i) * observation_weights.map_or(1.0, |observation_weights| observation_weights[i].as_f64()));
             like.upload((0..rows).map(weight).collect()).map(Weights::<V>)
         };
         let mut weights = match (&self.kind, self.operator.as_deref()) {
-            (Kind::Independent(Deviations { std: PerEntry::All(_), unit }), _) if shares.is_none() => {
+            (Kind::Independent(Deviations { std: PerEntry::All(_), unit }), _) if observation_weights.is_none() => {
                 Ok(NoiseWeights::new(*unit, Matrix::Identity))
             }
             (Kind::Independent(deviations), _) => {
                 Ok(NoiseWeights::new(deviations.unit, Matrix::Diagonal(diagonal(deviations)?)))
             }
             (Kind::Factored(deviations, stored), Some(operator)) => {
-                match factored(deviations, stored, operator, shares)? {
+                match factored(deviations, stored, operator, observation_weights)? {
                     Some(weights) => Ok(weights),
-                    None => by_products(operator, &deviations.std.map(f64::recip), shares, like),
+                    None => by_products(operator, &deviations.std.map(f64::recip), observation_weights, like),
                 }
             }
             (Kind::LowRank(deviations, core), Some(factor)) => {
                 let diagonal = diagonal(deviations)?;
                 let make = || LowRankCore::new(factor, &diagonal, deviations.unit, like);
-                let core = if shares.is_none() { once(core, make)?.clone() } else { make()? };
+                let core = if observation_weights.is_none() { once(core, make)?.clone() } else { make()? };
                 core.inverse(factor, diagonal, deviations.unit)
             }
-            (Kind::Whitener, Some(whitener)) => marginal(LowRank::new(Transpose::new(whitener)), shares, like),
-            (Kind::Precision, Some(precision)) => marginal(precision, shares, like),
-            (Kind::Covariance, Some(covariance)) => by_products(covariance, &self.findings().input_sizes, shares, like),
+            (Kind::Whitener, Some(whitener)) => marginal(LowRank::new(Transpose::new(whitener)), observation_weights, like),
+            (Kind::Precision, Some(precision)) => marginal(precision, observation_weights, like),
+            (Kind::Covariance, Some(covariance)) => by_products(covariance, &self.findings().input_sizes, observation_weights, like),
             (_, None) => fail!(Unsupported, "this noise has no operator"),
         }?;
         weights.gain /= self.scale;
@@ -199,11 +199,11 @@ fn factored<'a, V: Vector + ?Sized>(
     deviations: &Deviations<f64>,
     stored: &'a (StoredSymmetric, Cholesky),
     operator: &dyn LinearOperator<V>,
-    shares: Option<&[V::Scalar]>,
+    observation_weights: Option<&[V::Scalar]>,
 ) -> Result<Option<NoiseWeights<'a, V>>> {
-    let kept = |i: usize| shares.is_none_or(|shares| shares[i].as_f64() > 0.0);
+    let kept = |i: usize| observation_weights.is_none_or(|observation_weights| observation_weights[i].as_f64() > 0.0);
     let mut reduced = None;
-    if let Some(entries) = shares.and(operator.entries()) {
+    if let Some(entries) = observation_weights.and(operator.entries()) {
         let Some(factor) = Cholesky::new(COVARIANCE, &stored.0, entries, &kept)? else { return Ok(None) };
         reduced = Some(factor);
     }

@@ -5,7 +5,8 @@ use sprs::CsMatI;
 use super::coordinates::Coordinates;
 use super::{Array, Values, limits};
 use crate::Result;
-use crate::operator::{Shape, Source, Sparse, Triplets};
+use crate::matrix::{Source, Sparse, Triplets};
+use crate::operator::Shape;
 use crate::vector::{Real, zeroed};
 
 pub(super) enum Contents {

@@ -5,7 +5,8 @@ use std::ops::Range;
 use super::number;
 use crate::Result;
 use crate::error::fail;
-use crate::operator::{Shape, Source};
+use crate::matrix::Source;
+use crate::operator::Shape;
 use crate::vector::{Real, first_not_finite};
 
 /// The entries that share one of `spans`.

@@ -13,18 +13,20 @@ use crate::Result;
 use crate::error::{ensure, fail};
 use crate::krylov::{Accuracy, Stop};
 use crate::operator::LinearOperator;
-use crate::problem::{Form, Method, Preconditioning, Problem, Report, Solution, Vectors};
+use crate::problem::{Problem, Report, Solution, Vectors};
+use crate::formulation::Form;
+use crate::solve::Method;
+use crate::precondition::Preconditioning;
 
-const FORMAT_VERSION: f64 = 1.0;
+const FORMAT_VERSION: f64 = 2.0;
 
-// A file holds places in these lists. Add to their ends only.
-const FORMS: [Form; 6] = [
-    Form::WeightSpace,
-    Form::Constrained,
-    Form::ObservationSpace,
-    Form::Precision,
-    Form::Pseudoinverse,
-    Form::MinimumNorm,
+// A file holds places in these lists, and in that of the forms. Add to their ends only.
+const PRECONDITIONERS: [Preconditioning; 5] = [
+    Preconditioning::None,
+    Preconditioning::Diagonal,
+    Preconditioning::Cholesky,
+    Preconditioning::Nystrom(0),
+    Preconditioning::Given,
 ];
 const METHODS: [Method; 5] = [Method::Lsqr, Method::Cg, Method::Svd, Method::Cholesky, Method::Lu];
 const STOPS: [Stop; 8] = [
@@ -57,12 +59,12 @@ pub fn write_state<'a>(
         add("format_version", &[FORMAT_VERSION])?;
         add("fingerprint", &fingerprint)?;
         for (k, solution) in solutions.into_iter().enumerate() {
-            let Vectors { u, w, b, iterate, residual } = &solution.vectors;
+            let Vectors { u, w, b, iterated_b, z, residual } = &solution.vectors;
             let report = encode(solution.report());
             let always = [("u", u), ("b", b), ("residual", residual), ("report", &report)];
             let fit = &solution.saved_fit();
-            let optional =
-                [("w", w), ("iterate", iterate), ("fit", fit)].map(|(name, values)| Some((name, values.as_ref()?)));
+            let optional = [("w", w), ("iterate", iterated_b), ("iterate", z), ("fit", fit)];
+            let optional = optional.map(|(name, values)| Some((name, values.as_ref()?)));
             for (name, values) in always.into_iter().chain(optional.into_iter().flatten()) {
                 add(&format!("{name}_{k}"), values)?;
             }
@@ -80,7 +82,7 @@ pub fn read_state(
         let mut archive = Archive::open(File::open(&path).map_err(unreadable)?)?;
         ensure!(archive.has("format_version"), InvalidFile, "this .npz is not a solver's state");
         let version = archive.numbers("format_version")?;
-        ensure!(version == [FORMAT_VERSION], InvalidFile, "format version {version:?} needs a newer weightspace");
+        ensure!(matches!(version[..], [1.0 | FORMAT_VERSION]), InvalidFile, "format version {version:?} needs a newer weightspace");
         let problem = problem.erased()?;
         let (same_pairing, mut solutions) = (problem.has_fingerprint(&archive.numbers("fingerprint")?)?, Vec::new());
         while solutions.is_empty() || archive.has(&format!("u_{}", solutions.len())) {
@@ -93,7 +95,9 @@ pub fn read_state(
             else {
                 fail!(InvalidFile, "the state of column {} is incomplete", solutions.len());
             };
-            let vectors = Vectors { u, w: part("w")?, b, iterate: part("iterate")?, residual };
+            let iterate = part("iterate")?;
+            let (iterated_b, z) = if report.form.rules().is_symmetric { (None, iterate) } else { (iterate, None) };
+            let vectors = Vectors { u, w: part("w")?, b, iterated_b, z, residual };
             let solution = problem.restored(vectors, report, same_pairing)?.with_saved_fit(part("fit")?)?;
             solutions.push(solution);
         }
@@ -106,8 +110,12 @@ fn encode(report: &Report) -> Vec<f64> {
     fn place<T: PartialEq>(list: &[T], item: T) -> f64 {
         list.iter().position(|listed| *listed == item).map_or(f64::NAN, |place| place as f64)
     }
+    let (preconditioner, its_rank) = match report.preconditioning {
+        Preconditioning::Nystrom(rank) => (Preconditioning::Nystrom(0), rank),
+        other => (other, 0),
+    };
     vec![
-        place(&FORMS, report.form),
+        place(Form::ALL, report.form),
         place(&METHODS, report.method),
         place(&STOPS, report.stop),
         report.iterations as f64,
@@ -119,20 +127,25 @@ fn encode(report: &Report) -> Vec<f64> {
         report.penalty,
         report.warm_start.into(),
         report.time.as_secs_f64(),
+        place(&PRECONDITIONERS, preconditioner),
+        its_rank as f64,
+        report.rank.map_or(f64::NAN, |rank| rank as f64),
     ]
 }
 
 fn decode(numbers: &[f64]) -> Option<Report> {
-    let [form, method, stop, iterations, relative, absolute, applications, observations, misfit, penalty, warm, time] =
-        *numbers
-    else {
-        return None;
-    };
+    let (&first, rest) = numbers.split_first_chunk()?;
+    let [form, method, stop, iterations, relative, absolute, applications, observations, misfit, penalty, warm, time] = first;
+    // Version 1 ends here, and says nothing of a preconditioner or a rank.
+    let [preconditioner, its_rank, rank] = if rest.is_empty() { [0.0, 0.0, f64::NAN] } else { rest.try_into().ok()? };
     Some(Report {
-        form: *FORMS.get(form as usize)?,
+        form: *Form::ALL.get(form as usize)?,
         method: *METHODS.get(method as usize)?,
-        preconditioning: Preconditioning::None,
-        rank: None,
+        preconditioning: match *PRECONDITIONERS.get(preconditioner as usize)? {
+            Preconditioning::Nystrom(_) => Preconditioning::Nystrom(its_rank as usize),
+            other => other,
+        },
+        rank: (!rank.is_nan()).then_some(rank as usize),
         stop: *STOPS.get(stop as usize)?,
         iterations: iterations as usize,
         accuracy: if absolute.is_nan() {

@@ -1,16 +1,19 @@
-//! Keeps the gradients orthogonal, as exact arithmetic would. Otherwise rounding makes the solver
-//! find the largest eigenvalues again and again.
+//! Reorthogonalisation.
 //!
-//! A basis grows while that pays and fits. Then it shrinks to the eigenvectors that have been found,
-//! which are few, and are the ones that would come back most often.
+//! Problem: rounding makes the gradients lose their orthogonality, and the solver then finds the
+//! largest eigenvalues again and again.
+//! Method: each gradient is orthogonalised against all before it, while that pays and fits. Then
+//! the basis shrinks to the Ritz vectors that have converged, since orthogonality is lost only along those.
+//! Paper: Parlett and Scott (1979), "The Lanczos algorithm with selective orthogonalization".
 
 use faer::{Mat, Side};
 
 use super::Tridiagonal;
 use super::metric::Pair;
 use crate::Result;
+use crate::costs::{BASIS_FREE_SHARE, BASIS_SHARE_PER_DECAY, BASIS_WRITING};
 use crate::operator::Shape;
-use crate::operator::kernel::project_out;
+use crate::matrix::project_out;
 use crate::vector::parallel::blocks;
 use crate::vector::{Pool, Real, Vector, host, host_mut, norm, zeroed};
 
@@ -21,12 +24,6 @@ pub(crate) struct BasisLimits {
     pub iteration_work: f64,
 }
 
-/// The share of an iteration's cost that a basis may always add. Its average is half of that.
-const FREE_SHARE: f64 = 0.2;
-/// The further share for each e-folding by which the spectrum's unfound part is below its top.
-const SHARE_PER_DECAY: f64 = 0.3;
-/// Writing a vector to fresh memory takes as long as reading this many.
-const WRITING: usize = 12;
 /// A spectrum that has fallen by less than this, after this many steps, loses no orthogonality that matters.
 const FLAT_BELOW: f64 = 1.5;
 const FLAT_AFTER: usize = 6;
@@ -55,14 +52,15 @@ pub(super) struct Basis<T: Real> {
 impl<T: Real> Basis<T> {
     /// A basis of at most `dimension` vectors that begins with `first`, if the limits make one worthwhile.
     pub fn new<V: Vector<Scalar = T> + ?Sized>(
-        (first, length): (&Pair<V>, f64),
+        first: &Pair<V>,
+        length: f64,
         dimension: usize,
         limits: BasisLimits,
     ) -> Result<Option<Self>> {
         let (len, arrays) = (first.dual.len().max(1), 1 + usize::from(first.is_paired()));
         let affordable = 4.0 * limits.iteration_work / (2 * len) as f64;
         let capacity = (limits.bytes / size_of::<T>() / arrays / len).min(affordable as usize);
-        let too_dear = ((2 * FLAT_AFTER + WRITING) * len) as f64 > FREE_SHARE * limits.iteration_work;
+        let too_dear = ((2 * FLAT_AFTER + BASIS_WRITING) * len) as f64 > BASIS_FREE_SHARE * limits.iteration_work;
         if capacity < FEWEST || dimension == 0 || too_dear || first.dual.as_host().is_none() {
             return Ok(None);
         }
@@ -96,7 +94,8 @@ impl<T: Real> Basis<T> {
     /// `alternate` in sign from Lanczos's if they are CG's. Returns whether the basis is still of use.
     pub fn offer<V: Vector<Scalar = T> + ?Sized>(
         &mut self,
-        (vector, length): (&Pair<V>, f64),
+        vector: &Pair<V>,
+        length: f64,
         decay: f64,
         alternate: bool,
     ) -> Result<bool> {
@@ -111,9 +110,9 @@ impl<T: Real> Basis<T> {
     }
 
     fn has_room(&self, decay: f64) -> bool {
-        let share = FREE_SHARE + SHARE_PER_DECAY * (decay.ln() - 1.0).max(0.0);
+        let share = BASIS_FREE_SHARE + BASIS_SHARE_PER_DECAY * (decay.ln() - 1.0).max(0.0);
         let is_flat = self.count >= FLAT_AFTER && decay < FLAT_BELOW && self.iteration_work.is_finite();
-        let cost = ((2 * self.count + WRITING) * self.len) as f64;
+        let cost = ((2 * self.count + BASIS_WRITING) * self.len) as f64;
         self.count < self.coefficients.len() && !is_flat && cost <= share * self.iteration_work
     }
 

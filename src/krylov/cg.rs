@@ -1,19 +1,15 @@
-//! Conjugate gradients (Hestenes and Stiefel, 1952) on Hx = y, or on the normal equations of a
-//! least-squares system. A metric and a preconditioner steer it in the same way.
+//! Conjugate gradients.
+//!
+//! Problem: Hx = y for a symmetric positive definite H, or the normal equations of a least-squares system.
+//! Method: each step minimises the error in the H-norm over one more dimension of the Krylov space.
+//! A metric and a preconditioner enter in the same way, as the map from a gradient to a direction.
+//! Paper: Hestenes and Stiefel (1952), "Methods of conjugate gradients for solving linear systems".
 
+use super::correction::Correction;
 use super::equations::Equations;
 use super::metric::Pair;
-use super::monitor::Correction;
-use super::{Options, Outcome, Solver, System, solve};
 use crate::Result;
 use crate::vector::Vector;
-
-/// Solves any [`System`] by conjugate gradients.
-///
-/// Not converging is an error, whose [`last_outcome`](crate::Error::last_outcome) is the last iterate.
-pub fn cg<V: Vector + ?Sized>(system: System<'_, V>, options: Options<'_>) -> Result<Outcome<V>> {
-    solve(&system, Solver::Cg, &options.limits)?.into_outcome()
-}
 
 /// Solves H·d = g from d = 0. An iteration is one product with H and two reductions.
 pub(super) async fn iterate<V: Vector + ?Sized>(
@@ -36,8 +32,8 @@ pub(super) async fn iterate<V: Vector + ?Sized>(
         objective = (objective - gamma * g_square).max(0.0);
 
         let square = g.dual.axpby_square(-gamma, &q, 1.0)?;
-        let length = correction.next_gradient(equations, g, (square, &q)).await?;
-        if !correction.advance(equations, gamma, length, objective.sqrt())? {
+        let length = correction.next_gradient(equations, g, square, &q).await?;
+        if !correction.advance(equations, gamma, length, objective.sqrt()).await? {
             return Ok(());
         }
         delta = length.value.powi(2) / g_square;

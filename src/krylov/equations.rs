@@ -2,18 +2,18 @@
 
 use super::metric::{Length, Metric, Pair, ensure_no_overflow};
 use super::stopping::Sizes;
-use super::term::Term;
+use super::residual_block::ResidualBlock;
 use super::{Kind, Penalty, Preconditioner, Shift, System, Weighting};
 use crate::Result;
 use crate::operator::Identity;
-use crate::operator::lockstep::Operand;
+use crate::krylov::batch::Operand;
 use crate::vector::{Dot, Probes, Vector, dot, epsilon, power_of_two_near};
 
 /// The penalty's block of the operator [B; L] and of u.
 enum PenaltyBlock<'a, V: Vector + ?Sized> {
     None,
     Unit { u: Pair<V>, mask: Option<(&'a V, V::Owned)> },
-    Term { term: Term<'a, V>, z: V::Owned },
+    Rows { block: ResidualBlock<'a, V>, z: V::Owned },
 }
 
 pub(super) struct Equations<'a, V: Vector + ?Sized> {
@@ -22,34 +22,34 @@ pub(super) struct Equations<'a, V: Vector + ?Sized> {
     pub x_unit: f64,
     /// The true residual is this times the working one, and the system's gain.
     pub data_unit: f64,
-    /// The length of the working data, or of the load.
+    /// The length of the working data, or of the right-hand side of the normal equations.
     pub data_norm: f64,
     /// The same, as it would be without cancellation in a singular metric.
     pub gross_data_norm: f64,
     pub preconditioner: Option<Preconditioner<'a, V>>,
-    /// The working load is this times the system's.
-    load_factor: f64,
+    /// The working right-hand side of the normal equations is this times the system's.
+    rhs_factor: f64,
     identity: &'a Identity<V>,
-    fit: Term<'a, V>,
+    fit: ResidualBlock<'a, V>,
     penalty: PenaltyBlock<'a, V>,
 }
 
 impl<'a, V: Vector + ?Sized> Equations<'a, V> {
     /// `identity` is what a precision weights.
     pub async fn new(system: &'a System<'a, V>, identity: &'a Identity<V>) -> Result<Self> {
-        let (data, cols) = (system.data, system.operand.operator.shape().cols);
-        let largest = system.load.map_or_else(|| system.rows.max_abs(data), |load| system.cols.max_abs(load))?;
-        let in_penalty = system.penalty_data.map_or(Ok(0.0), |target| system.cols.max_abs(target))?;
-        let data_unit = power_of_two_near(largest.max(in_penalty / system.gain));
-        let mut fit = Term::new(system.operand, system.name, system.weighting, data)?.with_factor(system.factor)?;
+        let (data, cols) = (system.right.data, system.matrix.operand.operator.shape().cols);
+        let largest = system.right.normal.map_or_else(|| system.rows.max_abs(data), |rhs| system.cols.max_abs(rhs))?;
+        let in_penalty = system.right.in_penalty.map_or(Ok(0.0), |target| system.cols.max_abs(target))?;
+        let data_unit = power_of_two_near(largest.max(in_penalty / system.right.gain));
+        let mut fit = ResidualBlock::new(system.matrix.operand, system.matrix.name, system.weighting, data)?.with_factor(system.matrix.factor)?;
         fit.u.axpby(1.0 / data_unit / fit.folded, data, 0.0);
 
         // Without a unit penalty nothing fixes the size of B, and its square may be out of range.
         let free_scale =
             matches!(system.kind, Kind::LeastSquares(Penalty::None | Penalty::Regulariser(_) | Penalty::Precision(_)));
-        let free_scale = free_scale && system.penalty_data.is_none();
+        let free_scale = free_scale && system.right.in_penalty.is_none();
         let mut gradient = free_scale.then(|| data.zeros_like(cols)).transpose()?;
-        let [square] = system.rows.sum([fit.pull_back(gradient.as_deref_mut()).await?])?;
+        let [square] = system.rows.sum([fit.apply_adjoint(gradient.as_deref_mut()).await?])?;
         let data_norm = fit.settle(square, &system.rows)?.sqrt();
         let factor = match (&system.kind, gradient) {
             (Kind::Symmetric(Shift::AtLeast(least)), _) => 1.0 / least,
@@ -59,25 +59,25 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
             }
             _ => 1.0,
         };
-        let fit = fit.with_factor(factor * system.factor)?;
+        let fit = fit.with_factor(factor * system.matrix.factor)?;
 
         let unit = |mask: Option<&'a V>| -> Result<_> {
             let mask = mask.map(|mask| data.zeros_like(cols).map(|masked| (mask, masked))).transpose()?;
             Ok(PenaltyBlock::Unit { u: Pair::zeros(data, cols, system.metric.is_some())?, mask })
         };
-        let term = |operator, name, weighting| -> Result<_> {
-            let term = Term::new(Operand::alone(operator), name, weighting, data)?.with_factor(factor)?;
-            Ok(PenaltyBlock::Term { term, z: data.zeros_like(cols)? })
+        let block = |operator, name, weighting| -> Result<_> {
+            let block = ResidualBlock::new(Operand::alone(operator), name, weighting, data)?.with_factor(factor)?;
+            Ok(PenaltyBlock::Rows { block, z: data.zeros_like(cols)? })
         };
         const PRECISION: &str = "the prior precision";
         let penalty = match system.kind {
             Kind::Symmetric(_) | Kind::LeastSquares(Penalty::None) => PenaltyBlock::None,
             Kind::LeastSquares(Penalty::Unit) => unit(None)?,
             Kind::LeastSquares(Penalty::Masked(mask)) => unit(Some(mask))?,
-            Kind::LeastSquares(Penalty::Regulariser(l)) => term(l, "the regulariser", Weighting::Diagonal(None))?,
-            Kind::LeastSquares(Penalty::Precision(q)) => term(identity, PRECISION, Weighting::Full(q, PRECISION))?,
+            Kind::LeastSquares(Penalty::Regulariser(l)) => block(l, "the regulariser", Weighting::Diagonal(None))?,
+            Kind::LeastSquares(Penalty::Precision(q)) => block(identity, PRECISION, Weighting::Full(q, PRECISION))?,
         };
-        let (x_unit, load_factor) = (data_unit * system.gain * factor, factor / data_unit / system.gain);
+        let (x_unit, rhs_factor) = (data_unit * system.right.gain * factor, factor / data_unit / system.right.gain);
         let mut equations = Self {
             system,
             x_unit,
@@ -85,18 +85,18 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
             data_norm,
             gross_data_norm: data_norm,
             preconditioner: None,
-            load_factor,
+            rhs_factor,
             identity,
             fit,
             penalty,
         };
-        if system.penalty_data.is_some() {
+        if system.right.in_penalty.is_some() {
             let sizes = equations.measure(Some(&equations.zeros()?), &mut equations.zeros()?).await?;
             (equations.data_norm, equations.gross_data_norm) = (sizes.residual, sizes.residual);
         }
-        if let Some(load) = system.load {
+        if let Some(rhs) = system.right.normal {
             let mut pair = equations.zeros()?;
-            pair.dual.axpby(load_factor, load, 0.0);
+            pair.dual.axpby(rhs_factor, rhs, 0.0);
             let length = equations.length_of(&mut pair).await?;
             (equations.data_norm, equations.gross_data_norm) = (length.at_most(), length.gross::<V>());
         }
@@ -104,11 +104,11 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
     }
 
     pub fn zeros(&self) -> Result<Pair<V>> {
-        Pair::zeros(self.system.data, self.system.cols.held().len(), self.system.metric.is_some())
+        Pair::zeros(self.system.right.data, self.system.cols.held().len(), self.system.metric.is_some())
     }
 
     /// What turns a gradient into a direction: the metric or the preconditioner.
-    pub fn steering(&self) -> Option<Metric<'a, V>> {
+    pub fn preconditioning(&self) -> Option<Metric<'a, V>> {
         let of = |preconditioner: Preconditioner<'a, V>| Metric {
             operand: preconditioner.inverse,
             name: "the preconditioner",
@@ -122,12 +122,12 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
     pub async fn start(&self) -> Result<Option<Pair<V>>> {
         let Some(start) = self.system.start else { return Ok(None) };
         let mut x = self.zeros()?;
-        x.dual.axpby(1.0 / self.x_unit, start, 0.0);
+        x.dual.axpby(1.0 / self.x_unit, start.x, 0.0);
         // So far off that the products could overflow, it is no use.
         if !(self.system.cols.max_abs(&*x.dual)? * epsilon::<V>().powi(-2)).is_finite() {
             return Ok(None);
         }
-        x.raise(self.system.metric.as_ref()).await?;
+        x.apply_metric(self.system.metric.as_ref()).await?;
         Ok(Some(x))
     }
 
@@ -147,12 +147,12 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
 
     /// Adds the penalty's part to the z that the fit left, which then lacks no factor.
     async fn step_penalty(&mut self, v: &Pair<V>, alpha: f64, z: &mut V) -> Result<f64> {
-        let (square, scale, pulled_back): (f64, f64, &V) = match &mut self.penalty {
+        let (square, scale, adjoint): (f64, f64, &V) = match &mut self.penalty {
             PenaltyBlock::None => {
                 z.scale(self.fit.z_scale());
                 return Ok(0.0);
             }
-            PenaltyBlock::Term { term, z } => (term.step(v.primal(), alpha, z).await?, term.z_scale(), z),
+            PenaltyBlock::Rows { block, z } => (block.step(v.primal(), alpha, z).await?, block.z_scale(), z),
             PenaltyBlock::Unit { u, mask: None } => (u.axpby_square(1.0, v, -alpha)?, 1.0, &u.dual),
             PenaltyBlock::Unit { u, mask: Some((mask, masked)) } => {
                 u.axpby(1.0, v, -alpha);
@@ -160,7 +160,7 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
                 (dot(u.primal(), masked)?, 1.0, masked)
             }
         };
-        z.axpby(scale, pulled_back, self.fit.z_scale());
+        z.axpby(scale, adjoint, self.fit.z_scale());
         Ok(square)
     }
 
@@ -168,7 +168,7 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
         let System { rows, cols, .. } = self.system;
         let [fit, penalty] = rows.sum_beside(fit, cols, penalty)?;
         let penalty = match &self.penalty {
-            PenaltyBlock::Term { term, .. } => term.settle(penalty, cols)?,
+            PenaltyBlock::Rows { block, .. } => block.settle(penalty, cols)?,
             _ => ensure_no_overflow(penalty).map(|()| penalty.max(0.0))?,
         };
         Ok([self.fit.settle(fit, rows)?, penalty])
@@ -203,7 +203,7 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
     pub async fn measure(&mut self, x: Option<&Pair<V>>, gradient: &mut Pair<V>) -> Result<Sizes> {
         let (metric, cols) = (self.system.metric.as_ref(), &self.system.cols);
         // The short cut at zero has no room for the penalty's data.
-        let zero = (x.is_none() && self.system.penalty_data.is_some()).then(|| self.zeros()).transpose()?;
+        let zero = (x.is_none() && self.system.right.in_penalty.is_some()).then(|| self.zeros()).transpose()?;
         let x = x.or(zero.as_ref());
         let mut sizes = Sizes::default();
         if let Some(x) = x {
@@ -212,7 +212,7 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
         }
         sizes.answer = sizes.iterate;
         let (folded, z) = (self.fit.folded, &mut *gradient.dual);
-        self.fit.u.axpby(if x.is_some() { 1.0 } else { -1.0 } / self.data_unit / folded, self.system.data, 0.0);
+        self.fit.u.axpby(if x.is_some() { 1.0 } else { -1.0 } / self.data_unit / folded, self.system.right.data, 0.0);
         match (&self.system.kind, x) {
             (Kind::Symmetric(_), None) => z.axpby(folded, &self.fit.u, 0.0),
             (Kind::Symmetric(shift), Some(x)) => {
@@ -228,20 +228,20 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
                 sizes.worse_than_zero = curvature > 2.0 * along_data;
             }
             (Kind::LeastSquares(_), None) => {
-                self.fit.pull_back(Some(z)).await?;
+                self.fit.apply_adjoint(Some(z)).await?;
                 z.scale(self.fit.z_scale());
                 (sizes.residual, sizes.misfit) = (self.data_norm, self.data_norm);
                 match &mut self.penalty {
                     PenaltyBlock::None => {}
                     PenaltyBlock::Unit { u, .. } => u.scale(0.0),
-                    PenaltyBlock::Term { term, .. } => term.u.scale(0.0),
+                    PenaltyBlock::Rows { block, .. } => block.u.scale(0.0),
                 }
             }
             (Kind::LeastSquares(_), Some(x)) => {
                 let fit = self.fit.step(x.primal(), 1.0, z).await?;
                 let mut target_share = 0.0;
-                if let (PenaltyBlock::Term { term, .. }, Some(target)) = (&mut self.penalty, self.system.penalty_data) {
-                    term.u.axpby(1.0 / self.data_unit / self.system.gain / term.folded, target, 0.0);
+                if let (PenaltyBlock::Rows { block, .. }, Some(target)) = (&mut self.penalty, self.system.right.in_penalty) {
+                    block.u.axpby(1.0 / self.data_unit / self.system.right.gain / block.folded, target, 0.0);
                     target_share = 1.0;
                 }
                 let penalty = self.step_penalty(x, target_share, z).await?;
@@ -250,7 +250,7 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
                 sizes.worse_than_zero = zero.is_none() && sizes.residual > self.data_norm;
             }
         }
-        self.system.load.inspect(|load| z.axpby(-self.load_factor, load, 1.0));
+        self.system.right.normal.inspect(|rhs| z.axpby(-self.rhs_factor, rhs, 1.0));
         sizes.gradient = self.length_of(gradient).await.map_err(|error| self.blame(&gradient.dual, error))?;
         Ok(sizes)
     }
@@ -269,18 +269,18 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
         others: [f64; N],
         votes: usize,
     ) -> Result<(Length, [f64; N])> {
-        let (steering, cols) = (self.steering(), &self.system.cols);
-        pair.set_paired(steering.is_some())?;
-        pair.raise(steering.as_ref()).await?;
+        let (preconditioning, cols) = (self.preconditioning(), &self.system.cols);
+        pair.set_paired(preconditioning.is_some())?;
+        pair.apply_metric(preconditioning.as_ref()).await?;
         let plain =
             if self.system.metric.is_some() { 0.0 } else { known.map_or_else(|| dot(&*pair.dual, &pair.dual), Ok)? };
-        let [square, gross] = if steering.is_some() { pair.squares(steering.as_ref())? } else { [plain, 0.0] };
+        let [square, gross] = if preconditioning.is_some() { pair.squares(preconditioning.as_ref())? } else { [plain, 0.0] };
         let mut sums = [0.0; 12];
         let sums = &mut sums[..3 + N];
         sums[..3].copy_from_slice(&[square, gross, plain]);
         sums[3..].copy_from_slice(&others);
         cols.sum_with_votes(sums, 3 + N - votes)?;
-        let mut length = Length::new([sums[0], sums[1]], pair, steering.as_ref(), cols)?;
+        let mut length = Length::new([sums[0], sums[1]], pair, preconditioning.as_ref(), cols)?;
         if self.preconditioner.is_some() {
             (length.plain, length.noise) = (sums[2].sqrt(), 0.0);
         }
@@ -289,7 +289,7 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
 
     /// This process's part of ⟨x, y⟩ for the working data y of a symmetric system.
     pub fn along_data(&self, x: &V) -> Result<f64> {
-        Ok(dot(x, self.system.data)? / self.data_unit)
+        Ok(dot(x, self.system.right.data)? / self.data_unit)
     }
 
     /// ‖H‖ from one step of the power method, for solves that do not reveal it.
@@ -297,7 +297,7 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
         // The products overwrite u, which holds the measured residual.
         let mut plain = Self::new(self.system, self.identity).await?;
         let (mut p, mut q, held) = (self.zeros()?, self.zeros()?, self.system.cols.held());
-        p.dual = Probes::from_offset(held.start).next(self.system.data, held.len())?;
+        p.dual = Probes::from_offset(held.start).next(self.system.right.data, held.len())?;
         let length = plain.length_of(&mut p).await?.at_most();
         if length == 0.0 {
             return Ok(0.0);

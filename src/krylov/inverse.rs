@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use super::{Kind, Options, Shift, System, cg, equilibrate};
-use crate::operator::{LinearOperator, Origin, Shape, masked};
+use crate::operator::{LinearOperator, Structure, Shape, masked};
 use crate::vector::{Vector, convert};
 use crate::{Error, ErrorKind, Result};
 
@@ -67,7 +67,7 @@ impl<V: Vector + ?Sized, H: LinearOperator<V>> LinearOperator<V> for Inverse<H> 
         self.apply(y, x)
     }
 
-    fn origin(&self) -> Origin<'_, V> {
-        Origin::Library
+    fn structure(&self) -> Structure<'_, V> {
+        Structure::Library
     }
 }

@@ -1,6 +1,9 @@
-//! What the scalars of CG say about H and about the error. LSQR yields the same scalars.
+//! The recurrence bound.
 //!
-//! With step lengths γₖ and gradient ratios δₖ = ‖gₖ₊₁‖²/‖gₖ‖², Gauss–Radau quadrature with a node
+//! Problem: bound the error of an iterate from the scalars of CG. LSQR yields the same scalars.
+//! Paper: Meurant and Tichý (2013), "On computing quadrature-based bounds for the A-norm of the
+//! error in conjugate gradients".
+//! Method: with step lengths γₖ and gradient ratios δₖ = ‖gₖ₊₁‖²/‖gₖ‖², Gauss–Radau quadrature with a node
 //! μ at or below H's spectrum gives ‖xₖ − x*‖²_H ≤ ηₖ‖gₖ‖², where
 //!
 //! ```text

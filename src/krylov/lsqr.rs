@@ -1,19 +1,16 @@
-//! LSQR (Paige and Saunders, 1982): Golub–Kahan bidiagonalisation of [B; L], with a metric on each
-//! side. It takes the steps of CG on the normal equations without squaring the condition number.
+//! LSQR.
+//!
+//! Problem: minimise ‖y − Bx‖²_M + ‖Lx‖².
+//! Method: Golub–Kahan bidiagonalisation of [B; L], with a metric on each side, and a QR factorisation
+//! of the bidiagonal by plane rotations. It takes the steps of CG on the normal equations, without
+//! squaring the condition number. The names α, β, ρ, φ, c and s are the paper's.
+//! Paper: Paige and Saunders (1982), "LSQR: an algorithm for sparse linear equations and sparse least squares".
 
+use super::correction::{Correction, Turn};
 use super::equations::Equations;
 use super::metric::Pair;
-use super::monitor::{Correction, Turn};
-use super::{Options, Outcome, Solver, System, solve};
 use crate::Result;
 use crate::vector::Vector;
-
-/// Solves a least-squares [`System`] by LSQR.
-///
-/// Not converging is an error, whose [`last_outcome`](crate::Error::last_outcome) is the last iterate.
-pub fn lsqr<V: Vector + ?Sized>(system: System<'_, V>, options: Options<'_>) -> Result<Outcome<V>> {
-    solve(&system, Solver::Lsqr, &options.limits)?.into_outcome()
-}
 
 /// Fits d to the measured residual, which is the first u. The gradient is the first v.
 ///
@@ -51,12 +48,12 @@ pub(super) async fn iterate<V: Vector + ?Sized>(
         let square = correction.turn([&mut h, v], &z, turn)?;
         phi_bar *= s;
 
-        let length = correction.next_gradient(equations, v, (square, &z)).await?;
+        let length = correction.next_gradient(equations, v, square, &z).await?;
         (alpha, v_length) = (length.value, length.value);
         (rho_bar, h_share) = (-c * alpha, -s * alpha / rho);
 
         let gradient = length.times((phi_bar * c).abs());
-        if !correction.advance(equations, rho.powi(-2), gradient, phi_bar.hypot(psi))? {
+        if !correction.advance(equations, rho.powi(-2), gradient, phi_bar.hypot(psi)).await? {
             return Ok(());
         }
     }

@@ -4,17 +4,10 @@
 //! squared length is ⟨x, x̂⟩. Neither K⁻¹ nor a root of K is needed, and K may be singular.
 
 use crate::Result;
+use crate::copy::copy_borrowing;
 use crate::error::ensure;
-use crate::operator::lockstep::Operand;
+use crate::krylov::batch::Operand;
 use crate::vector::{Space, Vector, dot, epsilon, norm, weighted_dot};
-
-impl<V: Vector + ?Sized> Copy for Metric<'_, V> {}
-
-impl<V: Vector + ?Sized> Clone for Metric<'_, V> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
 
 pub(crate) struct Metric<'a, V: Vector + ?Sized> {
     pub operand: Operand<'a, V>,
@@ -45,12 +38,6 @@ impl<V: Vector + ?Sized> Pair<V> {
         std::iter::once(&mut *self.dual).chain(self.primal.as_deref_mut())
     }
 
-    /// x̂ and x.
-    pub fn into_both(self) -> Result<(V::Owned, V::Owned)> {
-        let primal = self.primal.map_or_else(|| crate::vector::scaled(1.0, &*self.dual), Ok)?;
-        Ok((self.dual, primal))
-    }
-
     pub(super) fn is_paired(&self) -> bool {
         self.primal.is_some()
     }
@@ -63,7 +50,7 @@ impl<V: Vector + ?Sized> Pair<V> {
         Ok(())
     }
 
-    /// A single vector takes the primal of a pair, which is how a preconditioner steers it.
+    /// A single vector takes the primal of a pair, which is how a preconditioner acts on it.
     pub(super) fn axpby(&mut self, a: f64, x: &Self, b: f64) {
         let source = if self.is_paired() { &x.dual } else { x.primal() };
         self.dual.axpby(a, source, b);
@@ -87,7 +74,7 @@ impl<V: Vector + ?Sized> Pair<V> {
     }
 
     /// Sets x ← K·x̂.
-    pub(super) async fn raise(&mut self, metric: Option<&Metric<'_, V>>) -> Result {
+    pub(super) async fn apply_metric(&mut self, metric: Option<&Metric<'_, V>>) -> Result {
         match (metric, &mut self.primal) {
             (Some(metric), Some(primal)) => metric.operand.apply(&self.dual, primal).await,
             _ => Ok(()),
@@ -124,7 +111,7 @@ impl Length {
         if let Some(metric) = metric
             && square < -4.0 * metric.stored_epsilon * gross
         {
-            ensure_only_rounding(square, (&*pair.dual, pair.primal()), space, metric.name)?;
+            ensure_only_rounding(square, &*pair.dual, pair.primal(), space, metric.name)?;
         }
         let tau = 4.0 * epsilon::<V>() * gross;
         let value = square.max(0.0).sqrt();
@@ -159,7 +146,8 @@ pub(super) fn ensure_no_overflow(sum: f64) -> Result {
 /// Accepts a negative ⟨x, Mx⟩ only if rounding explains it. Collective.
 pub(super) fn ensure_only_rounding<V: Vector + ?Sized>(
     square: f64,
-    (x, product): (&V, &V),
+    x: &V,
+    product: &V,
     space: &Space<'_>,
     name: &str,
 ) -> Result {
@@ -171,3 +159,5 @@ pub(super) fn ensure_only_rounding<V: Vector + ?Sized>(
     );
     Ok(())
 }
+
+copy_borrowing!(Metric);

@@ -11,10 +11,14 @@
 //! # Ok::<(), weightspace::Error>(())
 //! ```
 
+mod accuracy;
 mod basis;
+pub(crate) mod batch;
 mod cg;
+mod correction;
 mod equations;
 mod equilibrate;
+mod forecast;
 mod inverse;
 mod lanczos;
 mod lsqr;
@@ -22,27 +26,32 @@ mod metric;
 mod monitor;
 mod options;
 mod outcome;
-mod outlook;
+mod pause;
 mod preconditioner;
 mod refine;
+mod residual_block;
 pub(crate) mod roots;
+mod run;
 mod stopping;
 mod system;
-mod term;
 mod tridiagonal;
 
+pub use accuracy::Accuracy;
+pub(crate) use accuracy::Tolerance;
 pub(crate) use basis::BasisLimits;
-pub use cg::cg;
 pub(crate) use equilibrate::diagonal_roots;
 use equilibrate::equilibrate;
+pub(crate) use forecast::Forecast;
 pub(crate) use inverse::{INNER_SOLVE_ERROR, Inverse};
-pub use lsqr::lsqr;
 pub(crate) use metric::Metric;
-pub(crate) use options::{Limits, Tolerance};
+pub(crate) use options::Limits;
 pub use options::{Options, Progress};
-pub use outcome::{Accuracy, Outcome, Stop, Summary};
-pub(crate) use preconditioner::{Accelerator, Outlook, Preconditioner, Relation};
-pub(crate) use refine::{Solved, Solver, solve, solve_in_turn};
+pub use outcome::{Outcome, Stop, Summary};
+pub(crate) use pause::Pause;
+pub(crate) use preconditioner::{Preconditioner, Relation};
+pub(crate) use refine::{Solved, Solver};
+pub(crate) use run::{Run, solve};
+pub use run::{cg, lsqr};
 pub use system::System;
-pub(crate) use system::{Kind, Penalty, Shift, Weighting, WeightingRounding};
-pub(crate) use tridiagonal::Tridiagonal;
+pub(crate) use system::{Guess, Kind, Matrix, Penalty, RightHandSide, Rounding, Shift, Weighting, WeightingRounding};
+use tridiagonal::Tridiagonal;

@@ -5,16 +5,9 @@ use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::{Accuracy, Stop};
+use super::{Accuracy, Stop, Tolerance};
 use crate::Result;
 use crate::debug::debug_as;
-use crate::error::ensure;
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Tolerance {
-    Relative(f64),
-    PosteriorStd(f64),
-}
 
 type Observer<'a> = Rc<dyn Fn(&Progress<'_>) -> ControlFlow<()> + 'a>;
 
@@ -100,37 +93,6 @@ impl<'a> Limits<'a> {
             })
         });
         Self { observer, ..self }
-    }
-}
-
-impl Tolerance {
-    /// The relative tolerance in force, for numbers with this ε.
-    pub fn relative(set: Option<Self>, epsilon: f64) -> f64 {
-        match set {
-            Some(Self::Relative(tolerance)) => tolerance,
-            _ if epsilon > f64::EPSILON => 1e-3,
-            _ => 1e-6,
-        }
-    }
-
-    pub fn is_met(set: Option<Self>, accuracy: Accuracy, epsilon: f64) -> bool {
-        match set {
-            Some(Self::PosteriorStd(count)) => accuracy.bound().is_some_and(|bound| bound <= count),
-            _ => accuracy.relative() <= Self::relative(set, epsilon),
-        }
-    }
-
-    pub fn validate(set: Option<Self>, has_bound: bool) -> Result {
-        let Some(tolerance @ (Self::Relative(value) | Self::PosteriorStd(value))) = set else { return Ok(()) };
-        ensure!(value.is_finite(), NotFinite, "the tolerance is {value}; it must be finite and positive");
-        ensure!(value > 0.0, InvalidInput, "the tolerance is {value}; it must be positive");
-        ensure!(
-            has_bound || matches!(tolerance, Self::Relative(_)),
-            Unsupported,
-            "a tolerance in posterior standard deviations needs an error bound, and these inputs give only an \
-             estimate; set a relative tolerance"
-        );
-        Ok(())
     }
 }
 

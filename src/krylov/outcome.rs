@@ -2,60 +2,13 @@
 
 use std::fmt;
 
-use super::Tolerance;
+use super::{Accuracy, Tolerance};
 use crate::debug::debug_as;
 use crate::vector::Vector;
 use crate::{Error, ErrorKind};
 
 /// How far the default tolerance gives way to rounding.
 const LOOSEST_DEFAULT: f64 = 1e-2;
-
-/// How far an answer is from the exact one.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum Accuracy {
-    /// The error is at most this, for operators that are accurate to rounding.
-    Bound {
-        /// Bounds ‖w − w*‖_H, and so the error of any linear function of the answer, in posterior
-        /// standard deviations.
-        absolute: f64,
-        /// Bounds the relative error of w, or of u − m where the form has no w.
-        relative: f64,
-    },
-    /// No bound is known for these inputs.
-    Estimate {
-        /// The likely relative error.
-        relative: f64,
-    },
-}
-
-impl Accuracy {
-    /// The relative figure, bound or estimate.
-    pub fn relative(self) -> f64 {
-        let (Self::Bound { relative, .. } | Self::Estimate { relative }) = self;
-        relative
-    }
-
-    /// The bound in posterior standard deviations, if there is one.
-    pub fn bound(self) -> Option<f64> {
-        match self {
-            Self::Bound { absolute, .. } => Some(absolute),
-            Self::Estimate { .. } => None,
-        }
-    }
-}
-
-impl fmt::Display for Accuracy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Bound { absolute, relative } if *relative < 1.0 => {
-                write!(f, "at most {relative:.1e} of the answer, or {absolute:.1e} posterior std")
-            }
-            Self::Bound { absolute, .. } => write!(f, "at most {absolute:.1e} posterior std"),
-            Self::Estimate { relative } => write!(f, "about {relative:.1e} of the answer (an estimate, not a bound)"),
-        }
-    }
-}
 
 /// Why a solve stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,6 +41,11 @@ impl Stop {
     /// Whether rounding has kept the answer from the tolerance.
     pub(crate) fn is_short_by_rounding(self) -> bool {
         matches!(self, Self::RoundingFloor | Self::PrecisionLimit)
+    }
+
+    /// Whether a limit or the observer has ended the solve.
+    pub(crate) fn is_interruption(self) -> bool {
+        !self.converged() && self != Self::PrecisionLimit
     }
 
     /// The verdict on an answer of this `accuracy`, which rounding allows no better.
@@ -143,14 +101,9 @@ impl Summary {
         let is_closer = self.accuracy.relative() < other.accuracy.relative();
         match self.stop {
             Stop::RoundingFloor => is_closer || !other.stop.converged(),
-            // A last iterate keeps its bound, unless there is a better one.
-            Stop::PrecisionLimit => {
-                !other.stop.converged()
-                    && is_closer
-                    && self.accuracy.bound().is_some() >= other.accuracy.bound().is_some()
-            }
             Stop::Converged | Stop::ZeroAnswer => true,
-            _ => !other.stop.converged(),
+            // A last iterate keeps its bound, unless there is a better one.
+            _ => !other.stop.converged() && is_closer && self.accuracy.bound().is_some() >= other.accuracy.bound().is_some(),
         }
     }
 

@@ -223,7 +223,7 @@ fn vanishing_at_zero(matrix: &Tridiagonal, mut coefficients: Vec<f64>) -> Vec<f6
 
 /// ∫₀¹ f(τ, 1 − τ) dτ, for an f that varies on scales from 1/`spread` at either end.
 pub(crate) fn integral(spread: f64, f: impl Fn(f64, f64) -> f64) -> f64 {
-    let nodes = ((spread.max(1.0).ln() + 22.0) / STEP) as i32;
+    let nodes = ((spread.max(1.0).ln().min(f64::MAX.ln()) + 22.0) / STEP) as i32;
     let term = |node: i32| {
         let [tau, rest] = [-1.0, 1.0].map(|sign: f64| 1.0 / (1.0 + (sign * STEP * f64::from(node)).exp()));
         STEP * tau * rest * f(tau, rest)

@@ -1,8 +1,7 @@
-//! When to stop, and what accuracy to claim. Scalars only; docs/mathematics.md derives the rules.
+//! When to stop, and what accuracy to state. Scalars only; docs/mathematics.md derives the rules.
 
 use super::metric::Length;
-use super::options::Tolerance;
-use super::{Accuracy, Relation, Stop, WeightingRounding};
+use super::{Accuracy, Relation, Stop, Tolerance, WeightingRounding};
 
 /// The backward error asked of a system with no bound, as a share of the tolerance.
 const BACKWARD_SHARE: f64 = 1e-9;
@@ -27,9 +26,9 @@ pub(super) struct Sizes {
     pub worse_than_zero: bool,
 }
 
-/// What the recurrences claim of the correction that led to an iterate.
+/// What the recurrences say of the correction that led to an iterate.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Claim {
+pub(super) struct RecurrenceBound {
     /// The Gauss–Radau bound.
     pub radau: f64,
     pub gradient: f64,
@@ -117,7 +116,7 @@ impl Rule {
     }
 
     /// Where the bound is the gradient itself, the measured one serves better than the recurrence's.
-    pub fn trusts_claims(&self) -> bool {
+    pub fn trusts_recurrences(&self) -> bool {
         self.family != Family::Observation && !(self.has_bound() && self.preconditioned.is_some())
     }
 
@@ -127,29 +126,29 @@ impl Rule {
     }
 
     /// Whether the recurrences have done what they can for this correction.
-    pub fn correction_is_done(&self, sizes: &Sizes, claim: &Claim) -> bool {
+    pub fn correction_is_done(&self, sizes: &Sizes, recurrence: &RecurrenceBound) -> bool {
         if self.has_bound() {
-            let (floor, drift) = (self.floor(sizes), self.drift(claim));
+            let (floor, drift) = (self.floor(sizes), self.drift(recurrence));
             let room = self.goal(sizes) - floor;
             // The last term ends a correction that cancels its start, whose own size is no guide.
             let target =
-                (0.95 * (room - drift)).max(0.5 * room).max(floor / 8.0).max(self.epsilon * claim.origin.iterate);
-            return claim.radau <= target;
+                (0.95 * (room - drift)).max(0.5 * room).max(floor / 8.0).max(self.epsilon * recurrence.origin.iterate);
+            return recurrence.radau <= target;
         }
         // Below its drift, CG's gradient is noise, which leads into any null space.
         let singular = self.family == Family::LeastSquares { may_be_singular: true };
-        self.passes_backward_test(sizes, claim) || singular && claim.gradient <= self.gradient_drift(claim) / 4.0
+        self.passes_backward_test(sizes, recurrence) || singular && recurrence.gradient <= self.gradient_drift(recurrence) / 4.0
     }
 
     /// The verdict on a measured iterate, or `None` if another correction can help.
-    pub fn judge(&self, sizes: &Sizes, claim: Option<&Claim>) -> Option<Stop> {
+    pub fn judge(&self, sizes: &Sizes, recurrence: Option<&RecurrenceBound>) -> Option<Stop> {
         if !self.has_bound() {
-            return self.verifies(sizes, claim).then(|| self.judge_estimate(sizes, claim));
+            return self.verifies(sizes, recurrence).then(|| self.judge_estimate(sizes, recurrence));
         }
-        let (bound, floor, goal) = (self.bound(sizes, claim), self.floor(sizes), self.goal(sizes));
+        let (bound, floor, goal) = (self.bound(sizes, recurrence), self.floor(sizes), self.goal(sizes));
         if bound <= goal && self.inexact > 0.0 && !self.in_posterior_std() {
             // The error of the products is no part of the bound, and no correction lowers it.
-            let stop = self.judge_estimate(sizes, claim);
+            let stop = self.judge_estimate(sizes, recurrence);
             (stop == Stop::Converged || bound <= (goal / 16.0).max(2.0 * floor)).then_some(stop)
         } else if bound <= goal {
             Some(Stop::Converged)
@@ -158,13 +157,13 @@ impl Rule {
         } else if bound > 2.0 * floor || floor <= 0.8 * goal {
             None
         } else {
-            Some(self.give_up(sizes, claim))
+            Some(self.give_up(sizes, recurrence))
         }
     }
 
     /// The verdict by the estimate, on an iterate that is as good as the solver can make it.
-    fn judge_estimate(&self, sizes: &Sizes, claim: Option<&Claim>) -> Stop {
-        let stop = Stop::at_floor(self.accuracy(sizes, claim), self.tolerance, self.epsilon);
+    fn judge_estimate(&self, sizes: &Sizes, recurrence: Option<&RecurrenceBound>) -> Stop {
+        let stop = Stop::at_floor(self.accuracy(sizes, recurrence), self.tolerance, self.epsilon);
         let rounding = 64.0 * self.epsilon * self.data_norm + 16.0 * self.data_rounding();
         let sizes_are_rounding =
             (self.norm() * (sizes.iterate + sizes.gross)).max(sizes.gradient.at_most() / self.norm()) <= rounding;
@@ -178,9 +177,9 @@ impl Rule {
     }
 
     /// The verdict when no further correction will be made.
-    pub fn give_up(&self, sizes: &Sizes, claim: Option<&Claim>) -> Stop {
-        let bound = self.bound(sizes, claim);
-        let relative = self.accuracy(sizes, claim).relative();
+    pub fn give_up(&self, sizes: &Sizes, recurrence: Option<&RecurrenceBound>) -> Stop {
+        let bound = self.bound(sizes, recurrence);
+        let relative = self.accuracy(sizes, recurrence).relative();
         if !self.has_bound() || self.tolerance.is_some() {
             Stop::PrecisionLimit
         } else if Stop::at_floor(Accuracy::Estimate { relative }, None, self.epsilon).converged() {
@@ -193,21 +192,21 @@ impl Rule {
     }
 
     /// Widens the bound for cancellation, if that changes neither the verdict nor a leading digit.
-    pub fn allow_for_cancellation(&mut self, sizes: &Sizes, claim: Option<&Claim>) -> bool {
-        let (bound, goal) = (self.bound(sizes, claim), self.goal(sizes));
+    pub fn allow_for_cancellation(&mut self, sizes: &Sizes, recurrence: Option<&RecurrenceBound>) -> bool {
+        let (bound, goal) = (self.bound(sizes, recurrence), self.goal(sizes));
         let allowance = ALLOWED_CANCELLATION * self.floor(sizes);
         let fits = allowance <= if bound <= goal { 0.99 * (goal - bound) } else { 0.01 * bound };
         self.allowance = if fits { allowance } else { 0.0 };
         fits
     }
 
-    pub fn accuracy(&self, sizes: &Sizes, claim: Option<&Claim>) -> Accuracy {
+    pub fn accuracy(&self, sizes: &Sizes, recurrence: Option<&RecurrenceBound>) -> Accuracy {
         let relative = |error: f64| if error == 0.0 { 0.0 } else { error / sizes.answer };
         let from_products = self.inexact * self.norm() * (sizes.residual + sizes.iterate);
         if !self.has_bound() {
-            return Accuracy::Estimate { relative: relative(self.estimate(sizes, claim)) };
+            return Accuracy::Estimate { relative: relative(self.estimate(sizes, recurrence)) };
         }
-        let bound = self.bound(sizes, claim) + self.allowance;
+        let bound = self.bound(sizes, recurrence) + self.allowance;
         if self.inexact > 0.0 {
             return Accuracy::Estimate { relative: relative(bound + from_products) };
         }
@@ -256,16 +255,16 @@ impl Rule {
         4.0 * self.epsilon * norm * reach + per_misfit * misfit + per_data * self.data_norm + self.data_rounding()
     }
 
-    fn gradient_drift(&self, claim: &Claim) -> f64 {
-        if self.drifts { 4.0 * self.epsilon * self.spectrum.largest * claim.correction } else { 0.0 }
+    fn gradient_drift(&self, recurrence: &RecurrenceBound) -> f64 {
+        if self.drifts { 4.0 * self.epsilon * self.spectrum.largest * recurrence.correction } else { 0.0 }
     }
 
     /// How far the recurrences can be from the truth. The residual of a start is rounded too.
-    fn drift(&self, claim: &Claim) -> f64 {
-        let Claim { origin, correction, residual, .. } = claim;
+    fn drift(&self, recurrence: &RecurrenceBound) -> f64 {
+        let RecurrenceBound { origin, correction, residual, .. } = recurrence;
         let in_start = 4.0 * self.epsilon * self.rounded_norm() * (origin.iterate.min(*correction) + origin.gross);
         let fitted = (origin.residual.powi(2) - residual.powi(2)).max(0.0).sqrt();
-        self.gradient_drift(claim) + claim.moved + in_start + self.weighting_rounding.per_misfit * fitted
+        self.gradient_drift(recurrence) + recurrence.moved + in_start + self.weighting_rounding.per_misfit * fitted
     }
 
     /// The bound that a gradient gives by itself.
@@ -276,13 +275,13 @@ impl Rule {
         }
     }
 
-    fn bound(&self, sizes: &Sizes, claim: Option<&Claim>) -> f64 {
-        let claimed = claim.map_or(f64::INFINITY, |claim| claim.radau + self.drift(claim));
-        claimed.min(self.by_gradient(sizes.gradient)) * (1.0 + 16.0 * self.epsilon) + self.floor(sizes)
+    fn bound(&self, sizes: &Sizes, recurrence: Option<&RecurrenceBound>) -> f64 {
+        let by_recurrence = recurrence.map_or(f64::INFINITY, |recurrence| recurrence.radau + self.drift(recurrence));
+        by_recurrence.min(self.by_gradient(sizes.gradient)) * (1.0 + 16.0 * self.epsilon) + self.floor(sizes)
     }
 
     /// The error ‖H⁻¹‖·‖g‖, and what rounding adds to it.
-    fn estimate(&self, sizes: &Sizes, claim: Option<&Claim>) -> f64 {
+    fn estimate(&self, sizes: &Sizes, recurrence: Option<&RecurrenceBound>) -> f64 {
         let Spectrum { largest, inverse, .. } = self.spectrum;
         let inverse = if inverse == 0.0 && largest > 0.0 { 1.0 / largest } else { inverse };
         let rounding = 4.0 * self.epsilon + self.inexact;
@@ -291,7 +290,7 @@ impl Rule {
             return measured * inverse + rounding * sizes.iterate;
         }
         // The measured gradient of normal equations is mostly rounding in directions that do no harm.
-        let gradient = claim.map_or(measured, |claim| claim.gradient + sizes.gradient.noise);
+        let gradient = recurrence.map_or(measured, |recurrence| recurrence.gradient + sizes.gradient.noise);
         let in_data = self.data_rounding() + self.weighting_rounding.per_misfit * sizes.misfit;
         let conditioning = Conditioning { largest, inverse };
         // Even along the stiffest direction, it takes this much error to make the measured gradient.
@@ -319,29 +318,29 @@ impl Rule {
     }
 
     /// The backward test. It tightens, as far as rounding, while the estimate misses the tolerance.
-    fn passes_backward_test(&self, sizes: &Sizes, claim: &Claim) -> bool {
-        let backward = self.backward_error(sizes, claim.gradient, claim.residual);
-        let accurate = claim.gradient * self.spectrum.inverse <= self.goal(sizes) / 10.0;
+    fn passes_backward_test(&self, sizes: &Sizes, recurrence: &RecurrenceBound) -> bool {
+        let backward = self.backward_error(sizes, recurrence.gradient, recurrence.residual);
+        let accurate = recurrence.gradient * self.spectrum.inverse <= self.goal(sizes) / 10.0;
         backward <= if accurate { self.backward_tolerance() } else { 4.0 * self.epsilon }
     }
 
-    /// Whether the true residual bears out the claim of a system with no bound.
-    fn verifies(&self, sizes: &Sizes, claim: Option<&Claim>) -> bool {
+    /// Whether the true residual bears out the recurrences of a system with no bound.
+    fn verifies(&self, sizes: &Sizes, recurrence: Option<&RecurrenceBound>) -> bool {
         let (gradient, tolerance) = (sizes.gradient.at_most(), self.backward_tolerance());
-        let Some(claim) = claim else { return self.backward_error(sizes, gradient, sizes.residual) <= tolerance };
+        let Some(recurrence) = recurrence else { return self.backward_error(sizes, gradient, sizes.residual) <= tolerance };
         let norm = self.norm();
-        let data_pull = if self.family == Family::Symmetric { self.data_norm } else { norm * self.data_norm };
-        let noise = (32.0 * self.epsilon + self.inexact) * (norm * norm * (sizes.iterate + sizes.gross) + data_pull);
+        let first_gradient = if self.family == Family::Symmetric { self.data_norm } else { norm * self.data_norm };
+        let noise = (32.0 * self.epsilon + self.inexact) * (norm * norm * (sizes.iterate + sizes.gross) + first_gradient);
         let borne_out = self.backward_error(sizes, (gradient - noise).max(0.0), sizes.residual) <= 2.0 * tolerance;
         // CG on normal equations squares the condition number, which further corrections undo.
-        let goal = self.goal(sizes).max(self.estimate(sizes, Some(&Claim { gradient: 0.0, ..*claim })));
+        let goal = self.goal(sizes).max(self.estimate(sizes, Some(&RecurrenceBound { gradient: 0.0, ..*recurrence })));
         let settled = self.family == Family::Symmetric
-            || self.gradient_drift(claim) * self.spectrum.inverse <= goal / 100.0
-            || claim.correction <= goal / 8.0;
+            || self.gradient_drift(recurrence) * self.spectrum.inverse <= goal / 100.0
+            || recurrence.correction <= goal / 8.0;
         // CG finds its residual as a difference of squares, which can vanish by rounding.
         let measured = sizes.residual - (32.0 * self.epsilon + self.inexact) * (norm * sizes.iterate + self.data_norm);
         borne_out
             && settled
-            && self.correction_is_done(sizes, &Claim { residual: claim.residual.max(measured), ..*claim })
+            && self.correction_is_done(sizes, &RecurrenceBound { residual: recurrence.residual.max(measured), ..*recurrence })
     }
 }

@@ -1,13 +1,12 @@
 //! What the solvers can be asked to solve.
 
-use std::cell::RefCell;
-
-use super::{Accelerator, BasisLimits, Metric, Preconditioner, Tridiagonal};
+use super::{BasisLimits, Metric, Preconditioner};
 use crate::Result;
+use crate::copy::copy_borrowing;
 use crate::debug::debug_as;
 use crate::error::{ensure, ensure_len, fail};
 use crate::operator::LinearOperator;
-use crate::operator::lockstep::Operand;
+use crate::krylov::batch::Operand;
 use crate::vector::{Space, Vector, ensure_finite};
 
 /// A least-squares problem or a symmetric system, for [`cg`](super::cg()) and [`lsqr`](super::lsqr()).
@@ -16,45 +15,65 @@ use crate::vector::{Space, Vector, ensure_finite};
 /// [`check`](crate::operator::check).
 #[must_use]
 pub struct System<'a, V: Vector + ?Sized = [f64]> {
-    /// B, or H, is `factor` times this.
-    pub(crate) operand: Operand<'a, V>,
-    pub(crate) factor: f64,
-    /// Whom to blame for a NaN.
-    pub(crate) name: &'a str,
-    /// The right-hand side is `gain`·`data`, a product that need not fit in a `V`.
-    pub(crate) data: &'a V,
-    pub(crate) gain: f64,
-    /// Added to the right-hand side of a least-squares system's normal equations. By CG only.
-    pub(crate) load: Option<&'a V>,
+    pub(crate) matrix: Matrix<'a, V>,
+    pub(crate) right: RightHandSide<'a, V>,
     pub(crate) kind: Kind<'a, V>,
-    /// The t of a penalty ‖Lx − t‖² or ⟨x − t, Q(x − t)⟩. Zero if absent.
-    pub(crate) penalty_data: Option<&'a V>,
+    /// The caller vouches that the penalty leaves nothing undetermined.
+    pub(crate) is_definite: bool,
     pub(crate) weighting: Weighting<'a, V>,
     /// With a metric K, the solvers iterate on x̂, and the answer is x = K·x̂.
     pub(crate) metric: Option<Metric<'a, V>>,
-    /// A guess at x̂.
-    pub(crate) start: Option<&'a V>,
-    /// The caller vouches that `start` has no part that the equations leave undetermined.
-    pub(crate) start_is_safe: bool,
-    /// The caller vouches that the penalty leaves nothing undetermined.
-    pub(crate) definite: bool,
-    /// The relative error of the products beyond rounding. Unless it is zero, there is no bound.
-    pub(crate) inexact: f64,
-    pub(crate) weighting_rounding: WeightingRounding,
-    /// Measures the N that the operator would have if its factors did not cancel each other.
-    pub(crate) gross_norm: Option<&'a dyn Fn() -> Result<f64>>,
-    pub(crate) preconditioner: Option<Preconditioner<'a, V>>,
-    /// Supplies a preconditioner once the iterations show that it will pay.
-    pub(crate) accelerator: Option<&'a dyn Accelerator<V>>,
-    /// Whether a preconditioner that is a factor of H replaces the solver, by Newton's steps.
-    pub(crate) steps_by_newton: bool,
-    /// Asked after 1, 2, 4, … iterations. If it says yes, the solve ends as at its cap.
-    pub(crate) hands_over: Option<&'a dyn Fn(usize) -> Result<bool>>,
-    pub(crate) basis: BasisLimits,
-    /// Receives the scalars of the first run of the solver.
-    pub(crate) trace: Option<&'a RefCell<Tridiagonal>>,
+    pub(crate) start: Option<Guess<'a, V>>,
+    pub(crate) rounding: Rounding,
+    pub(crate) acceleration: Acceleration<'a, V>,
     pub(crate) rows: Space<'a>,
     pub(crate) cols: Space<'a>,
+}
+
+/// B, or H, is `factor` times the operand.
+pub(crate) struct Matrix<'a, V: Vector + ?Sized> {
+    pub operand: Operand<'a, V>,
+    pub factor: f64,
+    /// Whom to blame for a NaN.
+    pub name: &'a str,
+}
+
+pub(crate) struct RightHandSide<'a, V: Vector + ?Sized> {
+    /// y is `gain`·`data`, a product that need not fit in a `V`.
+    pub data: &'a V,
+    pub gain: f64,
+    /// Added to the right-hand side of a least-squares system's normal equations. By CG only.
+    pub normal: Option<&'a V>,
+    /// The t of a penalty ‖Lx − t‖² or ⟨x − t, Q(x − t)⟩. Zero if absent.
+    pub in_penalty: Option<&'a V>,
+}
+
+/// A guess at x̂.
+pub(crate) struct Guess<'a, V: Vector + ?Sized> {
+    pub x: &'a V,
+    /// The caller vouches that it has no part that the equations leave undetermined.
+    pub is_safe: bool,
+}
+
+/// The errors that a system has beyond the rounding of each product.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Rounding {
+    /// The relative error of the products. Unless it is zero, there is no bound.
+    pub inexact: f64,
+    pub weighting: WeightingRounding,
+    /// B is a product G·A. Rounding in G(Aw) grows with ‖G‖·‖A‖, which exceeds ‖GA‖ by far when G
+    /// removes most of the prior's variance, as a difference does of a smooth field.
+    pub may_cancel: bool,
+}
+
+/// What saves iterations. None of it changes the answer.
+pub(crate) struct Acceleration<'a, V: Vector + ?Sized> {
+    pub preconditioner: Option<Preconditioner<'a, V>>,
+    /// Whether a preconditioner that is a factor of H replaces the solver, by Newton's steps.
+    pub steps_by_newton: bool,
+    pub basis: BasisLimits,
+    /// Whether checkpoints carry a forecast, for a caller that may still build a preconditioner.
+    pub wants_forecasts: bool,
 }
 
 pub(crate) enum Kind<'a, V: Vector + ?Sized> {
@@ -105,22 +124,6 @@ pub(crate) struct WeightingRounding {
     pub in_data: f64,
 }
 
-impl<V: Vector + ?Sized> Copy for Penalty<'_, V> {}
-
-impl<V: Vector + ?Sized> Clone for Penalty<'_, V> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<V: Vector + ?Sized> Copy for Weighting<'_, V> {}
-
-impl<V: Vector + ?Sized> Clone for Weighting<'_, V> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
 impl<'a, V: Vector + ?Sized> System<'a, V> {
     /// Minimise ‖y − Bx‖² + ‖x‖², to an error bound. Scale B and y to change the balance.
     pub fn ridge(operator: &'a impl LinearOperator<V>, data: &'a V) -> Self {
@@ -146,28 +149,20 @@ impl<'a, V: Vector + ?Sized> System<'a, V> {
     pub(crate) fn new(operator: &'a dyn LinearOperator<V>, data: &'a V, kind: Kind<'a, V>) -> Self {
         let shape = operator.shape();
         Self {
-            operand: Operand::alone(operator),
-            factor: 1.0,
-            name: "the operator",
-            data,
-            gain: 1.0,
-            load: None,
+            matrix: Matrix { operand: Operand::alone(operator), factor: 1.0, name: "the operator" },
+            right: RightHandSide { data, gain: 1.0, normal: None, in_penalty: None },
             kind,
-            penalty_data: None,
+            is_definite: false,
             weighting: Weighting::Diagonal(None),
             metric: None,
             start: None,
-            start_is_safe: false,
-            definite: false,
-            inexact: 0.0,
-            weighting_rounding: WeightingRounding::default(),
-            gross_norm: None,
-            preconditioner: None,
-            accelerator: None,
-            steps_by_newton: false,
-            hands_over: None,
-            basis: BasisLimits::default(),
-            trace: None,
+            rounding: Rounding::default(),
+            acceleration: Acceleration {
+                preconditioner: None,
+                steps_by_newton: false,
+                basis: BasisLimits::default(),
+                wants_forecasts: false,
+            },
             rows: Space::whole(shape.rows),
             cols: Space::whole(shape.cols),
         }
@@ -185,26 +180,33 @@ impl<'a, V: Vector + ?Sized> System<'a, V> {
     /// Iterates with `inverse`, a symmetric positive definite operator near H⁻¹, where H is
     /// I + BᵀB for a ridge system. It changes the work, not the answer or the bound's validity.
     /// A minimum-norm system refuses it.
-    pub fn preconditioner(self, inverse: &'a impl LinearOperator<V>) -> Self {
-        Self { preconditioner: Some(Preconditioner::given(inverse)), ..self }
+    pub fn preconditioner(mut self, inverse: &'a impl LinearOperator<V>) -> Self {
+        self.acceleration.preconditioner = Some(Preconditioner::given(inverse));
+        self
     }
 
     /// Keeps the search directions orthogonal while they fit in `bytes`. That saves iterations,
     /// and pays if the operator costs more than reading them. It needs whole vectors on the host.
-    pub fn reorthogonalised(self, bytes: usize) -> Self {
-        Self { basis: BasisLimits { bytes, iteration_work: f64::INFINITY }, ..self }
+    pub fn reorthogonalised(mut self, bytes: usize) -> Self {
+        self.acceleration.basis = BasisLimits { bytes, iteration_work: f64::INFINITY };
+        self
     }
 
     /// Starts from `guess`, which changes the work and not the answer. A minimum-norm system
     /// refuses it, because the guess's part in the null space would stay.
     pub fn start(mut self, guess: &'a V) -> Self {
-        self.start = Some(guess);
+        self.start = Some(Guess { x: guess, is_safe: false });
         self
+    }
+
+    /// A copy that borrows the same vectors and operators.
+    pub(crate) fn copied(&self) -> Self {
+        Self { rows: self.rows.clone(), cols: self.cols.clone(), ..*self }
     }
 
     /// Whether the equations can leave part of x undetermined.
     pub(crate) fn may_be_singular(&self) -> bool {
-        !self.definite
+        !self.is_definite
             && matches!(self.kind, Kind::LeastSquares(Penalty::None | Penalty::Masked(_) | Penalty::Regulariser(_)))
     }
 
@@ -217,21 +219,21 @@ impl<'a, V: Vector + ?Sized> System<'a, V> {
     }
 
     pub(super) fn validate(&self) -> Result {
-        let shape = self.operand.operator.shape();
-        ensure_len("the data", self.data.len(), shape.rows, "rows of the operator")?;
+        let shape = self.matrix.operand.operator.shape();
+        ensure_len("the data", self.right.data.len(), shape.rows, "rows of the operator")?;
         ensure_len("the row space", self.rows.held().len(), shape.rows, "rows of the operator")?;
         ensure_len("the column space", self.cols.held().len(), shape.cols, "columns of the operator")?;
-        ensure_finite_everywhere("the data", self.data, &self.rows)?;
-        if let Some(start) = self.start {
+        ensure_finite_everywhere("the data", self.right.data, &self.rows)?;
+        if let Some(Guess { x: start, is_safe }) = self.start {
             ensure_len("the start", start.len(), shape.cols, "columns of the operator")?;
             ensure_finite_everywhere("the start", start, &self.cols)?;
             ensure!(
-                self.start_is_safe || !self.may_be_singular(),
+                is_safe || !self.may_be_singular(),
                 Unsupported,
                 "a start could change the minimum-norm answer, as its part in the null space would stay; leave it out"
             );
         }
-        if let Some(preconditioner) = &self.preconditioner {
+        if let Some(preconditioner) = &self.acceleration.preconditioner {
             let given = preconditioner.inverse.operator.shape();
             ensure!(
                 given.rows == shape.cols && given.cols == shape.cols,
@@ -272,4 +274,6 @@ fn ensure_finite_everywhere<V: Vector + ?Sized>(what: &str, x: &V, space: &Space
     Ok(())
 }
 
-debug_as!([V: Vector + ?Sized] System<'_, V>, |this| shape: this.operand.operator.shape());
+debug_as!([V: Vector + ?Sized] System<'_, V>, |this| shape: this.matrix.operand.operator.shape());
+
+copy_borrowing!(Matrix, RightHandSide, Guess, Acceleration, Kind, Penalty, Weighting);

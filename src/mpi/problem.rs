@@ -16,7 +16,10 @@ use crate::gaussian::{Noise, Prior, Role, Spread};
 use crate::krylov::Options;
 use crate::operator::{LinearOperator, NoOperator, Shape};
 use crate::posterior::{Figures, Marginal, Posterior};
-use crate::problem::{Choices, Erased, Problem, Solution, Spaces, product};
+use crate::problem::{Erased, Problem, Solution};
+use crate::solve::Choices;
+use crate::model::Spaces;
+use crate::operator::product;
 use crate::vector::{Communicator as _, Probes, Real, Space, norm};
 
 /// One rank's part of a problem. Every method is collective, and fails on all ranks or on none.
@@ -103,7 +106,7 @@ impl<'c, T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOpera
                 InvalidInput,
                 "the ranks have different options; give all the same tolerance, limits, method and kind of start"
             );
-            self.erased()?.solve_reweighted(y, options, None)
+            self.erased()?.solve(y, options, None)
         })
     }
 

@@ -10,9 +10,8 @@ use super::group::Group;
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::ensure;
-use crate::operator::{
-    Dense, Entries, Fused, LinearOperator, Origin, Shape, Source, Sparse, Terms, ensure_finite_entries, work_of,
-};
+use crate::matrix::{Source, Sparse, ensure_finite_entries, sparse_times_dense};
+use crate::operator::{Entries, Fused, LinearOperator, Multiple, Shape, StoredMatrix, Structure, Terms, work_of};
 use crate::vector::{Pool, Real, Vector, zeroed};
 
 /// MPI counts in 32 bits.
@@ -212,15 +211,30 @@ impl<T: Real> LinearOperator<[T]> for SplitSparse<'_, T> {
         self.gathered(v, |v| self.scattered(z, |z| self.local.apply_fused(Fused { v, alpha, u, weights, z, scratch })))
     }
 
-    fn column_squares(&self, weights: Option<&[T]>) -> Result<Option<Vec<f64>>> {
-        let (touched, mut squares) = (self.local.column_squares(weights)?.unwrap_or_default(), vec![0.0; self.held]);
+    fn structure(&self) -> Structure<'_, [T]> {
+        Structure::Stored(self)
+    }
+}
+
+impl<T: Real> StoredMatrix<T> for SplitSparse<'_, T> {
+    fn bytes(&self) -> f64 {
+        self.local.bytes()
+    }
+
+    fn work_per_product(&self) -> f64 {
+        work_of(&self.local) + 4.0 * self.touched() as f64
+    }
+
+    fn weighted_column_squares(&self, weights: Option<&[T]>) -> Result<Vec<f64>> {
+        let touched = self.local.weighted_column_squares(weights)?;
+        let mut squares = vec![0.0; self.held];
         self.scatter(&touched, &mut vec![0.0; self.packed_len()], &mut squares)?;
-        Ok(Some(squares))
+        Ok(squares)
     }
 
     /// Each rank gets the rows of the factor that it touches on the others, and no more.
-    fn times_dense(&self, factor: &dyn LinearOperator<[T]>) -> Result<Option<Dense<'static, T>>> {
-        let (me, rows, width) = (self.group.rank(), self.shape().rows, factor.shape().cols);
+    fn times_split_factor(&self, factor: Multiple<'_, T>) -> Result<Option<Vec<T>>> {
+        let (me, rows, width) = (self.group.rank(), self.shape().rows, factor.matrix.width());
         let elsewhere = |rank: usize, len: usize| if rank == me { 0 } else { len * width };
         let lent: Vec<u32> = self
             .to
@@ -234,7 +248,7 @@ impl<T: Real> LinearOperator<[T]> for SplitSparse<'_, T> {
             lent.iter().enumerate().for_each(|(k, &entry)| add(k, entry as usize, T::one()))
         });
         let (own, mut borrowed) = (&self.from[me], zeroed::<T>((self.touched() - self.from[me].len()) * width)?);
-        let Some(mut outgoing) = picked.times(factor)? else { return Ok(None) };
+        let mut outgoing = sparse_times_dense(&picked, factor)?;
         swap(
             &self.group,
             cut(&mut outgoing, self.to.iter().enumerate().map(|(rank, entries)| elsewhere(rank, entries.len())))
@@ -249,22 +263,14 @@ impl<T: Real> LinearOperator<[T]> for SplitSparse<'_, T> {
                 }
             });
         });
-        let Some(mut product) = mine.times(factor)? else { return Ok(None) };
+        let mut product = sparse_times_dense(&mine, factor)?;
         self.local.for_each(0..rows, &mut |i, j, value| {
             if !own.contains(&j) {
                 let row = if j < own.start { j } else { j - own.len() };
                 product[i * width..][..width].axpby(value, &borrowed[row * width..][..width], 1.0);
             }
         });
-        Ok(Some(Dense::of_products(Shape::new(rows, width), product)))
-    }
-
-    fn work(&self) -> Option<f64> {
-        Some(work_of(&self.local) + 4.0 * self.touched() as f64)
-    }
-
-    fn origin(&self) -> Origin<'_, [T]> {
-        Origin::Library
+        Ok(Some(product))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use super::{Entries, Fused, LinearOperator, Origin, Shape, diagonal_of, row_squares_of};
+use super::{Entries, Fused, LinearOperator, Structure, Shape, diagonal_of, row_squares_of};
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::ensure;
@@ -115,8 +115,8 @@ impl<V: Vector + ?Sized, A: LinearOperator<V>, B: LinearOperator<V>> LinearOpera
         })
     }
 
-    fn origin(&self) -> Origin<'_, V> {
-        Origin::Parts(vec![("the left factor".into(), &self.left), ("the right factor".into(), &self.right)])
+    fn structure(&self) -> Structure<'_, V> {
+        Structure::Parts(vec![("the left factor".into(), &self.left), ("the right factor".into(), &self.right)])
     }
 }
 
@@ -197,8 +197,8 @@ impl<V: Vector + ?Sized, A: LinearOperator<V>> LinearOperator<V> for Scaled<A, V
         self.operator.entries().map(|_| self as &dyn Entries)
     }
 
-    fn origin(&self) -> Origin<'_, V> {
-        Origin::Parts(vec![("the scaled operator".into(), &self.operator)])
+    fn structure(&self) -> Structure<'_, V> {
+        Structure::Scaled(self.factor, &self.operator)
     }
 }
 
@@ -251,8 +251,8 @@ impl<V: Vector + ?Sized, A: LinearOperator<V>> LinearOperator<V> for Transpose<A
         self.0.apply_block(ys, xs)
     }
 
-    fn origin(&self) -> Origin<'_, V> {
-        Origin::Parts(vec![("the transposed operator".into(), &self.0)])
+    fn structure(&self) -> Structure<'_, V> {
+        Structure::Parts(vec![("the transposed operator".into(), &self.0)])
     }
 }
 
@@ -302,8 +302,8 @@ impl<V: Vector + ?Sized, A: LinearOperator<V>> LinearOperator<V> for LowRank<A, 
         Some(2.0 * super::work_of(&self.factor))
     }
 
-    fn origin(&self) -> Origin<'_, V> {
-        Origin::Parts(vec![("the low-rank factor".into(), &self.factor)])
+    fn structure(&self) -> Structure<'_, V> {
+        Structure::Parts(vec![("the low-rank factor".into(), &self.factor)])
     }
 }
 

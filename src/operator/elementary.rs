@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use super::{Entries, LinearOperator, Origin, Shape};
+use super::{Entries, LinearOperator, Structure, Shape};
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::fail;
@@ -48,8 +48,8 @@ impl<V: Vector + ?Sized> LinearOperator<V> for Identity<V> {
         Some(self)
     }
 
-    fn origin(&self) -> Origin<'_, V> {
-        Origin::Library
+    fn structure(&self) -> Structure<'_, V> {
+        Structure::Library
     }
 }
 
@@ -99,8 +99,8 @@ impl<T: Real> LinearOperator<[T]> for Diagonal<T> {
         Some(self)
     }
 
-    fn origin(&self) -> Origin<'_, [T]> {
-        Origin::Library
+    fn structure(&self) -> Structure<'_, [T]> {
+        Structure::Library
     }
 }
 
@@ -159,8 +159,8 @@ impl<T: Real> LinearOperator<[T]> for Selection<T> {
         Some(self)
     }
 
-    fn origin(&self) -> Origin<'_, [T]> {
-        Origin::Library
+    fn structure(&self) -> Structure<'_, [T]> {
+        Structure::Library
     }
 }
 

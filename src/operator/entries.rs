@@ -1,11 +1,11 @@
-//! Reading a stored matrix.
+//! The entries of a stored matrix, as a list.
 
 use std::ops::Range;
 
-use super::{LinearOperator, Shape};
+use super::Shape;
 use crate::Result;
 use crate::error::{ensure, fail};
-use crate::vector::Vector;
+use crate::vector::Real;
 
 /// Access to the entries of a stored matrix, by blocks of rows.
 pub trait Entries {
@@ -18,15 +18,6 @@ pub trait Entries {
 
     /// The rounding unit of the type that the entries are stored in.
     fn epsilon(&self) -> f64;
-}
-
-/// The operator's entries, if it has any. A user's are first checked to be safe to index with.
-pub(crate) fn valid_entries<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>) -> Result<Option<&dyn Entries>> {
-    let Some(entries) = operator.entries() else { return Ok(None) };
-    if operator.origin().involves_user() {
-        for_valid_entries(entries, operator.shape(), 0..operator.shape().rows, |_, _, _| {})?;
-    }
-    Ok(Some(entries))
 }
 
 /// Calls `visit` for the entries in `rows`, and fails if any other is listed, or one that is not finite.
@@ -59,33 +50,47 @@ pub(super) fn for_valid_entries(
     )
 }
 
-/// The diagonal of a square operator, as it states it or from its entries.
-pub(crate) fn diagonal_of<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>) -> Option<Vec<f64>> {
-    let rows = operator.shape().rows;
-    usable(operator.diagonal(), rows).or_else(|| {
-        let (entries, mut diagonal) = (operator.entries()?, vec![0.0; rows]);
-        entries.for_each(0..rows, &mut |i, j, value| diagonal[i] += if i == j { value } else { 0.0 });
-        Some(diagonal)
-    })
+/// A sparse matrix as the (column, value) terms of each row.
+pub(crate) struct Terms<T> {
+    starts: Vec<usize>,
+    terms: Vec<(usize, T)>,
 }
 
-/// The squared length of each row, as the operator states it or from its entries.
-pub(crate) fn row_squares_of<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>) -> Option<Vec<f64>> {
-    let rows = operator.shape().rows;
-    if let Some(stated) = usable(operator.row_squares(), rows) {
-        return Some(stated);
+impl<T: Real> Terms<T> {
+    pub fn new(entries: &dyn Entries, rows: usize) -> Self {
+        Self::collect(rows, |add| entries.for_each(0..rows, &mut |i, j, value| add(i, j, T::of(value))))
     }
-    // Entries that repeat a position add up before they are squared.
-    let terms = super::Terms::<f64>::new(operator.entries()?, rows);
-    let square = |row: usize| {
-        let mut terms = terms.of_row(row).to_vec();
-        terms.sort_unstable_by_key(|term| term.0);
-        terms.chunk_by(|a, b| a.0 == b.0).map(|same| same.iter().map(|term| term.1).sum::<f64>().powi(2)).sum()
-    };
-    Some((0..rows).map(square).collect())
-}
 
-/// A stated list, unless it has the wrong length or is not finite.
-pub(super) fn usable(stated: Option<Vec<f64>>, len: usize) -> Option<Vec<f64>> {
-    stated.filter(|stated| stated.len() == len && stated.iter().all(|value| value.is_finite()))
+    /// `list` is called twice, and gives the same entries to `add(row, column, value)` both times.
+    pub fn collect(rows: usize, list: impl Fn(&mut dyn FnMut(usize, usize, T))) -> Self {
+        let mut starts = vec![0; rows + 1];
+        list(&mut |i, _, _| starts[i + 1] += 1);
+        (0..rows).for_each(|i| starts[i + 1] += starts[i]);
+        let (mut terms, mut next) = (vec![(0, T::zero()); starts[rows]], starts.clone());
+        list(&mut |i, j, value| {
+            terms[next[i]] = (j, value);
+            next[i] += 1;
+        });
+        Self { starts, terms }
+    }
+
+    /// The terms of each of `cols` columns, in the order of their rows.
+    pub fn transposed(&self, cols: usize) -> Self {
+        Self::collect(cols, |add| {
+            (0..self.rows()).for_each(|i| self.of_row(i).iter().for_each(|&(j, value)| add(j, i, value)))
+        })
+    }
+
+    pub fn of_row(&self, row: usize) -> &[(usize, T)] {
+        &self.terms[self.starts[row]..self.starts[row + 1]]
+    }
+
+    pub fn rows(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    /// The number of terms in the rows above `row`.
+    pub fn above(&self, row: usize) -> usize {
+        self.starts[row]
+    }
 }

@@ -1,7 +1,6 @@
 //! Operators on slices, for code that is written for any storage.
 
-use super::kernel::Borrower;
-use super::{Fused, LinearOperator, Origin, Shape};
+use super::{Fused, LinearOperator, Structure, Shape};
 use crate::Result;
 use crate::vector::{Vector, host, host_mut};
 
@@ -58,19 +57,10 @@ impl<V: Vector + ?Sized, G: LinearOperator<[V::Scalar]>> LinearOperator<V> for H
         self.0.apply_fused_block(&mut steps.iter_mut().map(on_host).collect::<Result<Vec<_>>>()?)
     }
 
-    fn work(&self) -> Option<f64> {
-        self.0.work()
-    }
-
-    fn column_squares(&self, weights: Option<&V>) -> Result<Option<Vec<f64>>> {
-        self.0.column_squares(weights.map(host).transpose()?)
-    }
-
-    fn lend_kernel(&self, borrower: Borrower<'_, V::Scalar>) {
-        self.0.lend_kernel(borrower);
-    }
-
-    fn origin(&self) -> Origin<'_, V> {
-        Origin::Library
+    fn structure(&self) -> Structure<'_, V> {
+        match self.0.structure() {
+            Structure::Stored(matrix) => Structure::Stored(matrix),
+            _ => Structure::Library,
+        }
     }
 }

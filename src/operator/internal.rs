@@ -1,6 +1,8 @@
 //! Small operators that the later layers build for any kind of vector.
 
-use super::{Fused, LinearOperator, Origin, Product, Shape};
+use std::cell::Cell;
+
+use super::{Call, Direction, LinearOperator, Product, Shape, Structure, products_by_call};
 use crate::Result;
 use crate::vector::{Communicator, Vector, convert, host_mut};
 
@@ -23,8 +25,8 @@ impl<V: Vector + ?Sized, F: Fn(&V, &mut V) -> Result> LinearOperator<V> for ByPr
         (self.product)(y, x)
     }
 
-    fn origin(&self) -> Origin<'_, V> {
-        Origin::Library
+    fn structure(&self) -> Structure<'_, V> {
+        Structure::Library
     }
 }
 
@@ -45,8 +47,8 @@ impl<V: Vector + ?Sized> LinearOperator<V> for Weights<V> {
         self.apply(y, x)
     }
 
-    fn origin(&self) -> Origin<'_, V> {
-        Origin::Library
+    fn structure(&self) -> Structure<'_, V> {
+        Structure::Library
     }
 }
 
@@ -87,8 +89,8 @@ impl<V: Vector + ?Sized, F: Fn(Vec<f64>, bool) -> Vec<f64>> LinearOperator<V> fo
         self.run(y, x, true)
     }
 
-    fn origin(&self) -> Origin<'_, V> {
-        Origin::Library
+    fn structure(&self) -> Structure<'_, V> {
+        Structure::Library
     }
 }
 
@@ -100,6 +102,14 @@ pub(crate) struct Summed<'a, A> {
 }
 
 impl<A> Summed<'_, A> {
+    fn around<V: Vector + ?Sized>(&self, mut call: Call<'_, '_, V>) -> Result
+    where
+        A: LinearOperator<V>,
+    {
+        call.run(&self.local)?;
+        call.for_outputs(|direction, output| if direction == Direction::Transposed { self.complete(output) } else { Ok(()) })
+    }
+
     fn complete<V: Vector + ?Sized>(&self, part: &mut V) -> Result {
         let part = host_mut(part)?;
         if size_of::<V::Scalar>() == size_of::<f64>() {
@@ -115,19 +125,40 @@ impl<V: Vector + ?Sized, A: LinearOperator<V>> LinearOperator<V> for Summed<'_, 
         self.local.shape()
     }
 
-    fn apply(&self, x: &V, y: &mut V) -> Result {
-        self.local.apply(x, y)
+    products_by_call!(V);
+
+    /// The local rows are no stand-in for the whole.
+    fn structure(&self) -> Structure<'_, V> {
+        Structure::Library
+    }
+}
+
+/// An operator whose products, and those of its transpose, are counted.
+pub(crate) struct Counted<'a, V: Vector + ?Sized> {
+    pub operator: &'a dyn LinearOperator<V>,
+    pub products: Cell<usize>,
+}
+
+impl<V: Vector + ?Sized> Counted<'_, V> {
+    /// Counts products that went past it.
+    pub fn add(&self, products: usize) {
+        self.products.set(self.products.get() + products);
     }
 
-    fn apply_transpose(&self, y: &V, x: &mut V) -> Result {
-        self.local.apply_transpose(y, x).and_then(|()| self.complete(x))
+    fn around(&self, mut call: Call<'_, '_, V>) -> Result {
+        self.add(call.products());
+        call.run(self.operator)
+    }
+}
+
+impl<V: Vector + ?Sized> LinearOperator<V> for Counted<'_, V> {
+    fn shape(&self) -> Shape {
+        self.operator.shape()
     }
 
-    fn apply_fused(&self, mut step: Fused<'_, V>) -> Result {
-        self.local.apply_fused(step.again()).and_then(|()| self.complete(step.z))
-    }
+    products_by_call!(V);
 
-    fn origin(&self) -> Origin<'_, V> {
-        Origin::Library
+    fn structure(&self) -> Structure<'_, V> {
+        Structure::Wraps(self.operator)
     }
 }

@@ -1,6 +1,6 @@
 //! Kronecker products.
 
-use super::{LinearOperator, Origin, Shape, diagonal_of, row_squares_of, work_of};
+use super::{LinearOperator, Structure, Shape, diagonal_of, row_squares_of, work_of};
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::fail;
@@ -102,8 +102,8 @@ impl<T: Real, A: LinearOperator<[T]>, B: LinearOperator<[T]>> LinearOperator<[T]
         Some(outer(row_squares_of(&self.across)?, row_squares_of(&self.within)?))
     }
 
-    fn origin(&self) -> Origin<'_, [T]> {
-        Origin::Parts(vec![
+    fn structure(&self) -> Structure<'_, [T]> {
+        Structure::Parts(vec![
             ("the factor across fields".into(), &self.across),
             ("the factor within fields".into(), &self.within),
         ])

@@ -1,46 +1,14 @@
 //! The trait that every forward operator, covariance and factor implements.
 
+use std::borrow::Cow;
 use std::fmt;
 
-use super::Entries;
-use super::kernel::{Borrower, with_kernel};
 use super::provided::{Implementor, Optional, is_only_asked};
+use super::{Entries, Fused, Shape, StoredMatrix};
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::ensure_len;
-use crate::vector::Vector;
-
-/// The size of an operator: it maps `cols` numbers to `rows` numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Shape {
-    /// The length of the output of `apply`.
-    pub rows: usize,
-    /// The length of the input of `apply`.
-    pub cols: usize,
-}
-
-impl Shape {
-    /// The shape of a `rows` × `cols` matrix.
-    pub const fn new(rows: usize, cols: usize) -> Self {
-        Self { rows, cols }
-    }
-
-    pub(crate) fn transposed(self) -> Self {
-        Self::new(self.cols, self.rows)
-    }
-
-    /// Checks the two vectors of a product, in either direction.
-    pub(crate) fn ensure_fits<V: Vector + ?Sized>(self, per_column: &V, per_row: &V) -> Result {
-        ensure_len("the vector", per_column.len(), self.cols, "columns of the operator")?;
-        ensure_len("the vector", per_row.len(), self.rows, "rows of the operator")
-    }
-}
-
-impl fmt::Display for Shape {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} × {}", self.rows, self.cols)
-    }
-}
+use crate::vector::{Vector, host_view};
 
 /// A matrix G that is known by its products with vectors.
 ///
@@ -124,94 +92,108 @@ pub trait LinearOperator<V: Vector + ?Sized = [f64]> {
     /// The library spends effort on saving iterations in proportion to this. Without it, an
     /// operator that has no [`entries`](Self::entries) is taken to be as cheap as a short stencil.
     fn work(&self) -> Option<f64> {
-        None
+        match self.structure() {
+            Structure::Stored(matrix) => Some(matrix.work_per_product()),
+            other => other.wrapped()?.work(),
+        }
     }
 
     /// The diagonal, if it is known. That of a prior covariance makes posterior spreads cheaper.
     fn diagonal(&self) -> Option<Vec<f64>> {
-        None
+        self.structure().wrapped()?.diagonal()
     }
 
     /// The diagonal of G·Gᵀ, if it is known. It serves a prior factor as `diagonal` does a covariance.
     fn row_squares(&self) -> Option<Vec<f64>> {
-        None
+        match self.structure() {
+            Structure::Stored(matrix) => matrix.dense()?.row_squares_times(None).ok(),
+            other => other.wrapped()?.row_squares(),
+        }
     }
 
     /// The diagonal of Gᵀ·D·G, if that costs about one product. D is all ones without `weights`.
     /// It lets the library even out the scales of the columns.
     fn column_squares(&self, weights: Option<&V>) -> Result<Option<Vec<f64>>> {
-        let _ = weights;
-        Ok(None)
-    }
-
-    /// Shows the library its own stored matrices through references and boxes.
-    #[doc(hidden)]
-    fn lend_kernel(&self, _: Borrower<'_, V::Scalar>) {}
-
-    /// Whose methods run when this one's are called, through references and boxes.
-    #[doc(hidden)]
-    fn implementor(&self) -> Implementor {
-        Implementor::of::<V, _>(self)
-    }
-
-    /// This times a stored dense factor, for an operator whose entries lie on many processes.
-    #[doc(hidden)]
-    fn times_dense(&self, _: &dyn LinearOperator<V>) -> Result<Option<super::Dense<'static, V::Scalar>>> {
-        Ok(None)
+        match self.structure() {
+            Structure::Stored(matrix) => {
+                let weights = weights.map(host_view).transpose()?;
+                matrix.weighted_column_squares(weights.as_deref()).map(Some)
+            }
+            other => other.wrapped().map_or(Ok(None), |inner| inner.column_squares(weights)),
+        }
     }
 
     /// Access to blocks of rows, if the operator is a stored matrix.
     fn entries(&self) -> Option<&dyn Entries> {
-        None
+        self.structure().wrapped()?.entries()
     }
 
-    /// Who wrote the products, which decides what the library tests before a solve.
-    fn origin(&self) -> Origin<'_, V> {
-        Origin::User
+    /// What the operator is made of. Only the library's own operators say more than that they are opaque.
+    #[doc(hidden)]
+    fn structure(&self) -> Structure<'_, V> {
+        Structure::Opaque(Implementor::of::<V, _>(self))
     }
 }
 
-/// The arguments of [`LinearOperator::apply_fused`].
-pub struct Fused<'a, V: ?Sized = [f64]> {
-    /// The input, one entry per column.
-    pub v: &'a V,
-    /// The share of the old `u` to subtract. If it is zero, the old `u` must be ignored.
-    pub alpha: f64,
-    /// Updated in place, one entry per row.
-    pub u: &'a mut V,
-    /// The diagonal of D; all ones if absent.
-    pub weights: Option<&'a V>,
-    /// The output, one entry per column.
-    pub z: &'a mut V,
-    /// Work space, one entry per row.
-    pub scratch: &'a mut V,
+pub(crate) type SharedOperator<'a, V> = std::rc::Rc<dyn LinearOperator<V> + 'a>;
+
+/// What an operator is made of.
+///
+/// It decides what is tested before a solve, and which fast paths are open. The provided methods
+/// of the trait follow it too, so a wrapper that names what it wraps has passed on every hint.
+pub enum Structure<'a, V: Vector + ?Sized = [f64]> {
+    /// A user's products, which have to be tested. The optional methods give hints.
+    Opaque(Implementor),
+    /// The library's products, which are right by construction and never change.
+    Library,
+    /// The same, from a matrix whose rows can be read.
+    Stored(&'a dyn StoredMatrix<V::Scalar>),
+    /// The same matrix as this operator.
+    Wraps(&'a dyn LinearOperator<V>),
+    /// The same, with a transpose that may be off by this much.
+    Inexact(&'a dyn LinearOperator<V>, f64),
+    /// A multiple of this operator.
+    Scaled(f64, &'a dyn LinearOperator<V>),
+    /// A product, a stack or another combination that is right if these parts are.
+    Parts(Vec<Part<'a, V>>),
 }
 
-impl<V: Vector + ?Sized> Fused<'_, V> {
-    pub(crate) fn ensure_fits(&self, shape: Shape) -> Result {
-        shape.ensure_fits(self.v, self.u)?;
-        shape.ensure_fits(self.z, self.scratch)?;
-        self.weights.map_or(Ok(()), |weights| shape.ensure_fits(self.v, weights))
-    }
+/// An operator within another, and its name in messages.
+pub(crate) type Part<'a, V> = (Cow<'static, str>, &'a dyn LinearOperator<V>);
 
-    /// The same step for an operator with the same rows and other columns.
-    pub(crate) fn through<'b>(&'b mut self, v: &'b V, z: &'b mut V) -> Fused<'b, V> {
-        Fused { v, alpha: self.alpha, u: self.u, weights: self.weights, z, scratch: self.scratch }
-    }
-
-    /// The same step, on loan.
-    pub(crate) fn again(&mut self) -> Fused<'_, V> {
-        Fused { v: self.v, alpha: self.alpha, u: self.u, weights: self.weights, z: self.z, scratch: self.scratch }
-    }
-
-    /// The first half, u ← G·v − αu, by a plain product.
-    pub(crate) fn update_u<G: LinearOperator<V> + ?Sized>(&mut self, operator: &G) -> Result {
-        if self.alpha == 0.0 {
-            return operator.apply(self.v, self.u);
+impl<'a, V: Vector + ?Sized> Structure<'a, V> {
+    fn wrapped(self) -> Option<&'a dyn LinearOperator<V>> {
+        match self {
+            Self::Wraps(inner) | Self::Inexact(inner, _) => Some(inner),
+            _ => None,
         }
-        operator.apply(self.v, self.scratch)?;
-        self.u.axpby(1.0, self.scratch, -self.alpha);
-        Ok(())
+    }
+
+    /// The structure behind any plain wrappers.
+    pub(crate) fn unwrapped(self) -> Self {
+        match self {
+            Self::Wraps(inner) => inner.structure().unwrapped(),
+            other => other,
+        }
+    }
+
+    /// The operators that a multiple or a combination is made of.
+    pub(crate) fn parts(self) -> Vec<Part<'a, V>> {
+        match self.unwrapped() {
+            Self::Scaled(_, inner) => vec![("the scaled operator".into(), inner)],
+            Self::Parts(parts) => parts,
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether any user's code runs in the products.
+    pub(crate) fn involves_user(&self) -> bool {
+        match self {
+            Self::Opaque(_) | Self::Inexact(..) => true,
+            Self::Library | Self::Stored(_) => false,
+            Self::Wraps(inner) | Self::Scaled(_, inner) => inner.structure().involves_user(),
+            Self::Parts(parts) => parts.iter().any(|(_, part)| part.structure().involves_user()),
+        }
     }
 }
 
@@ -227,10 +209,15 @@ fn one_by_one<V: ?Sized>(inputs: &[&V], outputs: &mut [&mut V], product: impl Fn
 /// The fused step from an operator's two products.
 fn fuse_two_products<V: Vector + ?Sized, G: LinearOperator<V> + ?Sized>(
     operator: &G,
-    mut step: Fused<'_, V>,
+    step: Fused<'_, V>,
 ) -> Result {
     step.ensure_fits(operator.shape())?;
-    step.update_u(operator)?;
+    if step.alpha == 0.0 {
+        operator.apply(step.v, step.u)?;
+    } else {
+        operator.apply(step.v, step.scratch)?;
+        step.u.axpby(1.0, step.scratch, -step.alpha);
+    }
     let Some(weights) = step.weights else { return operator.apply_transpose(step.u, step.z) };
     step.scratch.set_product(weights, step.u);
     operator.apply_transpose(step.scratch, step.z)
@@ -253,55 +240,7 @@ fn fuse_two_block_products<V: Vector + ?Sized, G: LinearOperator<V> + ?Sized>(
     operator.apply_transpose_block(&ys, &mut zs)
 }
 
-/// The cost of one product, in dense entries read: stated, counted, or summed over the parts.
-pub(crate) fn work_of<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>) -> f64 {
-    let shape = operator.shape();
-    let stated = operator.work().filter(|work| work.is_finite() && *work >= 0.0);
-    let counted = || {
-        with_kernel(operator, |kernel| kernel.entry_cost() * kernel.entries_above(shape.rows))
-            .or_else(|| Some(operator.entries()?.stored()))
-    };
-    stated.or_else(|| Some(counted()? as f64)).unwrap_or_else(|| match operator.origin() {
-        Origin::Parts(parts) => parts.into_iter().map(|(_, part)| work_of(part)).sum(),
-        _ => 2.0 * (shape.rows as f64 + shape.cols as f64),
-    })
-}
-
-/// The memory of the stored matrices in an operator.
-pub(crate) fn bytes_of<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>) -> f64 {
-    let of_kernel = with_kernel(operator, |kernel| kernel.entries_above(kernel.shape().rows) * kernel.entry_bytes());
-    of_kernel.map(|bytes| bytes as f64).unwrap_or_else(|| match operator.origin() {
-        Origin::Parts(parts) => parts.into_iter().map(|(_, part)| bytes_of(part)).sum(),
-        _ => 0.0,
-    })
-}
-
-/// The answer of [`LinearOperator::origin`].
-#[non_exhaustive]
-pub enum Origin<'a, V: Vector + ?Sized = [f64]> {
-    /// Products that have to be tested.
-    User,
-    /// Products that are right by construction, and never change.
-    Library,
-    /// An operator whose transpose may be off by this much. See [`InexactAdjoint`](super::InexactAdjoint).
-    Inexact(&'a dyn LinearOperator<V>, f64),
-    /// A combination that is right if these named parts are. Each is tested at its own scale.
-    Parts(Vec<(String, &'a dyn LinearOperator<V>)>),
-}
-
-impl<V: Vector + ?Sized> Origin<'_, V> {
-    /// Whether any user's code runs in the products.
-    pub(crate) fn involves_user(&self) -> bool {
-        match self {
-            Self::User | Self::Inexact(..) => true,
-            Self::Library => false,
-            Self::Parts(parts) => parts.iter().any(|(_, part)| part.origin().involves_user()),
-        }
-    }
-}
-
-debug_as!([V: ?Sized] Fused<'_, V>, |this| alpha: this.alpha);
-debug_as!([V: Vector + ?Sized] Origin<'_, V>, |this| involves_user: this.involves_user());
+debug_as!([V: Vector + ?Sized] Structure<'_, V>, |this| involves_user: this.involves_user());
 
 impl<V: Vector + ?Sized> fmt::Debug for dyn LinearOperator<V> + '_ {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -4,11 +4,18 @@ use std::ops::Range;
 
 use faer::{Mat, MatRef};
 
-use super::{LinearOperator, Origin, Shape};
+use super::{LinearOperator, Shape};
 use crate::Result;
 use crate::error::ensure;
 use crate::vector::parallel::blocks;
-use crate::vector::{Real, Vector, fits_in_memory};
+use crate::vector::{Real, Vector, ensure_finite_output, fits_in_memory};
+
+/// A new vector `operator`·x, which must be finite.
+pub(crate) fn product<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>, x: &V) -> Result<V::Owned> {
+    let mut y = x.zeros_like(operator.shape().rows)?;
+    operator.apply(x, &mut y)?;
+    ensure_finite_output("apply", &*y).map(|()| y)
+}
 
 /// How many vectors of an operator should share one pass over it, within about 128 MB.
 pub(crate) fn block_width(shape: Shape) -> usize {
@@ -74,8 +81,7 @@ pub(crate) fn times_matrix<V: Vector + ?Sized>(
 /// The longest vector that a product with `operator` passes through.
 fn longest_side<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>) -> usize {
     let Shape { rows, cols } = operator.shape();
-    let parts = if let Origin::Parts(parts) = operator.origin() { parts } else { Vec::new() };
-    parts.into_iter().map(|(_, part)| longest_side(part)).fold(rows.max(cols), usize::max)
+    operator.structure().parts().into_iter().map(|(_, part)| longest_side(part)).fold(rows.max(cols), usize::max)
 }
 
 /// Zeros, or an error where `Mat::zeros` would abort or the process be killed.

@@ -1,73 +1,55 @@
-//! Wrappers that leave the products as they are. Every provided method is passed on: one left out
-//! would silently fall back to its slow default.
+//! References and smart pointers to an operator, and the wrapper for an inexact adjoint.
 
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::kernel::Borrower;
-use super::{Entries, Fused, LinearOperator, Origin, Shape};
+use super::{Call, Entries, Fused, LinearOperator, Shape, Structure, products_by_call};
 use crate::Result;
 use crate::error::ensure;
 use crate::vector::Vector;
 
-/// Every method but `origin`, from the operator that `$inner` gives for `$this`.
-macro_rules! pass_on {
-    ($this:ident => $inner:expr) => {
-        fn shape(&$this) -> Shape {
-            $inner.shape()
-        }
-        fn apply(&$this, x: &V, y: &mut V) -> Result {
-            $inner.apply(x, y)
-        }
-        fn apply_transpose(&$this, y: &V, x: &mut V) -> Result {
-            $inner.apply_transpose(y, x)
-        }
-        fn apply_fused(&$this, step: Fused<'_, V>) -> Result {
-            $inner.apply_fused(step)
-        }
-        fn apply_block(&$this, xs: &[&V], ys: &mut [&mut V]) -> Result {
-            $inner.apply_block(xs, ys)
-        }
-        fn apply_transpose_block(&$this, ys: &[&V], xs: &mut [&mut V]) -> Result {
-            $inner.apply_transpose_block(ys, xs)
-        }
-        fn apply_fused_block(&$this, steps: &mut [Fused<'_, V>]) -> Result {
-            $inner.apply_fused_block(steps)
-        }
-        fn work(&$this) -> Option<f64> {
-            $inner.work()
-        }
-        fn diagonal(&$this) -> Option<Vec<f64>> {
-            $inner.diagonal()
-        }
-        fn row_squares(&$this) -> Option<Vec<f64>> {
-            $inner.row_squares()
-        }
-        fn column_squares(&$this, weights: Option<&V>) -> Result<Option<Vec<f64>>> {
-            $inner.column_squares(weights)
-        }
-        fn times_dense(&$this, factor: &dyn LinearOperator<V>) -> Result<Option<super::Dense<'static, V::Scalar>>> {
-            $inner.times_dense(factor)
-        }
-        fn lend_kernel(&$this, borrower: Borrower<'_, V::Scalar>) {
-            $inner.lend_kernel(borrower)
-        }
-        fn implementor(&$this) -> super::provided::Implementor {
-            $inner.implementor()
-        }
-        fn entries(&$this) -> Option<&dyn Entries> {
-            $inner.entries()
-        }
-    };
-}
-
+/// A pointer's target may be unsized, and so cannot be named as `Structure::Wraps`. Every method is passed on.
 macro_rules! pointers {
     ($($pointer:ty),*) => {$(
         impl<V: Vector + ?Sized, G: LinearOperator<V> + ?Sized> LinearOperator<V> for $pointer {
-            pass_on!(self => (**self));
-
-            fn origin(&self) -> Origin<'_, V> {
-                (**self).origin()
+            fn shape(&self) -> Shape {
+                (**self).shape()
+            }
+            fn apply(&self, x: &V, y: &mut V) -> Result {
+                (**self).apply(x, y)
+            }
+            fn apply_transpose(&self, y: &V, x: &mut V) -> Result {
+                (**self).apply_transpose(y, x)
+            }
+            fn apply_fused(&self, step: Fused<'_, V>) -> Result {
+                (**self).apply_fused(step)
+            }
+            fn apply_block(&self, xs: &[&V], ys: &mut [&mut V]) -> Result {
+                (**self).apply_block(xs, ys)
+            }
+            fn apply_transpose_block(&self, ys: &[&V], xs: &mut [&mut V]) -> Result {
+                (**self).apply_transpose_block(ys, xs)
+            }
+            fn apply_fused_block(&self, steps: &mut [Fused<'_, V>]) -> Result {
+                (**self).apply_fused_block(steps)
+            }
+            fn work(&self) -> Option<f64> {
+                (**self).work()
+            }
+            fn diagonal(&self) -> Option<Vec<f64>> {
+                (**self).diagonal()
+            }
+            fn row_squares(&self) -> Option<Vec<f64>> {
+                (**self).row_squares()
+            }
+            fn column_squares(&self, weights: Option<&V>) -> Result<Option<Vec<f64>>> {
+                (**self).column_squares(weights)
+            }
+            fn entries(&self) -> Option<&dyn Entries> {
+                (**self).entries()
+            }
+            fn structure(&self) -> Structure<'_, V> {
+                (**self).structure()
             }
         }
     )*};
@@ -92,12 +74,23 @@ impl<G> InexactAdjoint<G> {
         ensure!(tolerance > 0.0, InvalidInput, "the adjoint tolerance is {tolerance}; it must be positive");
         Ok(Self { operator, tolerance })
     }
+
+    fn around<V: Vector + ?Sized>(&self, mut call: Call<'_, '_, V>) -> Result
+    where
+        G: LinearOperator<V>,
+    {
+        call.run(&self.operator)
+    }
 }
 
 impl<V: Vector + ?Sized, G: LinearOperator<V>> LinearOperator<V> for InexactAdjoint<G> {
-    pass_on!(self => self.operator);
+    fn shape(&self) -> Shape {
+        self.operator.shape()
+    }
 
-    fn origin(&self) -> Origin<'_, V> {
-        Origin::Inexact(&self.operator, self.tolerance)
+    products_by_call!(V);
+
+    fn structure(&self) -> Structure<'_, V> {
+        Structure::Inexact(&self.operator, self.tolerance)
     }
 }

@@ -5,8 +5,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::check::ensure_finite_output;
-use super::{LinearOperator, Shape};
+use super::{LinearOperator, Shape, product};
 use crate::Result;
 use crate::error::ensure;
 use crate::vector::{PerEntry, Probes, Real, Space, Vector, epsilon, host_view};
@@ -95,9 +94,7 @@ pub(crate) fn has_another_image<V: Vector + ?Sized>(
 }
 
 fn image_of<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>, input: &V) -> Result<V::Owned> {
-    let mut image = input.zeros_like(operator.shape().rows)?;
-    let result = operator.apply(input, &mut image).and_then(|()| ensure_finite_output("apply", &*image));
-    result.map_err(|error| error.at("on a test vector")).map(|()| image)
+    product(operator, input).map_err(|error| error.at("on a test vector"))
 }
 
 /// The largest gap relative to its own entry, which sees rows in small units, and relative to the

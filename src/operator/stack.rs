@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use super::algebra::with_block;
-use super::{Entries, Fused, LinearOperator, Origin, Shape, diagonal_of, row_squares_of};
+use super::{Entries, Fused, LinearOperator, Structure, Shape, diagonal_of, row_squares_of};
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::{ensure, ensure_len};
@@ -258,8 +258,8 @@ impl<T: Real, B: Blocks<T>> LinearOperator<[T]> for Stack<B, T> {
         self.placed().all(|(block, ..)| block.entries().is_some()).then_some(self)
     }
 
-    fn origin(&self) -> Origin<'_, [T]> {
-        Origin::Parts(self.placed().enumerate().map(|(index, (block, ..))| (format!("block {index}"), block)).collect())
+    fn structure(&self) -> Structure<'_, [T]> {
+        Structure::Parts(self.placed().enumerate().map(|(index, (block, ..))| (format!("block {index}").into(), block)).collect())
     }
 }
 

@@ -11,13 +11,23 @@ use crate::gaussian::{Role, Spread, Variates};
 use crate::krylov::{Options, System, Tolerance, lsqr};
 use crate::operator::matrices::{block_product, times_matrix};
 use crate::operator::{Diagonal, Product, Selection, Shape, Transpose};
-use crate::problem::product;
+use crate::operator::product;
 use crate::vector::{Probes, Real, Vector, norm};
 
 /// The random vectors that measure the lengths of columns.
 const PROBES: usize = 4;
 
+/// The posterior covariance times each of `vs`.
+pub(super) fn covariance_times<T: Real>(model: &Model<'_, T>, vs: &[&[T]]) -> Result<Vec<Vec<T>>> {
+    ensure_determined(model)?;
+    model.problem.increments(vs, true, &model.options(), &|_| false)
+}
+
+/// Fails unless the data determine all that the prior leaves free. Only a success is remembered.
 pub(super) fn ensure_determined<T: Real>(model: &Model<'_, T>) -> Result {
+    if !model.is_improper() || model.is_determined.get() {
+        return Ok(());
+    }
     model.ensure_whole("the spread under a flat prior or a regulariser")?;
     let flat = model.flat_cells();
     let is_determined = if !flat.is_empty() && model.limits.allow_exact(flat.len()) {
@@ -33,6 +43,7 @@ pub(super) fn ensure_determined<T: Real>(model: &Model<'_, T>) -> Result {
             },
         }
     };
+    model.is_determined.set(is_determined);
     if is_determined { Ok(()) } else { undetermined() }
 }
 
@@ -58,7 +69,7 @@ fn recovers_probe<T: Real>(model: &Model<'_, T>) -> Result<bool> {
     let mut free: Vec<T> = Probes::new().host(cells);
     let size = norm(&free[..])?;
     let mut variates = Variates::normal(0);
-    let mut squares = square_sums(&model.pulls(&model.noise_drawer()?.draw(PROBES, &mut variates)?)?);
+    let mut squares = square_sums(&model.adjoint_residuals(&model.noise_drawer()?.draw(PROBES, &mut variates)?)?);
     let regulariser = match &model.problem.prior.spread {
         Spread::Operator(Role::Regulariser, l) => Some(**l),
         _ => None,

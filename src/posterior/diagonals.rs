@@ -3,21 +3,14 @@
 
 use super::Figures;
 use super::gain::{Factors, small_weights};
-use super::limits::MOST_PROBING;
+use crate::costs::posterior::MOST_PROBING;
 use super::model::Model;
-use super::observation_side::FromObservations;
+use super::observation_side::Side;
 use super::sampled::{self, Sampling};
-use super::signal::Signal;
+use super::signal::prior_variances;
 use super::weight_side::{Purpose, root_of_variance};
 use crate::Result;
 use crate::vector::Real;
-
-/// The resolution K·G is on the side of the state, and the influence G·K on that of the observations.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Side {
-    State,
-    Observations,
-}
 
 pub(super) fn std<T: Real>(model: &Model<'_, T>, sampling: Sampling) -> Result<Figures<T>> {
     let factors = match Factors::exact(model, Purpose::Spread)? {
@@ -36,16 +29,11 @@ pub(super) fn std<T: Real>(model: &Model<'_, T>, sampling: Sampling) -> Result<F
     }
 }
 
-/// The diagonal of C with zeros for flat blocks, if it can be had at a fair cost.
-pub(super) fn prior_variances<T: Real>(model: &Model<'_, T>) -> Result<Option<Vec<f64>>> {
-    Signal::new(model)?.map_or(Ok(None), |signal| signal.variances(MOST_PROBING))
-}
-
 pub(super) fn influence<T: Real>(model: &Model<'_, T>, side: Side, sampling: Sampling) -> Result<Figures<T>> {
     let mut figures = match Factors::exact(model, Purpose::Gain)? {
         Some(Factors::Weights(factors)) if side == Side::State => Figures::exact(&factors.resolution()?),
         Some(Factors::Weights(factors)) => Figures::exact(&factors.leverage()?),
-        Some(Factors::Observations(factors)) => Figures::exact(&by_observations(&factors, side)?),
+        Some(Factors::Observations(factors)) => Figures::exact(&factors.influence(side)?),
         None => sampled::influence(model, side, sampling)?,
     };
     if side == Side::Observations {
@@ -56,8 +44,4 @@ pub(super) fn influence<T: Real>(model: &Model<'_, T>, side: Side, sampling: Sam
         }
     }
     Ok(figures)
-}
-
-pub(super) fn by_observations<T: Real>(factors: &FromObservations<'_, '_, T>, side: Side) -> Result<Vec<f64>> {
-    if side == Side::State { factors.resolution() } else { factors.leverage() }
 }

@@ -1,4 +1,4 @@
-//! The updated members, as departures from the answer.
+//! The updated members, as increments from the answer.
 
 use faer::{Mat, Scale};
 

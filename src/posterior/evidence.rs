@@ -2,6 +2,7 @@
 
 use std::f64::consts::TAU;
 
+use super::group::{Group, groups};
 use super::model::Model;
 use super::observed::Observed;
 use super::profile::Profile;
@@ -12,8 +13,8 @@ use crate::error::ensure;
 use crate::gaussian::{Variates, unit_scales};
 use crate::krylov::roots::log_form;
 use crate::operator::{LinearOperator, masked};
-use crate::problem::{Missing, Observations, Problem};
-use crate::vector::{Real, Vector, convert};
+use crate::problem::{Erased, Problem};
+use crate::vector::{Real, Vector, compiled, convert};
 
 /// How well a problem describes its data, summed over the data vectors.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -23,12 +24,6 @@ pub struct Evidence {
     pub log_evidence: Figure,
     /// The degrees of freedom for signal: how many unknowns the data determine, in effect.
     pub degrees_of_freedom: Figure,
-}
-
-/// Data vectors that have the same gaps, as y′.
-pub(super) struct Group<'a, T: Real> {
-    pub model: Model<'a, T>,
-    pub data: Vec<Vec<T>>,
 }
 
 impl<T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOperator<[T]>> Problem<G, W, A, [T]> {
@@ -42,37 +37,16 @@ impl<T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOperator<
 
     /// [`evidence`](Self::evidence) with a seed, a number of probes or missing observations.
     pub fn evidence_with(&self, ys: &[impl AsRef<[T]>], tuning: Tuning) -> Result<Evidence> {
-        let groups = self.groups(ys, &tuning)?;
+        let ys: Vec<&[T]> = ys.iter().map(AsRef::as_ref).collect();
+        compiled!([T]: fn(&Erased<'_, [T]>, &[&[T]], Tuning) -> Result<Evidence> = evidence)(&self.erased()?, &ys, tuning)
+    }
+}
+
+fn evidence<T: Real>(problem: &Erased<'_, [T]>, ys: &[&[T]], tuning: Tuning) -> Result<Evidence> {
+        let groups = groups(problem, ys, &tuning)?;
         ensure_proper(&groups[0].model)?;
         let point = Profile::new(&groups, &tuning)?.at(1.0)?;
         Ok(Evidence { log_evidence: log_evidence(&groups, &point, 1.0, &tuning)?, degrees_of_freedom: point.freedom })
-    }
-
-    pub(super) fn groups(&self, ys: &[impl AsRef<[T]>], tuning: &Tuning) -> Result<Vec<Group<'_, T>>> {
-        ensure!(!ys.is_empty(), InvalidInput, "no data vector was given");
-        ensure!(
-            (2..=10_000).contains(&tuning.probes),
-            InvalidInput,
-            "{} probes were asked for; it must be from 2 to 10,000",
-            tuning.probes
-        );
-        let (mut groups, mut choices) = (Vec::<Group<'_, T>>::new(), crate::Choices::default());
-        choices.missing = Missing { flags: None, marker: tuning.missing };
-        let problem = self.erased()?;
-        for (k, y) in ys.iter().enumerate() {
-            let observed = problem.observations(y.as_ref(), &choices);
-            let Observations { values, missing: gaps } =
-                observed.map_err(|error| error.at(format!("data vector {k}")))?;
-            let mut missing = vec![false; values.len()];
-            gaps.into_iter().for_each(|row| missing[row] = true);
-            match groups.iter_mut().find(|group| group.model.missing == missing) {
-                Some(group) => group.data.push(values),
-                None => groups.push(Group { model: Model::new(problem.clone(), missing), data: vec![values] }),
-            }
-        }
-        groups.iter_mut().for_each(|group| group.model.limits = tuning.limits);
-        Ok(groups)
-    }
 }
 
 pub(super) fn ensure_proper<T: Real>(model: &Model<'_, T>) -> Result {
@@ -97,6 +71,7 @@ pub(super) fn log_evidence<T: Real>(
     for Group { model, data } in groups {
         sum = sum.plus(data.len() as f64, noise_log_determinant(model, tuning)?);
     }
+    ensure!(!sum.value.is_nan(), NotFinite, "the prior's signal overflows beside the noise; use other units, or f64");
     Ok(Figure::default().plus(-0.5, sum))
 }
 
@@ -116,12 +91,12 @@ fn noise_log_determinant<T: Real>(model: &Model<'_, T>, tuning: &Tuning) -> Resu
     let scales: Vec<T> = convert(&scales);
     let of_units: f64 = kept.iter().map(|&row| 2.0 * (scales[row].as_f64() / weights.gain).ln()).sum();
     let precision = masked::<[T], _>(precision, &scales, &[])?;
-    let shares: Vec<T> = model.missing.iter().map(|&missing| T::of(f64::from(!missing))).collect();
+    let observation_weights: Vec<T> = model.missing.iter().map(|&missing| T::of(f64::from(!missing))).collect();
     let form = |signs: Vec<T>| {
         let mut probe = signs.clone();
-        probe.set_product(&signs, &shares);
+        probe.set_product(&signs, &observation_weights);
         log_form(&precision, &probe)
     };
-    let forms = Variates::signs(!tuning.seed).vectors(tuning.probes, shares.len())?.into_iter().map(form);
+    let forms = Variates::signs(!tuning.seed).vectors(tuning.probes, observation_weights.len())?.into_iter().map(form);
     Ok(Figure::exact(of_units).plus(-1.0, Figure::mean_of(forms.collect::<Result<Vec<_>>>()?)))
 }

@@ -1,27 +1,10 @@
 //! The sizes at which the posterior changes its method. They decide its cost, and whether a figure is
 //! exact or sampled, but never what the figure is.
 
+use crate::costs::posterior::{DETERMINANT, EIGENVALUES, EXACT, FACTORED_AT_ONCE, LOW_RANK, ROOT, SUMMED};
 use crate::gaussian::DrawLimits;
 use crate::vector::fits_in_memory;
 
-/// The most weights or observations for which diagonals are exact.
-const EXACT: usize = 4096;
-/// The most unknowns for which a covariance is factored although the observations' side would serve.
-const ROOT: usize = 2048;
-/// The most correlated observations whose determinant comes from a dense factor.
-const DETERMINANT: usize = 2048;
-/// The most weights or observations for which the evidence comes from eigenvalues.
-const EIGENVALUES: usize = 1024;
-/// The largest order that is factored without first trying whether products would serve.
-const FACTORED_AT_ONCE: usize = 512;
-/// The most observations for which a trace by solves is summed in full.
-const SUMMED: usize = 200;
-/// The most combinations of observations in the low-rank part of a sampled figure.
-const LOW_RANK: usize = 256;
-/// The multiply-adds that may go to finding the prior's variances by products with unit vectors.
-pub(super) const MOST_PROBING: f64 = 3e10;
-/// The multiply-adds that one pass over the cells whose variances cancel may take.
-pub(super) const MOST_RECOMPUTING: f64 = 3e11;
 /// The most dense squares that an exact method holds at once.
 const SQUARES: f64 = 6.0;
 

@@ -15,6 +15,7 @@
 
 mod bidiagonal;
 mod conjugate;
+mod criteria;
 mod determined;
 mod diagonals;
 mod eigen;
@@ -23,6 +24,7 @@ mod evidence;
 mod figures;
 mod floors;
 mod gain;
+mod group;
 mod limits;
 mod model;
 mod observation_side;
@@ -43,15 +45,18 @@ mod weight_side;
 pub use evidence::Evidence;
 pub use figures::{Figure, Figures, Marginal};
 use model::Model;
-pub use tuning::{Criterion, Tuned, Tuning};
+use sampled::Sampling;
+use observation_side::Side;
+pub use criteria::{Criterion, Tuning};
+pub use tuning::Tuned;
 
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::{ensure, ensure_len};
-use crate::gaussian::Prior;
+use crate::gaussian::{Borrowed, Prior};
 use crate::operator::{Ensemble, LinearOperator};
 use crate::problem::{Erased, Problem, Solution, ensure_belongs};
-use crate::vector::{Real, Widen, dot, ensure_finite};
+use crate::vector::{Real, Widen, compiled, dot, ensure_finite};
 
 /// The distribution of u given the data, made by [`Problem::posterior`].
 ///
@@ -79,11 +84,11 @@ impl<T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOperator<
 impl<'a, T: Real> Posterior<'a, T> {
     pub(crate) fn new(mut problem: Erased<'a, [T]>, solution: &'a Solution<T>) -> Result<Self> {
         problem.ensure_own(solution)?;
-        ensure_belongs(&problem, solution)?;
+        compiled!([T]: fn(&Erased<'_, [T]>, &Solution<T>) -> Result = ensure_belongs)(&problem, solution)?;
         let mut missing: Vec<bool> = solution.residual().iter().map(|residual| residual.is_nan()).collect();
         if let Some(weights) = &solution.weights {
             missing.iter_mut().zip(weights).for_each(|(missing, weight)| *missing |= weight.is_zero());
-            problem.noise = problem.noise.reweighted(weights)?;
+            problem.model.noise = problem.noise.reweighted(weights)?;
         }
         let mut model = Model::new(problem, missing);
         model.is_reweighted = solution.weights.is_some();
@@ -142,21 +147,22 @@ impl<'a, T: Real> Posterior<'a, T> {
             );
             mean[cell] = T::zero();
         }
-        let image = self.model.covariance_times(&[weights])?.concat();
+        let image = operators::covariance_times(&self.model, &[weights])?.concat();
         let [mean, variance] = problem.spaces.state.sum([dot(weights, &mean)?, dot(weights, &image)?])?;
         Ok(Marginal { mean, std: variance.max(0.0).sqrt() })
     }
 
     /// The std of each unknown. Masked cells hold their mark.
     pub fn std(&self) -> Result<Figures<T>> {
-        let mut std = diagonals::std(&self.model, self.sampling()?)?.finite()?;
+        let std = compiled!([T]: fn(&Model<'_, T>, Sampling) -> Result<Figures<T>> = diagonals::std);
+        let mut std = std(&self.model, self.sampling()?)?.finite()?;
         std.values = self.model.problem.prior.layout.marked(std.values);
         Ok(std)
     }
 
     /// The diagonal of the [resolution](Self::resolution).
     pub fn resolution_diagonal(&self) -> Result<Figures<T>> {
-        let mut diagonal = diagonals::influence(&self.model, diagonals::Side::State, self.sampling()?)?.finite()?;
+        let mut diagonal = self.influence(Side::State)?;
         diagonal.values = self.model.problem.prior.layout.marked(diagonal.values);
         Ok(diagonal)
     }
@@ -164,14 +170,15 @@ impl<'a, T: Real> Posterior<'a, T> {
     /// How much of each observation is in its own fitted value, and zero for a missing one. The sum
     /// is the degrees of freedom for signal.
     pub fn leverage(&self) -> Result<Figures<T>> {
-        diagonals::influence(&self.model, diagonals::Side::Observations, self.sampling()?)?.finite()
+        self.influence(Side::Observations)
     }
 
     /// Independent draws of u. They lie in m + range(C), and cost one solve each, in blocks, or one factorisation for all.
     pub fn samples(&self, count: usize) -> Result<Vec<Vec<T>>> {
         self.model.problem.ensure_unchanged()?;
         drop(crate::vector::zeroed::<T>(count.saturating_mul(self.mean.len().max(4)))?);
-        Ok(sampler::draws(&self.model, count, self.seed)?.into_iter().map(|draw| self.around_mean(draw)).collect())
+        let draws = compiled!([T]: fn(&Model<'_, T>, usize, u64) -> Result<Vec<Vec<T>>> = sampler::draws);
+        Ok(draws(&self.model, count, self.seed)?.into_iter().map(|draw| self.around_mean(draw)).collect())
     }
 
     /// The members of an ensemble prior, updated by the symmetric square-root transform.
@@ -181,7 +188,8 @@ impl<'a, T: Real> Posterior<'a, T> {
     /// the answer in the same sense.
     pub fn ensemble(&self) -> Result<Vec<Vec<T>>> {
         self.model.problem.ensure_unchanged()?;
-        Ok(ensemble::transformed_anomalies(&self.model)?.into_iter().map(|anomaly| self.around_mean(anomaly)).collect())
+        let anomalies = compiled!([T]: fn(&Model<'_, T>) -> Result<Vec<Vec<T>>> = ensemble::transformed_anomalies);
+        Ok(anomalies(&self.model)?.into_iter().map(|anomaly| self.around_mean(anomaly)).collect())
     }
 
     /// The members of `ensemble`, each updated with its own perturbed data, for a problem whose prior
@@ -194,16 +202,23 @@ impl<'a, T: Real> Posterior<'a, T> {
         ensemble: &Prior<Ensemble<M, S, T>, T>,
     ) -> Result<Vec<Vec<T>>> {
         self.model.problem.ensure_unchanged()?;
-        let anomalies = self::ensemble::perturbed_anomalies(&self.model, &ensemble.erased::<[T]>(), self.seed)?;
+        let perturbed = compiled!([T]: fn(&Model<'_, T>, &Prior<Borrowed<'_, [T]>, T>, u64) -> Result<Vec<Vec<T>>> =
+            ensemble::perturbed_anomalies);
+        let anomalies = perturbed(&self.model, &ensemble.erased::<[T]>(), self.seed)?;
         Ok(anomalies.into_iter().map(|anomaly| self.around_mean(anomaly)).collect())
     }
 
-    fn around_mean(&self, mut departure: Vec<T>) -> Vec<T> {
-        crate::vector::Vector::axpby(&mut departure[..], 1.0, self.mean, 1.0);
-        self.model.problem.prior.layout.marked(departure)
+    fn influence(&self, side: Side) -> Result<Figures<T>> {
+        let influence = compiled!([T]: fn(&Model<'_, T>, Side, Sampling) -> Result<Figures<T>> = diagonals::influence);
+        influence(&self.model, side, self.sampling()?)?.finite()
     }
 
-    fn sampling(&self) -> Result<sampled::Sampling> {
+    fn around_mean(&self, mut increment: Vec<T>) -> Vec<T> {
+        crate::vector::Vector::axpby(&mut increment[..], 1.0, self.mean, 1.0);
+        self.model.problem.prior.layout.marked(increment)
+    }
+
+    fn sampling(&self) -> Result<Sampling> {
         self.model.problem.ensure_unchanged()?;
         let error = self.sampling_error;
         ensure!(
@@ -211,7 +226,7 @@ impl<'a, T: Real> Posterior<'a, T> {
             InvalidInput,
             "the sampling error is {error}; it must be from 0.001 to 1"
         );
-        Ok(sampled::Sampling { seed: self.seed, error })
+        Ok(Sampling { seed: self.seed, error })
     }
 }
 

@@ -9,7 +9,8 @@ use crate::gaussian::{Drawer, NoiseWeights, Role};
 use crate::krylov::Options;
 use crate::operator::matrices::{block_product, block_width};
 use crate::operator::{Shape, Transpose};
-use crate::problem::{Choices, Erased};
+use crate::problem::{Erased};
+use crate::solve::Choices;
 use crate::vector::{Real, Vector};
 
 pub(super) struct Model<'a, T: Real> {
@@ -18,7 +19,8 @@ pub(super) struct Model<'a, T: Real> {
     pub limits: Limits,
     /// Whether the noise is a robust fit's, for which nothing that the problem has kept holds.
     pub is_reweighted: bool,
-    is_determined: Cell<bool>,
+    /// Whether the data are known to determine all that the prior leaves free.
+    pub is_determined: Cell<bool>,
 }
 
 pub(super) fn slices<T>(vectors: &[Vec<T>]) -> Vec<&[T]> {
@@ -60,16 +62,16 @@ impl<'a, T: Real> Model<'a, T> {
     pub fn options(&self) -> Options<'_, Choices<'_>> {
         let mut options = Options::<Choices<'_>>::new().innovation();
         options.choices.budget = self.limits.budget;
-        options.choices.missing.flags = (!self.is_complete()).then_some(&self.missing[..]);
+        options.choices.reading.missing.flags = (!self.is_complete()).then_some(&self.missing[..]);
         // A solve with a strength of its own neither uses nor keeps the problem's set-up.
-        options.choices.strength = self.is_reweighted.then_some(1.0);
+        options.choices.reading.strength = self.is_reweighted.then_some(1.0);
         options
     }
 
     pub fn weights(&self) -> Result<NoiseWeights<'_, [T]>> {
-        let shares = (!self.is_complete())
+        let observation_weights = (!self.is_complete())
             .then(|| self.missing.iter().map(|&missing| T::of((!missing).into())).collect::<Vec<_>>());
-        self.problem.noise_weights(shares.as_deref())
+        self.problem.noise_weights(observation_weights.as_deref())
     }
 
     /// How many random vectors to work on at once.
@@ -94,16 +96,11 @@ impl<'a, T: Real> Model<'a, T> {
 
     /// K·y′, which is u − m.
     pub fn gain(&self, ys: &[Vec<T>]) -> Result<Vec<Vec<T>>> {
-        self.problem.responses(&slices(ys), false, &self.options())
-    }
-
-    pub fn covariance_times(&self, vs: &[&[T]]) -> Result<Vec<Vec<T>>> {
-        self.ensure_determined()?;
-        self.problem.responses(vs, true, &self.options())
+        self.problem.increments(&slices(ys), false, &self.options(), &|_| false)
     }
 
     /// GᵀΣ⁻¹·y.
-    pub fn pulls(&self, ys: &[Vec<T>]) -> Result<Vec<Vec<T>>> {
+    pub fn adjoint_residuals(&self, ys: &[Vec<T>]) -> Result<Vec<Vec<T>>> {
         let weights = self.weights()?;
         let weigh = |y: &Vec<T>| {
             let mut weighted = weights.weigh(&crate::vector::scaled(weights.gain, &y[..])?)?;
@@ -118,15 +115,6 @@ impl<'a, T: Real> Model<'a, T> {
         let blocks = self.problem.prior.layout.blocks.iter();
         blocks.filter(|block| block.flat == flat).for_each(|block| field[block.cells.clone()].fill(T::zero()));
         field
-    }
-
-    /// Fails unless the data determine all that the prior leaves free. Only a success is remembered.
-    pub fn ensure_determined(&self) -> Result {
-        if self.is_improper() && !self.is_determined.get() {
-            super::determined::ensure_determined(self)?;
-            self.is_determined.set(true);
-        }
-        Ok(())
     }
 
     pub fn noise_drawer(&self) -> Result<Drawer<'_, T>> {

@@ -8,7 +8,7 @@ use faer::{Mat, MatRef};
 
 use super::conjugate::{Conjugate, Mapped, Trust, exact_to};
 use super::floors::ZERO_WITHIN;
-use super::limits::MOST_RECOMPUTING;
+use crate::costs::posterior::MOST_RECOMPUTING;
 use super::model::undetermined;
 use super::observed::{Split, Whitener};
 use super::signal::Signal;
@@ -28,6 +28,13 @@ const MOST_RESTARTS: usize = 8;
 const MOST_REFINEMENTS: usize = 8;
 /// The random vectors that measure how large the gain is.
 const PROBES: usize = 8;
+
+/// The resolution K·G is on the side of the state, and the influence G·K on that of the observations.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Side {
+    State,
+    Observations,
+}
 
 pub(super) struct FromObservations<'m, 'a, T: Real> {
     pub signal: Signal<'m, 'a, T>,
@@ -217,8 +224,12 @@ impl<'m, 'a, T: Real> FromObservations<'m, 'a, T> {
         Ok(errors)
     }
 
+    pub fn influence(&self, side: Side) -> Result<Vec<f64>> {
+        if side == Side::State { self.resolution() } else { self.leverage() }
+    }
+
     /// The diagonal of K·G.
-    pub fn resolution(&self) -> Result<Vec<f64>> {
+    fn resolution(&self) -> Result<Vec<f64>> {
         let (signal, observed) = (&self.signal, &self.signal.observed);
         let product = |x: MatRef<'_, f64>| observed.back(self.whitener.times(x).as_ref());
         let mapped =
@@ -236,7 +247,7 @@ impl<'m, 'a, T: Real> FromObservations<'m, 'a, T> {
 
     /// The diagonal of G·K. Where the sum over K's columns would cancel, or would miss the flat cells, it is that
     /// of I − Σ(GCGᵀ + Σ)⁻¹. The combinations must then have been all there are.
-    pub fn leverage(&self) -> Result<Vec<f64>> {
+    fn leverage(&self) -> Result<Vec<f64>> {
         if !self.is_stiff() && self.signal.flat_cells.is_empty() {
             let mut leverage = vec![0.0; self.vectors.nrows()];
             self.for_columns(|increments, vectors| {

@@ -4,12 +4,16 @@ use super::model::Model;
 use crate::Result;
 use crate::error::ensure_len;
 use crate::operator::matrices::block_product;
-use crate::operator::{LinearOperator, Origin, Shape};
-use crate::vector::{Real, ensure_finite};
+use crate::operator::{LinearOperator, Structure, Shape};
+use crate::vector::{Real, compiled, ensure_finite};
 
 pub(super) struct Covariance<'m, 'a, T: Real>(pub &'m Model<'a, T>);
 
 pub(super) struct Resolution<'m, 'a, T: Real>(pub &'m Model<'a, T>);
+
+pub(super) fn covariance_times<T: Real>(model: &Model<'_, T>, vs: &[&[T]]) -> Result<Vec<Vec<T>>> {
+    compiled!([T]: fn(&Model<'_, T>, &[&[T]]) -> Result<Vec<Vec<T>>> = super::determined::covariance_times)(model, vs)
+}
 
 /// Checks a block, and fills its outputs with what `product` returns.
 fn deliver<T: Real>(
@@ -40,8 +44,8 @@ macro_rules! by_blocks {
         fn apply_transpose(&self, y: &[T], x: &mut [T]) -> Result {
             self.apply_transpose_block(&[y], &mut [x])
         }
-        fn origin(&self) -> Origin<'_, [T]> {
-            Origin::Library
+        fn structure(&self) -> Structure<'_, [T]> {
+            Structure::Library
         }
     };
 }
@@ -50,7 +54,7 @@ impl<T: Real> LinearOperator<[T]> for Covariance<'_, '_, T> {
     by_blocks!();
 
     fn apply_block(&self, xs: &[&[T]], ys: &mut [&mut [T]]) -> Result {
-        deliver(self.0, xs, ys, || self.0.covariance_times(xs))
+        deliver(self.0, xs, ys, || covariance_times(self.0, xs))
     }
 
     fn apply_transpose_block(&self, ys: &[&[T]], xs: &mut [&mut [T]]) -> Result {
@@ -63,13 +67,14 @@ impl<T: Real> LinearOperator<[T]> for Resolution<'_, '_, T> {
 
     fn apply_block(&self, xs: &[&[T]], ys: &mut [&mut [T]]) -> Result {
         let owned = || xs.iter().map(|x| x.to_vec()).collect::<Vec<_>>();
-        deliver(self.0, xs, ys, || self.0.gain(&block_product::<[T]>(self.0.problem.forward, &owned())?))
+        let gain = compiled!([T]: fn(&Model<'_, T>, &[Vec<T>]) -> Result<Vec<Vec<T>>> = |model, ys| model.gain(ys));
+        deliver(self.0, xs, ys, || gain(self.0, &block_product::<[T]>(self.0.problem.forward, &owned())?))
     }
 
     fn apply_transpose_block(&self, ys: &[&[T]], xs: &mut [&mut [T]]) -> Result {
         let model = self.0;
         deliver(self.0, ys, xs, || {
-            model.pulls(&block_product::<[T]>(model.problem.forward, &model.covariance_times(ys)?)?)
+            model.adjoint_residuals(&block_product::<[T]>(model.problem.forward, &covariance_times(model, ys)?)?)
         })
     }
 }

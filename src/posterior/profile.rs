@@ -2,7 +2,7 @@
 
 use std::f64::consts::LN_2;
 
-use super::evidence::Group;
+use super::group::Group;
 use super::quadrature::Quadrature;
 use super::refits::Refits;
 use super::search::{Best, Point, Scan};

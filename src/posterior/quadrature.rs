@@ -12,11 +12,12 @@ use super::model::Model;
 use super::search::Point;
 use crate::Result;
 use crate::error::ensure;
+use crate::model::{covariance_of, factor_of};
 use crate::gaussian::{NoiseWeights, Variates};
 use crate::krylov::Weighting;
 use crate::operator::matrices::block_product;
 use crate::operator::{Fused, LinearOperator, Product, Transpose};
-use crate::problem::SharedOperator;
+use crate::operator::SharedOperator;
 use crate::vector::{Real, Vector, dot, norm, scaled, zeroed};
 
 /// The error to allow in a probe's form, as a share of it. Sampling leaves far more.
@@ -51,9 +52,9 @@ pub(super) struct Quadrature<'m, T: Real> {
 impl<'m, T: Real> Quadrature<'m, T> {
     pub fn new(model: &'m Model<'_, T>, data: &[Vec<T>], probes: usize, seed: u64) -> Result<Self> {
         let problem = &model.problem;
-        let (operator, covariance): (SharedOperator<'m, [T]>, _) = match problem.local_factor()? {
+        let (operator, covariance): (SharedOperator<'m, [T]>, _) = match factor_of(problem)? {
             Some(factor) => (Rc::new(Product::new(problem.forward, factor)?), None),
-            None => (Rc::new(problem.forward), Some(problem.covariance()?.operator)),
+            None => (Rc::new(problem.forward), Some(covariance_of(problem)?.operator)),
         };
         let mut this = Self {
             operator,

@@ -5,8 +5,9 @@ use super::model::{Model, slices};
 use super::observed::Observed;
 use super::search::Point;
 use crate::Result;
+use crate::model::covariance_of;
 use crate::gaussian::{Role, Spread, Variates};
-use crate::problem::product;
+use crate::operator::product;
 use crate::vector::{Probes, Real, dot, norm};
 
 pub(super) struct Refits<'m, 'a, T: Real> {
@@ -37,9 +38,9 @@ impl<'m, 'a, T: Real> Refits<'m, 'a, T> {
         let (field, penalty) = match &problem.prior.spread {
             Spread::Operator(Role::Regulariser, l) => (probe.clone(), norm(&product(**l, &probe[..])?[..])?),
             _ => {
-                let pull = model.without(true, model.pulls(&self.probes[..1])?.concat());
-                let field = product(&problem.covariance()?.operator, &pull[..])?;
-                let penalty = dot(&field[..], &pull)?.sqrt();
+                let adjoint = model.without(true, model.adjoint_residuals(&self.probes[..1])?.concat());
+                let field = product(&covariance_of(problem)?.operator, &adjoint[..])?;
+                let penalty = dot(&field[..], &adjoint)?.sqrt();
                 (field, penalty)
             }
         };
@@ -51,7 +52,7 @@ impl<'m, 'a, T: Real> Refits<'m, 'a, T> {
         let model = self.model;
         let options = || {
             let mut options = model.options();
-            options.choices.strength = Some(scale);
+            options.choices.reading.strength = Some(scale);
             options.limits.cap = cap;
             options
         };

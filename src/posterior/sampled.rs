@@ -3,11 +3,13 @@
 use faer::Mat;
 
 use super::Figures;
-use super::diagonals::{Side, by_observations, prior_variances};
+use super::determined::ensure_determined;
 use super::gain::low_rank;
 use super::model::Model;
 use super::observed::Observed;
+use super::observation_side::Side;
 use super::sampler::Sampler;
+use super::signal::prior_variances;
 use super::square::add_row_dots;
 use crate::Result;
 use crate::gaussian::Variates;
@@ -87,7 +89,7 @@ pub(super) fn std<T: Real>(model: &Model<'_, T>, prior: Option<Vec<f64>>, sampli
 
 /// Hutchinson's estimate, of the matrix less its low-rank part. Probes follow the units of their side.
 pub(super) fn influence<T: Real>(model: &Model<'_, T>, side: Side, sampling: Sampling) -> Result<Figures<T>> {
-    model.ensure_determined()?;
+    ensure_determined(model)?;
     let shape = model.shape();
     let observed = Observed::new(model)?;
     let mut variates = Variates::signs(sampling.seed);
@@ -100,7 +102,7 @@ pub(super) fn influence<T: Real>(model: &Model<'_, T>, side: Side, sampling: Sam
     let usable = |units: Vec<f64>| units.into_iter().map(|unit| if unit > 0.0 { unit } else { 1.0 }).collect();
     let units: Vec<f64> = units.map_or_else(|| vec![1.0; len], usable);
     let low_rank = low_rank(model, sampling.seed)?.filter(|gain| !gain.is_stiff());
-    let known = low_rank.as_ref().map_or(Ok(vec![0.0; len]), |factors| by_observations(factors, side))?;
+    let known = low_rank.as_ref().map_or(Ok(vec![0.0; len]), |factors| factors.influence(side))?;
     let (mut sums, mut squares, mut samples) = (vec![0.0; len], vec![0.0; len], 0);
     loop {
         let signs = from_columns::<[T]>(len, variates.vectors(model.batch().min(FEWEST), len)?)?;

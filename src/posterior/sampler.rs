@@ -1,4 +1,4 @@
-//! Draws from the posterior, as departures from its mean.
+//! Draws from the posterior, as increments from its mean.
 //!
 //! Simulate a truth and its data, and solve: the truth less the answer is a draw. That difference cancels
 //! where the truth is far larger than the noise, and a solve's tolerance then swamps it. Such stiff
@@ -8,19 +8,22 @@ use std::cell::OnceCell;
 
 use faer::Mat;
 
+use super::determined::{covariance_times, ensure_determined};
 use super::gain::{from_observations, small_signal, small_weights};
 use super::model::{Model, slices};
 use super::observation_side::FromObservations;
 use super::weight_side::{FromWeights, Purpose};
 use crate::Result;
 use crate::gaussian::{Drawer, Role, Spread, Variates};
-use crate::krylov::Tolerance;
+use crate::krylov::{Accuracy, Tolerance};
 use crate::operator::Transpose;
 use crate::operator::matrices::{block_product, from_columns, upload_columns};
 use crate::vector::{Probes, Real, Vector, norm};
 
 /// The error of a sample, in posterior standard deviations of any linear function of it.
 const SAMPLE_ERROR: f64 = 1e-2;
+/// The bound that serves where rounding allows no better. An independent error of this size adds 3% to a std.
+const WORST_SAMPLE_ERROR: f64 = 0.25;
 
 pub(super) struct Sampler<'m, 'a, T: Real> {
     model: &'m Model<'a, T>,
@@ -72,7 +75,7 @@ fn from_root<T: Real>(factors: &FromWeights<'_, '_, T>, count: usize, variates: 
 
 impl<'m, 'a, T: Real> Sampler<'m, 'a, T> {
     pub fn new(model: &'m Model<'a, T>) -> Result<Self> {
-        model.ensure_determined()?;
+        ensure_determined(model)?;
         let cells = model.shape().cols;
         let limits = model.limits.for_draws(cells, model.room()?);
         let prior = Drawer::of_prior(&model.problem.prior, cells, limits, &|std| finest_variance(model, std))?;
@@ -99,7 +102,7 @@ impl<'m, 'a, T: Real> Sampler<'m, 'a, T> {
         self.analyse(self.truths(count, variates)?, self.noise.draw(count, variates)?, variates)
     }
 
-    /// The draws for given `truths`, as departures from the mean, and given `noise`.
+    /// The draws for given `truths`, as increments from the mean, and given `noise`.
     pub fn analyse(&self, truths: Vec<Vec<T>>, noise: Vec<Vec<T>>, variates: &mut Variates) -> Result<Vec<Draw<T>>> {
         let (model, problem) = (self.model, &self.model.problem);
         let mut data = block_product::<[T]>(problem.forward, &truths)?;
@@ -110,12 +113,13 @@ impl<'m, 'a, T: Real> Sampler<'m, 'a, T> {
             let truths: Mat<f64> = from_columns::<[T]>(model.shape().cols, truths.clone())?;
             let errors = factors.errors(truths, factors.signal.observed.kept_rows(&noise).as_ref())?;
             upload_columns::<[T]>(errors.as_ref(), &[])?
-        } else if let Some(mut loads) = self.prior_loads(&truths, is_stiff::<T>(ratio), variates)? {
+        } else if let Some(mut right_hand_sides) = self.prior_right_hand_sides(&truths, is_stiff::<T>(ratio), variates)? {
             // The error is the posterior covariance times C⁻¹·truth − GᵀΣ⁻¹·noise.
-            loads.iter_mut().zip(model.pulls(&noise)?).for_each(|(load, pull)| load.axpby(-1.0, &pull, 1.0));
-            model.covariance_times(&slices(&loads))?
+            right_hand_sides.iter_mut().zip(model.adjoint_residuals(&noise)?).for_each(|(rhs, adjoint)| rhs.axpby(-1.0, &adjoint, 1.0));
+            covariance_times(model, &slices(&right_hand_sides))?
         } else {
-            let mut errors = problem.responses(&slices(&data), false, &self.options(ratio))?;
+            let serves = |accuracy: Accuracy| accuracy.bound().unwrap_or(accuracy.relative() * ratio) <= WORST_SAMPLE_ERROR;
+            let mut errors = problem.increments(&slices(&data), false, &self.options(ratio), &serves)?;
             errors.iter_mut().zip(&truths).for_each(|(error, truth)| error.axpby(1.0, truth, -1.0));
             errors
         };
@@ -131,7 +135,7 @@ impl<'m, 'a, T: Real> Sampler<'m, 'a, T> {
     }
 
     /// C⁻¹·truth for each, where the prior gives that and a draw needs it.
-    fn prior_loads(&self, truths: &[Vec<T>], is_stiff: bool, variates: &mut Variates) -> Result<Option<Vec<Vec<T>>>> {
+    fn prior_right_hand_sides(&self, truths: &[Vec<T>], is_stiff: bool, variates: &mut Variates) -> Result<Option<Vec<Vec<T>>>> {
         Ok(Some(match &self.model.problem.prior.spread {
             // It has no truth. Its rows act as observations of zero, which get noise of their own.
             Spread::Operator(Role::Regulariser, l) => {
@@ -139,10 +143,10 @@ impl<'m, 'a, T: Real> Sampler<'m, 'a, T> {
             }
             Spread::Operator(Role::Precision, precision) if is_stiff => block_product::<[T]>(**precision, truths)?,
             Spread::Std(std) if is_stiff => {
-                let load = |(cell, &truth): (usize, &T)| {
+                let rhs = |(cell, &truth): (usize, &T)| {
                     if truth.is_zero() { truth } else { truth / std.at(cell) / std.at(cell) }
                 };
-                truths.iter().map(|truth| truth.iter().enumerate().map(load).collect()).collect()
+                truths.iter().map(|truth| truth.iter().enumerate().map(rhs).collect()).collect()
             }
             _ => return Ok(None),
         }))
@@ -176,9 +180,9 @@ fn finest_variance<T: Real>(model: &Model<'_, T>, std: &[T]) -> Result<f64> {
     for _ in 0..4 {
         direction.scale(1.0 / growth);
         field.set_product(&direction, std);
-        let pulls =
-            model.pulls(&block_product::<[T]>(model.problem.forward, &[model.without(true, field.clone())])?)?;
-        direction.set_product(&model.without(true, pulls.concat()), std);
+        let adjoint_residuals =
+            model.adjoint_residuals(&block_product::<[T]>(model.problem.forward, &[model.without(true, field.clone())])?)?;
+        direction.set_product(&model.without(true, adjoint_residuals.concat()), std);
         growth = norm(&direction[..])?;
         if !growth.is_normal() {
             break;

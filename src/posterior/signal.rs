@@ -7,10 +7,12 @@ use super::model::Model;
 use super::observed::{Observed, Split, Whitener};
 use super::square::{Square, add_row_dots, image_fits};
 use crate::Result;
+use crate::costs::posterior::MOST_PROBING;
+use crate::model::{covariance_of, factor_of};
 use crate::gaussian::{Role, Spread};
 use crate::operator::matrices::{by_blocks, times_matrix, unit_columns};
 use crate::operator::{Shape, Transpose, diagonal_of, row_squares_of, work_of};
-use crate::problem::SharedOperator;
+use crate::operator::SharedOperator;
 use crate::vector::Real;
 use crate::vector::parallel::blocks;
 
@@ -36,9 +38,9 @@ impl<'m, 'a, T: Real> Signal<'m, 'a, T> {
     pub fn new(model: &'m Model<'a, T>) -> Result<Option<Self>> {
         let (problem, prior) = (&model.problem, &model.problem.prior);
         let Some(role) = prior.spread.role().filter(|&role| role != Role::Regulariser) else { return Ok(None) };
-        let factor = problem.local_factor()?;
-        let covariance = if factor.is_none() { Some(problem.covariance()?.operator) } else { None };
-        let is_solved = role == Role::Precision || role == Role::Covariance && problem.inexact[2] > 0.0;
+        let factor = factor_of(problem)?;
+        let covariance = if factor.is_none() { Some(covariance_of(problem)?.operator) } else { None };
+        let is_solved = role == Role::Precision || role == Role::Covariance && prior.findings().inexact > 0.0;
         let work = prior.operator().map_or(0.0, |operator| work_of(operator));
         Ok(Some(Self {
             model,
@@ -156,4 +158,9 @@ impl<'m, 'a, T: Real> Signal<'m, 'a, T> {
         self.flat_cells.iter().for_each(|&cell| variances[cell] = 0.0);
         Ok(Some(variances))
     }
+}
+
+/// The diagonal of C with zeros for flat blocks, if it can be had at a fair cost.
+pub(super) fn prior_variances<T: Real>(model: &Model<'_, T>) -> Result<Option<Vec<f64>>> {
+    Signal::new(model)?.map_or(Ok(None), |signal| signal.variances(MOST_PROBING))
 }

@@ -1,85 +1,14 @@
 //! Choosing the strength of the prior from the data.
 
-use super::Figure;
+use super::group::groups;
+use super::{Criterion, Figure, Tuning};
 use super::evidence::{ensure_proper, log_evidence};
-use super::limits::Limits;
 use super::profile::Profile;
 use crate::Result;
 use crate::error::ensure;
 use crate::operator::LinearOperator;
-use crate::problem::Problem;
-use crate::vector::Real;
-
-/// What makes one scale better than another.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Criterion {
-    /// The highest marginal likelihood. It needs a proper prior.
-    #[default]
-    Evidence,
-    /// The same, with a scale on the noise as well.
-    EvidenceWithNoise,
-    /// Generalised cross-validation: the least misfit/(n − degrees of freedom)². It does not rely on
-    /// the size of the noise.
-    CrossValidation,
-    /// The discrepancy principle: a misfit equal to the number of observations.
-    Discrepancy,
-}
-
-/// The options of [`Problem::tune_with`] and [`Problem::evidence_with`].
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct Tuning {
-    criterion: Criterion,
-    pub(super) seed: u64,
-    pub(super) probes: usize,
-    pub(super) missing: Option<f64>,
-    pub(super) limits: Limits,
-}
-
-impl Default for Tuning {
-    fn default() -> Self {
-        Self { criterion: Criterion::default(), seed: 0, probes: 7, missing: None, limits: Limits::default() }
-    }
-}
-
-impl Tuning {
-    /// The defaults: by the evidence, with seed 0 and 7 probes.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Tune by this criterion.
-    pub fn criterion(self, criterion: Criterion) -> Self {
-        Self { criterion, ..self }
-    }
-
-    /// The seed of the probes.
-    pub fn seed(self, seed: u64) -> Self {
-        Self { seed, ..self }
-    }
-
-    /// The number of probes. Standard errors fall with its root.
-    pub fn probes(self, probes: usize) -> Self {
-        Self { probes, ..self }
-    }
-
-    /// Leave out the observations that equal `marker`, which may be NaN.
-    pub fn missing_value(self, marker: f64) -> Self {
-        Self { missing: Some(marker), ..self }
-    }
-
-    /// As [`Posterior::memory_budget`](super::Posterior::memory_budget).
-    pub fn memory_budget(self, bytes: usize) -> Self {
-        Self { limits: Limits { budget: Some(bytes), ..self.limits }, ..self }
-    }
-
-    /// As [`Posterior::dense_up_to`](super::Posterior::dense_up_to).
-    #[doc(hidden)]
-    pub fn dense_up_to(self, order: usize) -> Self {
-        Self { limits: Limits { order: Some(order), ..self.limits }, ..self }
-    }
-}
+use crate::problem::{Erased, Problem};
+use crate::vector::{Real, compiled};
 
 /// The scales that the data ask for.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -119,9 +48,15 @@ impl<T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOperator<
     /// Up to 1,024 weights or observations, eigenvalues serve all scales. Beyond, one block of recurrences
     /// does; but with a flat block or a regulariser, each scale then takes solves of its own.
     pub fn tune_with(&self, ys: &[impl AsRef<[T]>], tuning: Tuning) -> Result<Tuned> {
+        let ys: Vec<&[T]> = ys.iter().map(AsRef::as_ref).collect();
+        compiled!([T]: fn(&Erased<'_, [T]>, &[&[T]], Tuning) -> Result<Tuned> = tune)(&self.erased()?, &ys, tuning)
+    }
+}
+
+fn tune<T: Real>(problem: &Erased<'_, [T]>, ys: &[&[T]], tuning: Tuning) -> Result<Tuned> {
         let criterion = tuning.criterion;
-        ensure!(self.prior().spread.role().is_some(), Unsupported, "a flat prior has no scale to tune");
-        let groups = self.groups(ys, &tuning)?;
+        ensure!(problem.prior.spread.role().is_some(), Unsupported, "a flat prior has no scale to tune");
+        let groups = groups(problem, ys, &tuning)?;
         if matches!(criterion, Criterion::Evidence | Criterion::EvidenceWithNoise) {
             ensure_proper(&groups[0].model)?;
         }
@@ -142,5 +77,4 @@ impl<T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOperator<
             log_evidence: is_proper.then(|| log_evidence(&groups, &point, noise_variance, &tuning)).transpose()?,
             degrees_of_freedom: point.freedom,
         })
-    }
 }

@@ -10,11 +10,12 @@ use super::square::{Map, Square, add_row_dots, identity, image_fits};
 use crate::Result;
 use crate::direct::Root;
 use crate::gaussian::{Role, Spread};
-use crate::operator::kernel::{squares, with_kernel};
+use crate::model::factor_of;
+use crate::precondition::{DenseFactor, Hessian};
 use crate::operator::matrices::times_matrix;
-use crate::operator::{LinearOperator, Shape, Transpose, to_matrix};
-use crate::problem::accelerate::Hessian;
-use crate::problem::{Form, Mapping, SharedOperator};
+use crate::operator::{LinearOperator, Shape, Transpose, dense_of, to_matrix};
+use crate::formulation::Form;
+use crate::operator::SharedOperator;
 use crate::vector::{PerEntry, Real};
 
 /// The share of a basis vector's image that may be rounding, under a proper prior and under an improper
@@ -62,7 +63,7 @@ impl<'m, 'a, T: Real> Weights<'m, 'a, T> {
         let problem = &model.problem;
         let cells = model.shape().cols;
         let mut flat: Vec<usize> = problem.prior.layout.flat_blocks().flat_map(|block| block.weights.clone()).collect();
-        let factor = match (&problem.prior.spread, problem.local_factor()?) {
+        let factor = match (&problem.prior.spread, factor_of(problem)?) {
             (Spread::Flat, _) => {
                 flat = (0..cells).collect();
                 Factor::Scalar(1.0)
@@ -136,12 +137,7 @@ impl<'m, 'a, T: Real> Weights<'m, 'a, T> {
 
     /// ZᵀHZ, where no `basis` Z is the identity. Collective.
     fn project(&self, basis: Option<MatRef<'_, f64>>) -> Result<Mat<f64>> {
-        let mut projection = self.fit()?.on(basis)?;
-        if let Some((group, _)) = self.model.problem.spaces.group {
-            let mut packed: Vec<f64> = projection.col_iter().flat_map(|column| column.iter().copied()).collect();
-            group.sum(&mut packed)?;
-            projection.copy_from(MatRef::from_column_major_slice(&packed, self.order, self.order));
-        }
+        let mut projection = self.model.problem.spaces.sum_matrix(self.fit()?.on(basis)?)?;
         match (self.penalty(), basis) {
             (Some(penalty), _) => projection += penalty.on(basis)?,
             (None, None) => self.penalised().for_each(|i| projection[(i, i)] += 1.0),
@@ -166,9 +162,13 @@ impl<'m, 'a, T: Real> Weights<'m, 'a, T> {
             return Ok(None);
         }
         let weights = model.weights()?;
-        let mapping = Mapping::new(problem, Form::WeightSpace, self.room)?;
-        let shared = problem.spaces.everywhere(model.shares_setup())?;
-        let gram = problem.gram(&Hessian::new(problem, &mapping, &weights), exact_to::<T>(), shared)?;
+        let operators = Form::WeightSpace.formulation().operators(problem, self.room)?;
+        let hessian = Hessian::new(problem, &operators, &weights);
+        let gram = if problem.spaces.everywhere(model.shares_setup())? {
+            problem.learnt().preconditioners.dense_factor(&hessian, exact_to::<T>())?
+        } else {
+            DenseFactor::new(&hessian, exact_to::<T>())?.map(Into::into)
+        };
         Ok(gram
             .filter(|gram| gram.error <= exact_to::<T>() && (purpose == Purpose::Spread || gram.rounding.is_some()))
             .map(|gram| gram.lower.inverse_transpose()))
@@ -221,7 +221,7 @@ impl<T: Real> FromWeights<'_, '_, T> {
         let mut diagonal = vec![0.0; self.weights.model.shape().cols];
         self.for_columns(|left, right| {
             let weighted = observed.weighted(observed.forward(right.as_ref())?.as_ref())?;
-            observed.back(weighted.as_ref()).map(|pulls| add_row_dots(&mut diagonal, 1.0, left, &pulls))
+            observed.back(weighted.as_ref()).map(|adjoint_residuals| add_row_dots(&mut diagonal, 1.0, left, &adjoint_residuals))
         })?;
         Ok(diagonal)
     }
@@ -253,10 +253,9 @@ impl<T: Real> FromWeights<'_, '_, T> {
         if let Factor::Operator(factor) = &self.weights.factor
             && self.pair.is_none()
             && unit == 1.0
-            && let Some(squares) = with_kernel(factor, |kernel| squares::of_rows(kernel, Some(self.root.as_ref())))
-            && let Some(squares) = squares?
+            && let Some(dense) = dense_of(factor)
         {
-            return Ok(squares);
+            return dense.matrix.row_squares_times(Some((&self.root * Scale(dense.scale)).as_ref()));
         }
         let mut variances = vec![0.0; self.weights.model.shape().cols];
         self.for_columns(|left, right| {

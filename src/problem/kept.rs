@@ -3,32 +3,34 @@
 //! Every call starts here. For the library's own operators that is free. For a user's it takes one
 //! product, and one more for G·m. If any has changed, all that was kept is replaced at once.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::Spaces;
-use super::erased::Setup;
-use super::pairing::Pairing;
 use crate::Result;
 use crate::gaussian::{Borrowed, Freshness, Noise, Prior};
+use crate::model::{Pairing, Spaces};
 use crate::operator::check::{Findings, Tester, Units};
-use crate::operator::{Snapshot, Threshold, Trust};
-use crate::vector::{Real, Space, Vector};
+use crate::operator::{Guard, Snapshot, Threshold};
+use crate::solve::Learnt;
+use crate::vector::{Space, Vector};
 
 /// All that was computed from one state of the three operators.
-pub(super) struct Kept<T: Real> {
-    pub pairing: Arc<Pairing<T>>,
-    pub setup: Arc<Setup>,
-    /// How far each of the three operators is from exact, beyond rounding.
-    pub inexact: [f64; 3],
+pub(super) struct Kept<V: Vector + ?Sized> {
+    pub pairing: Arc<Pairing<V::Scalar>>,
+    pub learnt: Learnt<V>,
+    /// Tells this state of this problem and its clones from every other.
+    pub serial: u64,
+    /// How far the worst of the three operators is from exact, beyond rounding.
+    pub inexact: f64,
     /// Of the forward operator, if a user's code runs in it.
-    forward: Option<Snapshot<T>>,
+    forward: Option<Snapshot<V::Scalar>>,
     /// The snapshots of the noise and the prior that it rests on.
     noise: Option<u64>,
     prior: Option<u64>,
 }
 
 /// The latest of them, which the clones of a problem share.
-pub(super) struct Latest<T: Real>(Mutex<Arc<Kept<T>>>);
+pub(super) struct Latest<V: Vector + ?Sized>(Mutex<Arc<Kept<V>>>);
 
 /// A problem's operators as the user gave them.
 pub(super) struct Given<'a, V: Vector + ?Sized> {
@@ -36,22 +38,22 @@ pub(super) struct Given<'a, V: Vector + ?Sized> {
     pub noise: Noise<Borrowed<'a, V>, V::Scalar>,
     pub prior: Prior<Borrowed<'a, V>, V::Scalar>,
     /// Where to record what the tests of each allow.
-    pub trusts: [Option<&'a Trust>; 3],
+    pub guards: [Option<&'a Guard>; 3],
     pub like: &'a V,
     pub spaces: Spaces<'a>,
 }
 
-impl<T: Real> Latest<T> {
-    pub fn new(kept: Kept<T>) -> Self {
+impl<V: Vector + ?Sized> Latest<V> {
+    pub fn new(kept: Kept<V>) -> Self {
         Self(Mutex::new(Arc::new(kept)))
     }
 
-    pub fn get(&self) -> Arc<Kept<T>> {
+    pub fn get(&self) -> Arc<Kept<V>> {
         self.lock().clone()
     }
 
     /// What holds for the operators as they are now. It brings the `given` noise and prior up to date. Collective.
-    pub fn verified<V: Vector<Scalar = T> + ?Sized>(&self, given: &mut Given<'_, V>) -> Result<Arc<Kept<T>>> {
+    pub fn verified(&self, given: &mut Given<'_, V>) -> Result<Arc<Kept<V>>> {
         let kept = self.get();
         if !kept.may_change() && given.spaces.group.is_none() {
             return Ok(kept);
@@ -66,14 +68,14 @@ impl<T: Real> Latest<T> {
         Ok(renewed)
     }
 
-    fn lock(&self) -> MutexGuard<'_, Arc<Kept<T>>> {
+    fn lock(&self) -> MutexGuard<'_, Arc<Kept<V>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl<T: Real> Kept<T> {
+impl<V: Vector + ?Sized> Kept<V> {
     /// Tests the operators. The pairing of an `earlier` problem with the same G and prior is taken over. Collective.
-    pub fn new<V: Vector<Scalar = T> + ?Sized>(mut given: Given<'_, V>, earlier: Option<&Self>) -> Result<Self> {
+    pub fn new(mut given: Given<'_, V>, earlier: Option<&Self>) -> Result<Self> {
         given.examine(Freshness::Latest)?;
         let pairing = match earlier {
             Some(earlier) if earlier.is_still_paired(&given)? => Some(earlier.pairing.clone()),
@@ -82,14 +84,14 @@ impl<T: Real> Kept<T> {
         Self::of_examined(&given, pairing)
     }
 
-    fn of_examined<V: Vector<Scalar = T> + ?Sized>(
+    fn of_examined(
         given: &Given<'_, V>,
-        pairing: Option<Arc<Pairing<T>>>,
+        pairing: Option<Arc<Pairing<V::Scalar>>>,
     ) -> Result<Self> {
         let Given { forward, noise, prior, like, spaces, .. } = given;
         let mut in_forward = Findings::trusted();
         let mut snapshot = None;
-        if forward.origin().involves_user() {
+        if forward.structure().involves_user() {
             let units = Units::new(prior.sizes(like)?, noise.inverse_sizes(like)?);
             in_forward = Tester::new(*like).over(given.space()).general(*forward, &units).map_err(at_forward)?;
             snapshot = Some(Snapshot::new(*forward, &in_forward.input_sizes, like).map_err(at_forward)?);
@@ -98,15 +100,16 @@ impl<T: Real> Kept<T> {
             Some(pairing) => pairing,
             None => Arc::new(Pairing::new(*forward, &prior.layout, like, &spaces.state).map_err(at_forward)?),
         };
-        let mut inexact = [0.0; 3];
+        let mut inexact = 0.0f64;
         for (index, findings) in [in_forward, noise.findings(), prior.findings()].iter().enumerate() {
-            inexact[index] = spaces.observations.max(findings.inexact)?;
-            given.trusts[index].inspect(|trust| trust.reset(findings));
+            inexact = inexact.max(findings.inexact);
+            given.guards[index].inspect(|guard| guard.reset(findings));
         }
         Ok(Self {
             pairing,
-            setup: Arc::default(),
-            inexact,
+            learnt: Learnt::default(),
+            serial: next_serial(),
+            inexact: spaces.observations.max(inexact)?,
             forward: snapshot,
             noise: noise.snapshot_id(),
             prior: prior.snapshot_id(),
@@ -118,12 +121,12 @@ impl<T: Real> Kept<T> {
     }
 
     /// Whether G and the prior are what they were. Collective.
-    fn is_still_paired<V: Vector<Scalar = T> + ?Sized>(&self, given: &Given<'_, V>) -> Result<bool> {
+    fn is_still_paired(&self, given: &Given<'_, V>) -> Result<bool> {
         let has_changed = self.forward_has_changed(given, Threshold::Rounding)?;
         given.spaces.everywhere(!has_changed && given.prior.snapshot_id() == self.prior)
     }
 
-    fn forward_has_changed<V: Vector<Scalar = T> + ?Sized>(
+    fn forward_has_changed(
         &self,
         given: &Given<'_, V>,
         threshold: Threshold,
@@ -140,7 +143,7 @@ impl<T: Real> Kept<T> {
     }
 
     /// Whether no operator has changed since this was computed. Collective.
-    pub fn holds<V: Vector<Scalar = T> + ?Sized>(&self, given: &Given<'_, V>) -> Result<bool> {
+    pub fn holds(&self, given: &Given<'_, V>) -> Result<bool> {
         let has_changed = self.forward_has_changed(given, Threshold::Evident)?
             || given.noise.is_outdated(given.like, Threshold::Evident)?
             || given.prior.is_outdated(given.like, Threshold::Evident)?;
@@ -165,6 +168,11 @@ impl<V: Vector + ?Sized> Clone for Given<'_, V> {
     fn clone(&self) -> Self {
         Self { noise: self.noise.clone(), prior: self.prior.clone(), spaces: self.spaces.clone(), ..*self }
     }
+}
+
+fn next_serial() -> u64 {
+    static STATES: AtomicU64 = AtomicU64::new(0);
+    STATES.fetch_add(1, Ordering::Relaxed)
 }
 
 fn at_forward(error: crate::Error) -> crate::Error {

@@ -3,52 +3,19 @@
 //! A problem knows its own solutions by a number. Any other may come from an equal problem, and is tested: it
 //! gives back its data as residual + Gu, and must be this problem's answer to them. So no solve pays for it.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-
-use super::observations::Observations;
-use super::{Choices, Erased, Report, Solution, product};
+use super::{Erased, Report, Solution};
 use crate::Result;
 use crate::error::ensure;
 use crate::krylov::Options;
+use crate::model::Observations;
+use crate::operator::product;
+use crate::solve::Choices;
 use crate::vector::{Probes, Real, Vector, convert, norm};
-
-/// Tells a problem and its clones from every other problem.
-pub(super) struct Serial(u64);
-
-impl Default for Serial {
-    fn default() -> Self {
-        static PROBLEMS: AtomicU64 = AtomicU64::new(0);
-        Self(PROBLEMS.fetch_add(1, Ordering::Relaxed))
-    }
-}
-
-/// What a solution remembers of where it came from.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Signature {
-    problem: Option<u64>,
-    /// A pairing of forward operator and prior that it is known not to come from.
-    foreign_to: Option<u64>,
-    /// ‖y − Gm‖. Under a flat prior, nothing else tells G from 2G.
-    data_length: Option<f64>,
-    /// How far an outer loop has moved it from its last linear solve, as a share.
-    pub slack: f64,
-}
-
-impl Signature {
-    pub(super) fn of_solve<V: Vector + ?Sized>(problem: &Erased<'_, V>, data: &V) -> Result<Self> {
-        Ok(Self { problem: Some(problem.setup.serial.0), data_length: Some(norm(data)?), ..Self::default() })
-    }
-
-    #[cfg(feature = "io")]
-    pub(super) fn of_saved(foreign_to: Option<u64>) -> Self {
-        Self { foreign_to, ..Self::default() }
-    }
-}
 
 /// Refuses a `solution` of the right shape that belongs to another problem. Collective.
 pub(crate) fn ensure_belongs<T: Real>(problem: &Erased<'_, [T]>, solution: &Solution<T>) -> Result {
     let (signature, spaces) = (solution.signature, &problem.spaces);
-    if spaces.everywhere(signature.problem == Some(problem.setup.serial.0) || signature.slack >= 1.0)? {
+    if spaces.everywhere(signature.problem == Some(problem.kept.serial) || signature.slack >= 1.0)? {
         return Ok(());
     }
     let belongs = spaces.everywhere(signature.foreign_to != Some(problem.pairing.id))? && answers(problem, solution)?;
@@ -68,15 +35,15 @@ fn answers<T: Real>(problem: &Erased<'_, [T]>, solution: &Solution<T>) -> Result
     if factors.is_some() && problem.noise.independent_std().is_none() {
         return Ok(false);
     }
-    let shares = Observations { values: solution.residual().to_vec(), missing: missing.clone() }.shares(factors);
-    let weights = problem.noise_weights(shares.as_deref())?;
+    let observation_weights = Observations { values: solution.residual().to_vec(), missing: missing.clone() }.weights(factors);
+    let weights = problem.noise_weights(observation_weights.as_deref())?;
     let kept = |mut y: Vec<T>| {
         missing.iter().for_each(|&row| y[row] = T::zero());
         y
     };
     let length = |y: &[T]| problem.spaces.observations.length(weights.gain * weights.norm_of(y)?);
     let layout = &problem.prior.layout;
-    let increment = layout.departure(solution.u());
+    let increment = layout.increment(solution.u());
     if !problem.spaces.everywhere(increment.iter().all(|entry| entry.is_finite()))? {
         return Ok(false);
     }
@@ -92,7 +59,7 @@ fn answers<T: Real>(problem: &Erased<'_, [T]>, solution: &Solution<T>) -> Result
     let rounding = length(&blur)? + 64.0 * T::EPSILON * length(&data)?;
 
     let options = Options::<Choices<'_>>::new().innovation().missing(&flags);
-    let (report, fresh_residual): (Report, Vec<T>) = match problem.solve_reweighted(&data, options, factors) {
+    let (report, fresh_residual): (Report, Vec<T>) = match problem.solve(&data, options, factors) {
         Ok(fresh) => (fresh.report, fresh.vectors.residual),
         Err(error) => match error.last_solution() {
             Some(last) => (last.report().clone(), convert(last.residual())),

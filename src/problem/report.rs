@@ -3,8 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Form, Method, Preconditioning};
+use crate::formulation::Form;
 use crate::krylov::{Accuracy, Stop};
+use crate::precondition::Preconditioning;
+use crate::solve::Method;
 
 /// How a solve went. Print it for a summary.
 #[derive(Clone, Debug, PartialEq)]

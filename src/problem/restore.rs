@@ -1,12 +1,11 @@
 //! Solutions that come back from outside the process.
 
-use super::ownership::Signature;
-use super::solution::{Provenance, Vectors};
-use super::{Erased, Report, Solution, product};
+use super::{Erased, Report, Signature, Solution, Vectors};
+use crate::formulation::Provenance;
 use crate::Result;
 use crate::error::{ensure, ensure_len};
 use crate::gaussian::{Role, Spread};
-use crate::operator::LinearOperator;
+use crate::operator::{LinearOperator, product};
 use crate::vector::{Probes, dot, norm};
 
 /// Agreement to this share of a product's size is agreement to rounding.
@@ -47,8 +46,7 @@ impl Erased<'_, [f64]> {
 
     pub(crate) fn restored(&self, vectors: Vectors<f64>, report: Report, same_pairing: bool) -> Result<Solution> {
         let unknowns = self.forward.shape().cols;
-        let iterated = vectors.iterate.as_ref().filter(|_| report.form == super::Form::Constrained);
-        for vector in [&vectors.u, &vectors.b].into_iter().chain(iterated) {
+        for vector in [&vectors.u, &vectors.b].into_iter().chain(&vectors.iterated_b) {
             ensure_len("the saved solution", vector.len(), unknowns, "columns of the forward operator")?;
         }
         let missing = (0..vectors.residual.len()).filter(|&row| vectors.residual[row].is_nan()).collect();

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::ownership::Signature;
-use super::{Form, Report};
+use super::{Report, Signature};
 use crate::Error;
 use crate::debug::debug_as;
+use crate::formulation::{Earlier, Part, Provenance};
 use crate::vector::{Real, convert};
 
 /// The posterior mean u, the other views of it, and a [`Report`]. It can start a later solve.
@@ -37,16 +37,10 @@ pub(crate) struct Vectors<T> {
     pub u: Vec<T>,
     pub w: Option<Vec<T>>,
     pub b: Vec<T>,
-    /// The iterated b of the constrained form, or z where Σ is known by products alone.
-    pub iterate: Option<Vec<T>>,
+    /// The b with u = m + Cb, or the z with u = m + CGᵀz, if that was the solver's unknown.
+    pub iterated_b: Option<Vec<T>>,
+    pub z: Option<Vec<T>>,
     pub residual: Vec<T>,
-}
-
-/// The equations that a solution came from.
-#[derive(Clone)]
-pub(crate) struct Provenance {
-    pub pairing: Option<u64>,
-    pub missing: Vec<usize>,
 }
 
 impl<T: Real> Solution<T> {
@@ -99,16 +93,41 @@ impl<T: Real> Solution<T> {
 
     /// The b with u = m + Cb, as exactly as it is known.
     pub(crate) fn iterated_b(&self) -> &Vec<T> {
-        self.vectors.iterate.as_ref().filter(|_| self.report.form == Form::Constrained).unwrap_or(&self.vectors.b)
+        self.vectors.iterated_b.as_ref().unwrap_or(&self.vectors.b)
     }
 
     pub(crate) fn widened(self) -> Solution {
-        let Self { vectors: Vectors { u, w, b, iterate, residual }, blocks, report, provenance, signature, weights } =
-            self;
+        let Self { vectors, blocks, report, provenance, signature, weights } = self;
         let widen = |values: Vec<T>| convert(&values);
-        let (w, iterate) = (w.map(widen), iterate.map(widen));
-        let vectors = Vectors { u: widen(u), w, b: widen(b), iterate, residual: widen(residual) };
+        let vectors = Vectors {
+            u: widen(vectors.u),
+            w: vectors.w.map(widen),
+            b: widen(vectors.b),
+            iterated_b: vectors.iterated_b.map(widen),
+            z: vectors.z.map(widen),
+            residual: widen(vectors.residual),
+        };
         Solution { vectors, blocks, report, provenance, signature, weights: weights.map(widen) }
+    }
+}
+
+impl<T: Real> Earlier for Solution<T> {
+    fn part(&self, part: Part) -> Option<Vec<f64>> {
+        Some(convert(match part {
+            Part::U => &self.vectors.u,
+            Part::W => self.vectors.w.as_ref()?,
+            Part::B => self.iterated_b(),
+            Part::Z => self.vectors.z.as_ref()?,
+            Part::Residual => &self.vectors.residual,
+        }))
+    }
+
+    fn unknowns(&self) -> usize {
+        self.vectors.u.len()
+    }
+
+    fn provenance(&self) -> &Provenance {
+        &self.provenance
     }
 }
 

@@ -4,7 +4,7 @@
 use std::array::from_fn;
 
 use super::parallel::{for_chunks, reduce_chunks, sum_over_chunks, vectorised};
-use super::{Dot, Real, Vector};
+use super::{Dot, Instances, Real, Vector};
 use crate::Result;
 use crate::error::{ensure_len, fail};
 
@@ -95,6 +95,10 @@ impl<T: Real> Vector for [T] {
 
     fn as_host_mut(&mut self) -> Option<&mut [T]> {
         Some(self)
+    }
+
+    fn instance<I: Instances>() -> I::Of<Self> {
+        T::instance::<I>()
     }
 }
 

@@ -3,6 +3,7 @@
 //! Slices of `f32` and `f64` are vectors already. Only a new kind of storage, such as device
 //! memory, needs this module.
 
+mod compiled;
 mod headroom;
 mod host;
 mod memory;
@@ -18,7 +19,9 @@ use std::ops::DerefMut;
 
 use crate::Result;
 use crate::debug::debug_as;
+use crate::error::fail;
 
+pub(crate) use compiled::{Instances, compiled};
 pub(crate) use host::{ensure_finite, first_not_finite, sum_lanes, update_together};
 #[cfg_attr(not(feature = "io"), allow(unused_imports))]
 pub(crate) use memory::available_bytes;
@@ -76,6 +79,11 @@ pub trait Vector: 'static {
     /// The same, to write to.
     fn as_host_mut(&mut self) -> Option<&mut [Self::Scalar]> {
         None
+    }
+    /// The copy of a generic function that serves this storage.
+    #[doc(hidden)]
+    fn instance<I: Instances>() -> I::Of<Self> {
+        I::any::<Self>()
     }
 }
 
@@ -149,6 +157,15 @@ pub(crate) fn norm<V: Vector + ?Sized>(x: &V) -> Result<f64> {
 /// The [`norm`] of host numbers, which cannot fail.
 pub(crate) fn length(x: &[f64]) -> f64 {
     norm(x).unwrap_or(f64::NAN)
+}
+
+/// Refuses a NaN or an infinity that `method` returned.
+pub(crate) fn ensure_finite_output<V: Vector + ?Sized>(method: &str, output: &V) -> Result {
+    if !output.max_abs()?.is_finite() {
+        ensure_finite(&format!("the output of `{method}`"), &output.to_host()?)?;
+        fail!(NotFinite, "the output of `{method}` is not finite");
+    }
+    Ok(())
 }
 
 debug_as!([V: ?Sized] Dot<'_, V>, |_|);

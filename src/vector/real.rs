@@ -19,6 +19,9 @@ pub trait Real:
     fn of(value: f64) -> Self;
     /// The same number as an `f64`.
     fn as_f64(self) -> f64;
+    /// The copy of a generic function that this crate has compiled for this type.
+    #[doc(hidden)]
+    fn instance<I: super::Instances>() -> I::Of<[Self]>;
 }
 
 impl Real for f32 {
@@ -31,6 +34,9 @@ impl Real for f32 {
     fn as_f64(self) -> f64 {
         self.into()
     }
+    fn instance<I: super::Instances>() -> I::Of<[Self]> {
+        I::of_f32()
+    }
 }
 
 impl Real for f64 {
@@ -42,6 +48,9 @@ impl Real for f64 {
     #[inline(always)]
     fn as_f64(self) -> f64 {
         self
+    }
+    fn instance<I: super::Instances>() -> I::Of<[Self]> {
+        I::of_f64()
     }
 }
 

@@ -28,6 +28,8 @@ fn as_json(report: &Report) -> Value {
         "converged": report.stop.converged(),
         "stop": report.stop.to_string(),
         "method": report.method.to_string().to_lowercase(),
+        "preconditioner": report.preconditioning.to_string(),
+        "rank": report.rank,
         "form": report.form.to_string(),
         "iterations": report.iterations,
         "error_bound": bound.map(|_| relative),

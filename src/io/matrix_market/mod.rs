@@ -13,7 +13,7 @@ use super::contents::{Contents, SparseEntries};
 use super::{Array, Values};
 use crate::Result;
 use crate::error::{ensure, fail};
-use crate::operator::{Piece, Triplets};
+use crate::matrix::{Piece, Triplets};
 use crate::vector::zeroed;
 use blocks::Blocks;
 use body::Parsed;

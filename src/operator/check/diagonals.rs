@@ -9,7 +9,7 @@ use super::{Direction, Tester, rounding_mismatch};
 use crate::Result;
 use crate::error::ensure;
 use crate::operator::LinearOperator;
-use crate::operator::entries::usable;
+use crate::operator::hints::usable;
 use crate::vector::{Real, Vector, epsilon, host_view, norm, weighted_dot, zeroed};
 
 /// A variance decides a posterior std, so a list of this length is tested in full.

@@ -7,17 +7,19 @@
 mod adjoint;
 mod diagonals;
 mod optional;
+mod overrides;
 mod trial;
 mod units;
 
 pub(crate) use optional::FIRST_WIDTH;
 pub(crate) use units::Units;
 
-use super::provided::{Optional, Overrides};
-use super::{LinearOperator, Origin, Shape};
+use super::provided::Optional;
+use super::{Direction, LinearOperator, Shape, Structure};
 use crate::Result;
-use crate::error::{ensure, fail};
-use crate::vector::{PerEntry, Probes, Real, Space, Vector, ensure_finite, epsilon, filled, norm};
+use crate::error::ensure;
+use crate::vector::{PerEntry, Probes, Real, Space, Vector, ensure_finite_output, epsilon, filled, norm};
+use overrides::Overrides;
 use trial::Trial;
 
 /// Tests that `apply_transpose` is the transpose of `apply`: ⟨Gx, y⟩ = ⟨x, Gᵀy⟩.
@@ -81,28 +83,6 @@ struct OfParts {
     overrides: Overrides,
 }
 
-/// One of an operator's two products.
-#[derive(Clone, Copy, PartialEq)]
-enum Direction {
-    Forward,
-    Transposed,
-}
-
-impl Direction {
-    fn method(self) -> &'static str {
-        if self == Self::Forward { "apply" } else { "apply_transpose" }
-    }
-
-    fn opposite(self) -> Self {
-        if self == Self::Forward { Self::Transposed } else { Self::Forward }
-    }
-
-    /// The shape of the operator that this product applies.
-    fn shape<V: Vector + ?Sized>(self, operator: &dyn LinearOperator<V>) -> Shape {
-        if self == Self::Forward { operator.shape() } else { operator.shape().transposed() }
-    }
-}
-
 /// Runs the tests on vectors that are stored like `like`.
 pub(crate) struct Tester<'a, V: ?Sized> {
     like: &'a V,
@@ -131,11 +111,11 @@ impl<'a, V: Vector + ?Sized> Tester<'a, V> {
     /// The parts of a combination are tested alone first, so that an error can name one. Only the
     /// whole has `units`.
     pub(crate) fn general(&mut self, operator: &dyn LinearOperator<V>, units: &Units) -> Result<Findings> {
-        let origin = operator.origin();
-        if !origin.involves_user() {
+        let structure = operator.structure().unwrapped();
+        if !structure.involves_user() {
             return Ok(Findings::trusted());
         }
-        let is_single = matches!(origin, Origin::User);
+        let is_single = matches!(structure, Structure::Opaque(_));
         let parts = if is_single {
             OfParts { overrides: self.overrides(operator)?, ..OfParts::default() }
         } else {
@@ -162,7 +142,7 @@ impl<'a, V: Vector + ?Sized> Tester<'a, V> {
     /// that holds an inner solve is only as symmetric as that is exact, so it may be `excused`.
     pub(crate) fn symmetric(&mut self, operator: &dyn LinearOperator<V>, excused: bool) -> Result<Findings> {
         let balanced = if excused { self.balanced(operator)? } else { self.symmetry(operator)? };
-        if operator.origin().involves_user() {
+        if operator.structure().involves_user() {
             let overrides = self.overrides(operator)?;
             let has_blocks = overrides.has_blocks();
             self.parts_of_symmetric(operator, true)?;
@@ -178,9 +158,8 @@ impl<'a, V: Vector + ?Sized> Tester<'a, V> {
 
     /// Tests each user's part alone, with vectors of unit entries.
     fn parts(&mut self, operator: &dyn LinearOperator<V>, tolerance: Option<f64>) -> Result<OfParts> {
-        match operator.origin() {
-            Origin::Library => Ok(OfParts::default()),
-            Origin::User => {
+        match operator.structure().unwrapped() {
+            Structure::Opaque(_) => {
                 let trial = self.plain_adjoint(operator, tolerance)?;
                 let overrides = self.overrides(operator)?;
                 self.optional_methods(operator, &trial, overrides)?;
@@ -188,10 +167,10 @@ impl<'a, V: Vector + ?Sized> Tester<'a, V> {
                 let inexact = if trial.is_within_rounding() { 0.0 } else { trial.mismatch() };
                 Ok(OfParts { inexact, is_excused: tolerance.is_some(), overrides })
             }
-            Origin::Inexact(inner, tolerance) => {
+            Structure::Inexact(inner, tolerance) => {
                 Self::new(self.like).over(self.space.clone()).parts(inner, Some(tolerance))
             }
-            Origin::Parts(parts) => parts.into_iter().try_fold(OfParts::default(), |all, (name, part)| {
+            other => other.parts().into_iter().try_fold(OfParts::default(), |all, (name, part)| {
                 let one = self.parts(part, tolerance).map_err(|error| error.at(name))?;
                 Ok(OfParts {
                     inexact: all.inexact.max(one.inexact),
@@ -204,13 +183,9 @@ impl<'a, V: Vector + ?Sized> Tester<'a, V> {
 
     /// The symmetry of the `whole` vouches for the products of its parts, but not for their optional methods.
     fn parts_of_symmetric(&mut self, operator: &dyn LinearOperator<V>, whole: bool) -> Result {
-        match operator.origin() {
-            Origin::Library => Ok(()),
-            Origin::Inexact(inner, _) => self.parts_of_symmetric(inner, whole),
-            Origin::Parts(parts) => parts
-                .into_iter()
-                .try_for_each(|(name, part)| self.parts_of_symmetric(part, false).map_err(|error| error.at(name))),
-            Origin::User => {
+        match operator.structure().unwrapped() {
+            Structure::Inexact(inner, _) => self.parts_of_symmetric(inner, whole),
+            Structure::Opaque(_) => {
                 let overrides = if whole { Overrides::default() } else { self.overrides(operator)?.only_blocks() };
                 if overrides.has_blocks() || !whole && operator.entries().is_some() {
                     let trial = self.plain_trial(operator)?;
@@ -218,6 +193,10 @@ impl<'a, V: Vector + ?Sized> Tester<'a, V> {
                 }
                 self.stated_diagonals(operator, 0.0)
             }
+            other => other
+                .parts()
+                .into_iter()
+                .try_for_each(|(name, part)| self.parts_of_symmetric(part, false).map_err(|error| error.at(name))),
         }
     }
 
@@ -296,13 +275,4 @@ impl<'a, V: Vector + ?Sized> Tester<'a, V> {
 
 fn on_a_test_vector(method: &str) -> impl Fn(crate::Error) -> crate::Error {
     move |error| error.at(format!("`{method}` on a test vector"))
-}
-
-/// Refuses a NaN or an infinity that `method` returned.
-pub(crate) fn ensure_finite_output<V: Vector + ?Sized>(method: &str, output: &V) -> Result {
-    if !output.max_abs()?.is_finite() {
-        ensure_finite(&format!("the output of `{method}`"), &output.to_host()?)?;
-        fail!(NotFinite, "the output of `{method}` is not finite");
-    }
-    Ok(())
 }
