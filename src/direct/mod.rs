@@ -2,6 +2,7 @@
 
 mod cholesky;
 mod elimination;
+mod fitted;
 mod host_matrix;
 mod inverse_norm;
 mod lower;
@@ -22,7 +23,8 @@ pub(crate) use lower::Lower;
 pub use pseudoinverse::Pseudoinverse;
 pub(crate) use pseudoinverse::rounding_magnitudes;
 pub(crate) use root::Root;
-pub(crate) use shortest::{Fitted, Shortest, Target, Weighted};
+pub(crate) use fitted::Fitted;
+pub(crate) use shortest::{Shortest, Target, Weighted};
 pub(crate) use sparse::{Analysed, Precision, SparseLower, Upper};
 pub(crate) use symmetric::{SAVED_EPSILON, StoredSymmetric, inverse_roots};
 

@@ -9,7 +9,7 @@ use faer::{ColRef, Mat, MatMut, MatRef};
 
 use super::elimination::{Echelon, eliminate};
 use super::wide::{self, WIDE_EPSILON, Wide};
-use super::{HostMatrix, Lower, times, truncated};
+use super::{Fitted, HostMatrix, Lower, times, truncated};
 use crate::Result;
 use crate::vector::{Probes, Vector, length, power_of_two_near};
 
@@ -73,16 +73,6 @@ impl<'a> Target<'a> {
     }
 }
 
-pub(crate) struct Fitted {
-    pub x: Vec<Wide>,
-    /// An estimate of the relative error.
-    pub error: f64,
-    /// Whether K·x is no more than the rounding of b.
-    pub is_negligible: bool,
-    pub rank: usize,
-    /// Whether x is from the truncated SVD.
-    pub is_truncated: bool,
-}
 
 impl Weighted {
     /// An exact matrix, with no weights.

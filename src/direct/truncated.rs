@@ -5,8 +5,7 @@
 
 use faer::Mat;
 
-use super::shortest::Fitted;
-use super::{failed, times, wide};
+use super::{Fitted, failed, times, wide};
 use crate::Result;
 
 /// Singular values are kept down to this share of the largest, so that each keeps three digits.

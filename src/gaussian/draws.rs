@@ -1,18 +1,14 @@
 //! Random draws from the noise and the prior, in whatever form they were given.
 
 use faer::Mat;
-use rand::{Rng, SeedableRng};
-use rand_distr::{Distribution, StandardNormal};
-use rand_xoshiro::Xoshiro256PlusPlus;
-use rayon::prelude::*;
 
-use super::noise::Kind;
+use super::noise_kind::Kind;
 use super::unfactored::Unfactored;
-use super::{Borrowed, BoxedOperator, Noise, Prior, Role, Spread};
+use super::{Borrowed, BoxedOperator, Noise, Prior, Role, Spread, Variates};
 use crate::direct::{Lower, Root};
 use crate::operator::matrices::{block_product, from_columns, upload_columns};
 use crate::operator::{LinearOperator, LowRank, Transpose, to_matrix};
-use crate::vector::{PerEntry, Real, Vector, filled};
+use crate::vector::{PerEntry, Real, Vector};
 use crate::{Error, ErrorKind, Result};
 
 /// What may be spent on a covariance or a precision that has no factor.
@@ -29,43 +25,6 @@ pub(crate) struct DrawLimits {
 /// The least variance that matters, given a unit for each entry.
 type Finest<'a, T> = &'a dyn Fn(&[T]) -> Result<f64>;
 
-/// Seeded vectors of independent entries with mean 0 and variance 1.
-pub(crate) struct Variates {
-    generator: Xoshiro256PlusPlus,
-    /// ±1, which estimate traces best, and not normal.
-    signs: bool,
-}
-
-impl Variates {
-    pub fn normal(seed: u64) -> Self {
-        Self { generator: SeedableRng::seed_from_u64(seed), signs: false }
-    }
-
-    pub fn signs(seed: u64) -> Self {
-        Self { signs: true, ..Self::normal(seed) }
-    }
-
-    /// Each vector has a generator of its own, so the thread count does not matter.
-    pub fn vectors<T: Real>(&mut self, count: usize, len: usize) -> Result<Vec<Vec<T>>> {
-        let (seeds, signs): (Vec<u64>, _) = ((0..count).map(|_| self.generator.next_u64()).collect(), self.signs);
-        let vector = |seed: u64| {
-            let mut generator = Xoshiro256PlusPlus::seed_from_u64(seed);
-            let mut next = || {
-                if signs {
-                    1f64.copysign(generator.next_u64() as i64 as f64)
-                } else {
-                    StandardNormal.sample(&mut generator)
-                }
-            };
-            filled(len, || T::of(next()))
-        };
-        if count * len < 1 << 16 {
-            seeds.into_iter().map(vector).collect()
-        } else {
-            seeds.into_par_iter().map(vector).collect()
-        }
-    }
-}
 
 enum Term<'a, T: Real> {
     Std(&'a PerEntry<T>),

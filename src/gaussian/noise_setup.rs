@@ -1,10 +1,10 @@
-//! The tests of a noise's operator, which every problem that holds the noise shares.
+//! Tests a noise's operator, and again when it has changed.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use super::examine::{probe_semidefinite, sampled_row_squares};
-use super::noise::Kind;
-use super::renewal::{Freshness, Successor};
+use super::noise_kind::{Kind, Setup};
+use super::renewal::Freshness;
 use super::{Borrowed, Noise, once};
 use crate::Result;
 use crate::direct::inverse_roots;
@@ -12,15 +12,6 @@ use crate::error::{ensure, ensure_len};
 use crate::operator::check::{Findings, Tester, Units};
 use crate::operator::{LinearOperator, Snapshot, Threshold, Transpose, diagonal_of};
 use crate::vector::{PerEntry, Real, Space, Vector};
-
-#[derive(Default)]
-pub(super) struct Setup<T> {
-    tested: OnceLock<Findings>,
-    /// The state of a user's operator that the tests and the noise's kind hold for.
-    snapshot: Option<Snapshot<T>>,
-    /// With the kind before any scaling.
-    successor: Successor<(Kind<T>, Arc<Setup<T>>)>,
-}
 
 impl<W, T: Real> Noise<W, T> {
     /// Checks the size, and tests the operator once.

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::setup::Setup;
-use super::{Borrowed, BoxedOperator, Layout};
+use super::spread::ensure_not_negative;
+use super::{Borrowed, BoxedOperator, Layout, Role, Spread};
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::{ensure, ensure_len};
@@ -33,35 +34,6 @@ pub struct Prior<A = NoOperator, T = f64> {
 
 /// The operator of a prior made by [`Prior::scaled`].
 pub type Rescaled<A, T = f64> = Scaled<Arc<A>, [T]>;
-
-pub(crate) enum Spread<A, T> {
-    Flat,
-    Std(PerEntry<T>),
-    Operator(Role, Arc<A>),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Role {
-    Factor,
-    Covariance,
-    Precision,
-    Regulariser,
-}
-
-impl Role {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Factor => "the prior factor",
-            Self::Covariance => "the prior covariance",
-            Self::Precision => "the prior precision",
-            Self::Regulariser => "the regulariser",
-        }
-    }
-}
-
-pub(super) fn ensure_not_negative<T: Real>(what: &str, values: &PerEntry<T>) -> Result {
-    values.ensure_each(what, |value| value >= T::zero(), "it must not be negative")
-}
 
 impl<T: Real> Prior<NoOperator, T> {
     /// Independent unknowns with one standard deviation, or one each. A zero holds an unknown at
@@ -244,25 +216,6 @@ impl<A, T: Real> Prior<A, T> {
     /// Whether u gives the solver's unknown and the penalty, with no need for w or b.
     pub(crate) fn is_known_from_u(&self) -> bool {
         !matches!(self.spread, Spread::Operator(Role::Factor | Role::Covariance, _))
-    }
-}
-
-impl<A, T: Clone> Spread<A, T> {
-    fn map<'a, B>(&'a self, function: impl FnOnce(&'a Arc<A>) -> Arc<B>) -> Spread<B, T> {
-        match self {
-            Self::Flat => Spread::Flat,
-            Self::Std(std) => Spread::Std(std.clone()),
-            Self::Operator(role, operator) => Spread::Operator(*role, function(operator)),
-        }
-    }
-
-    /// The role of the operator. Independent unknowns have a factor, and a flat prior has none.
-    pub fn role(&self) -> Option<Role> {
-        match self {
-            Self::Flat => None,
-            Self::Std(_) => Some(Role::Factor),
-            Self::Operator(role, _) => Some(*role),
-        }
     }
 }
 

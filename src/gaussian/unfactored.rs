@@ -8,7 +8,7 @@
 use faer::{Mat, MatRef, Side};
 
 use super::BoxedOperator;
-use super::draws::Variates;
+use super::Variates;
 use crate::Result;
 use crate::direct::{failed, inverse_roots};
 use crate::error::fail;

@@ -3,23 +3,19 @@
 //! With missing observations it is the inverse of Σ without their rows and columns, padded with
 //! zeros. That is not Σ⁻¹ without them, unless the noise is independent.
 
-use std::sync::Arc;
-
 use faer::MatMut;
 
-use super::noise::{COVARIANCE, Deviations, Kind, PRECISION};
+use super::low_rank::LowRankCore;
+use super::noise_kind::{COVARIANCE, Deviations, Kind, PRECISION};
 use super::{BoxedOperator, Noise, once};
 use crate::Result;
-use crate::direct::{Cholesky, Lower, StoredSymmetric};
-use crate::error::{ensure, fail};
+use crate::direct::{Cholesky, StoredSymmetric};
+use crate::error::fail;
 use crate::krylov::{INNER_SOLVE_ERROR, Inverse, Weighting, WeightingRounding};
 use crate::operator::{
-    ByProducts, LinearOperator, LowRank, OnHost, Product, Shape, Transpose, Weights, masked, to_matrix,
+    ByProducts, LinearOperator, LowRank, OnHost, Product, Shape, Transpose, Weights, masked,
 };
 use crate::vector::{PerEntry, Pool, Real, Vector, dot, epsilon, power_of_two_near, scaled};
-
-/// The most columns of a low-rank part: its core is a dense square of this order.
-const MOST_LOW_RANK_COLUMNS: usize = 10_000;
 
 /// Σ⁻¹ = gain²·M.
 pub(crate) struct NoiseWeights<'a, V: Vector + ?Sized> {
@@ -166,7 +162,7 @@ impl<W, T: Real> Noise<W, T> {
                 let diagonal = diagonal(deviations)?;
                 let make = || LowRankCore::new(factor, &diagonal, deviations.unit, like);
                 let core = if observation_weights.is_none() { once(core, make)?.clone() } else { make()? };
-                core.inverse(factor, diagonal, deviations.unit)
+                low_rank_inverse(core, factor, diagonal, deviations.unit)
             }
             (Kind::Whitener, Some(whitener)) => marginal(LowRank::new(Transpose::new(whitener)), observation_weights, like),
             (Kind::Precision, Some(precision)) => marginal(precision, observation_weights, like),
@@ -254,48 +250,14 @@ fn woodbury<V: Vector + ?Sized>(q: impl LinearOperator<V>, x: impl LinearOperato
     ByProducts { len, product }
 }
 
-/// The factor of I + AᵀDA, for Σ = D⁻¹ + AAᵀ in units of the deviations. An explicit inverse would
-/// square the rounding error where A is rank-deficient.
-#[derive(Clone)]
-pub(super) struct LowRankCore {
-    llt: Arc<Lower>,
-    condition: f64,
-}
-
-impl LowRankCore {
-    fn new<V: Vector + ?Sized>(
-        factor: &dyn LinearOperator<V>,
-        diagonal: &Weights<V>,
-        unit: f64,
-        like: &V,
-    ) -> Result<Self> {
-        let columns = factor.shape().cols;
-        ensure!(
-            columns <= MOST_LOW_RANK_COLUMNS,
-            Unsupported,
-            "the noise factor has {columns} columns, above the limit of {MOST_LOW_RANK_COLUMNS}; give Σ by its products"
-        );
-        let factor = crate::operator::Scaled::new(1.0 / unit, factor)?;
-        let gram = Product::new(Transpose::new(&factor), Product::new(diagonal, &factor)?)?;
-        let mut core = to_matrix(&gram, like)?;
-        (0..columns).for_each(|j| core[(j, j)] += 1.0);
-        let condition = core.row_iter().map(|row| row.norm_l1()).fold(1.0, f64::max);
-        match Lower::of(core) {
-            Some(llt) if condition * epsilon::<V>() < 0.01 => Ok(Self { llt: Arc::new(llt), condition }),
-            _ => fail!(
-                NotPositive,
-                "{COVARIANCE} is singular to rounding: its std is too small beside its low-rank part"
-            ),
-        }
-    }
-
-    fn inverse<'a, V: Vector + ?Sized>(
-        self,
+/// (D⁻¹ + AAᵀ)⁻¹, by Woodbury's formula.
+    fn low_rank_inverse<'a, V: Vector + ?Sized>(
+        core: LowRankCore,
         factor: &'a dyn LinearOperator<V>,
         diagonal: Weights<V>,
         unit: f64,
     ) -> Result<NoiseWeights<'a, V>> {
-        let (Self { llt, condition }, order) = (self, factor.shape().cols);
+        let (LowRankCore { llt, condition }, order) = (core, factor.shape().cols);
         let correlated_log_determinant = Some(llt.log_determinant());
         let product = move |mut x: Vec<f64>, _| {
             llt.solve(MatMut::from_column_major_slice_mut(&mut x, order, 1));
@@ -309,4 +271,3 @@ impl LowRankCore {
             ..NoiseWeights::full(unit, woodbury(diagonal, correlated)).conditioned(condition, epsilon::<V>())
         })
     }
-}

@@ -1,6 +1,5 @@
 //! The shape that the caller needs, which settles a table's doubts if only one reading has it.
 
-use super::Reader;
 use crate::Result;
 use crate::error::ensure;
 
@@ -24,7 +23,19 @@ impl Expect {
     }
 }
 
-impl Reader<'_> {
+/// What the caller has said of a file, through the methods of `Reader` with these names.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Asked<'a> {
+    pub missing: Option<f64>,
+    pub selected: &'a [String],
+    pub header: Option<bool>,
+    pub index: Option<bool>,
+    pub decimal_comma: Option<bool>,
+    pub rows: Option<usize>,
+    pub expect: Expect,
+}
+
+impl Asked<'_> {
     /// Whether a table of this shape could be what the caller needs.
     pub(super) fn fits(&self, rows: usize, cols: usize) -> bool {
         match self.expect {
@@ -37,7 +48,7 @@ impl Reader<'_> {
 }
 
 /// Whether the first of two readings holds. Unless just one of them fits, the error names both, which `doubt` does,
-/// and the `setting` of [`Reader`] that chooses.
+/// and the `setting` of `Reader` that chooses.
 pub(super) fn settle(first_fits: bool, second_fits: bool, doubt: &str, setting: &str) -> Result<bool> {
     ensure!(first_fits != second_fits, InvalidFile, "{doubt}. Say which with `Reader::{setting}`");
     Ok(first_fits)

@@ -14,6 +14,7 @@
 //! # Ok::<(), weightspace::Error>(())
 //! ```
 
+mod archive;
 mod array;
 mod contents;
 mod coordinates;

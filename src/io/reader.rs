@@ -9,7 +9,7 @@ use flate2::read::MultiGzDecoder;
 
 use super::array::with_values;
 use super::contents::Contents;
-use super::expect::Expect;
+use super::expect::{Asked, Expect};
 use super::format::Format;
 use super::{Array, Layout, Values, matrix_market, npy, npz, number, table, text, unreadable};
 use crate::Result;
@@ -37,13 +37,7 @@ pub type StoredMatrix = Box<dyn LinearOperator + Send + Sync>;
 #[derive(Clone, Copy, Default)]
 #[must_use]
 pub struct Reader<'a> {
-    pub(super) missing: Option<f64>,
-    pub(super) selected: &'a [String],
-    pub(super) header: Option<bool>,
-    pub(super) index: Option<bool>,
-    pub(super) decimal_comma: Option<bool>,
-    pub(super) rows: Option<usize>,
-    pub(super) expect: Expect,
+    asked: Asked<'a>,
     progress: Option<&'a (dyn Fn(u64) + Sync)>,
     layout: Option<&'a (dyn Fn(Layout) + Sync)>,
 }
@@ -56,37 +50,37 @@ impl<'a> Reader<'a> {
 
     /// Lets arrays and vectors hold `marker`, which may be NaN. A table's empty cells read as it.
     pub fn missing_value(mut self, marker: f64) -> Self {
-        self.missing = Some(marker);
+        self.asked.missing = Some(marker);
         self
     }
 
     /// Reads only these columns of a table, in this order, or this one array of an `.npz`.
     pub fn select(mut self, names: &'a [String]) -> Self {
-        self.selected = names;
+        self.asked.selected = names;
         self
     }
 
     /// Says whether a table's first row is a header, where it holds numbers such as `0,1,2`.
     pub fn header(mut self, has_header: bool) -> Self {
-        self.header = Some(has_header);
+        self.asked.header = Some(has_header);
         self
     }
 
     /// Says whether a table's first column holds labels or an index, and not data.
     pub fn index(mut self, has_index: bool) -> Self {
-        self.index = Some(has_index);
+        self.asked.index = Some(has_index);
         self
     }
 
     /// Says whether `1,5` in a table is one and a half.
     pub fn decimal_comma(mut self, is_decimal: bool) -> Self {
-        self.decimal_comma = Some(is_decimal);
+        self.asked.decimal_comma = Some(is_decimal);
         self
     }
 
     /// Says how many rows a matrix should have, which can tell whether its first row is a header. It is not checked.
     pub fn expected_rows(mut self, rows: usize) -> Self {
-        self.rows = Some(rows);
+        self.asked.rows = Some(rows);
         self
     }
 
@@ -104,7 +98,7 @@ impl<'a> Reader<'a> {
 
     /// A matrix, as an operator. A file with one axis is a column.
     pub fn matrix(&self, path: impl AsRef<Path>) -> Result<StoredMatrix> {
-        Self { missing: None, ..*self }.read(path.as_ref(), Expect::Matrix, |contents| -> Result<StoredMatrix> {
+        Self { asked: Asked { missing: None, ..self.asked }, ..*self }.read(path.as_ref(), Expect::Matrix, |contents| -> Result<StoredMatrix> {
             let array = match contents {
                 Contents::Sparse(entries) => return Ok(Box::new(entries.operator()?)),
                 Contents::SparseF32(entries) => return Ok(Box::new(entries.operator()?.widened())),
@@ -163,7 +157,7 @@ impl<'a> Reader<'a> {
 
     /// In `f64`, where a marker that was rounded to `f32` is the marker again.
     fn numbers(&self, array: Array) -> Vec<f64> {
-        match (array.into_values(), self.missing) {
+        match (array.into_values(), self.asked.missing) {
             (Values::F32(values), Some(marker)) => {
                 values.into_iter().map(|value| if value == marker as f32 { marker } else { value.into() }).collect()
             }
@@ -174,7 +168,7 @@ impl<'a> Reader<'a> {
     fn checked(&self, contents: Contents) -> Result<Array> {
         let array = contents.into_array()?;
         let refused = with_values!(&array.values, values => first_not_finite(values).and_then(|_| {
-            let offset = values.iter().position(|&value| !number::is_allowed(value, self.missing))?;
+            let offset = values.iter().position(|&value| !number::is_allowed(value, self.asked.missing))?;
             Some((offset, values[offset].as_f64()))
         }));
         match refused {
@@ -185,7 +179,7 @@ impl<'a> Reader<'a> {
 
     fn read<R>(&self, path: &Path, expect: Expect, shaped: impl FnOnce(Contents) -> Result<R>) -> Result<R> {
         let read = || {
-            let (contents, layout) = Self { expect, ..*self }.contents(path)?;
+            let (contents, layout) = Self { asked: Asked { expect, ..self.asked }, ..*self }.contents(path)?;
             if let Some(found) = self.layout {
                 found(layout);
             }
@@ -205,15 +199,15 @@ impl<'a> Reader<'a> {
         };
         let contents = match format {
             Format::Table(_) => {
-                let (array, layout) = table::read(&text::read_whole(decoded(file))?, self)?;
+                let (array, layout) = table::read(&text::read_whole(decoded(file))?, &self.asked)?;
                 return Ok((Contents::Dense(array), layout));
             }
-            Format::Npz => npz::read(file, self.selected, open)?,
-            _ if !self.selected.is_empty() => {
+            Format::Npz => npz::read(file, self.asked.selected, open)?,
+            _ if !self.asked.selected.is_empty() => {
                 fail!(InvalidInput, "only tables and .npz files have names to choose from")
             }
             Format::Npy => Contents::Dense(npy::read(file)?),
-            Format::MatrixMarket => matrix_market::read(decoded(file), self.missing)?,
+            Format::MatrixMarket => matrix_market::read(decoded(file), self.asked.missing)?,
         };
         let layout = Layout { shape: contents.shape(), ..Layout::default() };
         Ok((contents, layout))
@@ -265,4 +259,4 @@ impl io::Seek for Counted<'_> {
     }
 }
 
-debug_as!([] Reader<'_>, |this| missing_value: this.missing);
+debug_as!([] Reader<'_>, |this| missing_value: this.asked.missing);

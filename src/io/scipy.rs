@@ -9,7 +9,7 @@ use sprs::CsMatI;
 
 use super::contents::{Contents, SparseEntries};
 use super::coordinates::Coordinates;
-use super::npz::Archive;
+use super::archive::Archive;
 use super::{Values, limits, npy, number, unreadable};
 use crate::Result;
 use crate::error::{ensure, fail};

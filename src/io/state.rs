@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use zip::write::{SimpleFileOptions, ZipWriter};
 
-use super::npz::Archive;
+use super::archive::Archive;
 use super::{Array, npy, unreadable, write_atomically};
 use crate::Result;
 use crate::error::{ensure, fail};

@@ -3,19 +3,6 @@
 //! Rust compiles a generic function in each crate that calls it, so a user's every rebuild would
 //! compile the solvers again. [`compiled!`] gives a pointer to a copy that is compiled here.
 
-use super::Vector;
-
-/// The instances of one generic function.
-pub trait Instances {
-    /// The function's type, for one kind of vector.
-    type Of<V: Vector + ?Sized>;
-
-    /// Compiled by the caller, for storage of its own.
-    fn any<V: Vector + ?Sized>() -> Self::Of<V>;
-    fn of_f64() -> Self::Of<[f64]>;
-    fn of_f32() -> Self::Of<[f32]>;
-}
-
 /// `compiled!(V: fn(…) -> … = function)` is `function` for vectors `V`, and `compiled!([T]: …)` for slices of `T`.
 ///
 /// The type and the function may name that one parameter, and nothing else from the caller.

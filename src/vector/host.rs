@@ -4,6 +4,7 @@
 use std::array::from_fn;
 
 use super::parallel::{for_chunks, reduce_chunks, sum_over_chunks, vectorised};
+use super::real::ByPrecision;
 use super::{Dot, Instances, Real, Vector};
 use crate::Result;
 use crate::error::{ensure_len, fail};
@@ -98,7 +99,18 @@ impl<T: Real> Vector for [T] {
     }
 
     fn instance<I: Instances>() -> I::Of<Self> {
-        T::instance::<I>()
+        struct OfSlices<I>(I);
+        impl<I: Instances> ByPrecision for OfSlices<I> {
+            type Of<S: Real> = I::Of<[S]>;
+
+            fn of_f64() -> Self::Of<f64> {
+                I::of_f64()
+            }
+            fn of_f32() -> Self::Of<f32> {
+                I::of_f32()
+            }
+        }
+        T::pick::<OfSlices<I>>()
     }
 }
 
@@ -205,6 +217,15 @@ pub(crate) fn first_not_finite<T: Real>(values: &[T]) -> Option<usize> {
 pub(crate) fn ensure_finite<T: Real>(what: &str, values: &[T]) -> Result {
     if let Some(index) = first_not_finite(values) {
         fail!(NotFinite, "{what} is {} at index {index}; every entry must be finite", values[index]);
+    }
+    Ok(())
+}
+
+/// Refuses a NaN or an infinity that `method` returned.
+pub(crate) fn ensure_finite_output<V: Vector + ?Sized>(method: &str, output: &V) -> Result {
+    if !output.max_abs()?.is_finite() {
+        ensure_finite(&format!("the output of `{method}`"), &output.to_host()?)?;
+        fail!(NotFinite, "the output of `{method}` is not finite");
     }
     Ok(())
 }

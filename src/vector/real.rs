@@ -19,9 +19,17 @@ pub trait Real:
     fn of(value: f64) -> Self;
     /// The same number as an `f64`.
     fn as_f64(self) -> f64;
-    /// The copy of a generic function that this crate has compiled for this type.
+    /// The one of two values that belongs to this type.
     #[doc(hidden)]
-    fn instance<I: super::Instances>() -> I::Of<[Self]>;
+    fn pick<P: ByPrecision>() -> P::Of<Self>;
+}
+
+/// One value for each of the two types, whose own type may depend on that.
+pub trait ByPrecision {
+    type Of<T: Real>;
+
+    fn of_f64() -> Self::Of<f64>;
+    fn of_f32() -> Self::Of<f32>;
 }
 
 impl Real for f32 {
@@ -34,8 +42,8 @@ impl Real for f32 {
     fn as_f64(self) -> f64 {
         self.into()
     }
-    fn instance<I: super::Instances>() -> I::Of<[Self]> {
-        I::of_f32()
+    fn pick<P: ByPrecision>() -> P::Of<Self> {
+        P::of_f32()
     }
 }
 
@@ -49,8 +57,8 @@ impl Real for f64 {
     fn as_f64(self) -> f64 {
         self
     }
-    fn instance<I: super::Instances>() -> I::Of<[Self]> {
-        I::of_f64()
+    fn pick<P: ByPrecision>() -> P::Of<Self> {
+        P::of_f64()
     }
 }
 

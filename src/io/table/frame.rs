@@ -7,8 +7,8 @@ use super::cell::{Cell, GAPS, counts_from};
 use super::rows::Row;
 use crate::Result;
 use crate::error::{ensure, fail};
-use crate::io::expect::{Expect, settle};
-use crate::io::{Reader, number::quoted};
+use crate::io::expect::{Asked, Expect, settle};
+use crate::io::number::quoted;
 
 /// A column of these is a feature, and must not pass for labels.
 const ANSWERS: [&str; 12] = ["yes", "no", "y", "n", "t", "f", "on", "off", "wahr", "falsch", "vrai", "faux"];
@@ -41,7 +41,7 @@ pub(super) fn count_headings(rows: &[&Row<'_>]) -> Result<usize> {
 
 impl<'a> Frame<'a> {
     /// `filled` are the rows of `all` that are not blank, and the data starts at `filled[start]` or the next.
-    pub fn find(all: &'a [Row<'a>], filled: &[&'a Row<'a>], start: usize, reader: &Reader<'_>) -> Result<Self> {
+    pub fn find(all: &'a [Row<'a>], filled: &[&'a Row<'a>], start: usize, asked: &Asked<'_>) -> Result<Self> {
         let (headings, rows) = filled.split_at(start);
         let widest = rows.iter().map(|row| row.filled()).max().unwrap_or(0);
         // The header is the fullest of the last headings, as a row of groups or of units may stand beside it.
@@ -50,7 +50,7 @@ impl<'a> Frame<'a> {
         let header = named.max_by_key(|row| row.count(|cell| cell.text().contains(char::is_alphanumeric))).copied();
         // An empty last column is a margin, unless the header or the length says that it is data.
         let full = rows[0].cells.len();
-        let is_vector = rows.len() == 1 && reader.expect.len() == Some(full);
+        let is_vector = rows.len() == 1 && asked.expect.len() == Some(full);
         let end = if is_vector || header.is_some_and(|row| row.filled() == full) { widest.max(full) } else { widest };
         let width = |row: &Row<'_>| row.cells.len().min(end);
         if let Some(odd) = rows.iter().find(|row| width(row) != width(rows[0])) {
@@ -67,11 +67,11 @@ impl<'a> Frame<'a> {
         let has_label = || rows[0].cell(0).is_name() || frame.has_quotes_alone() || frame.could_start_with_index();
         if header.is_none() && short.is_some_and(|row| has_label() || end > 2 && row.count(Cell::is_name) + 1 == end) {
             frame.header = short.copied();
-        } else if header.is_none() && rows.len() > 1 && frame.starts_with_header(all, reader)? {
+        } else if header.is_none() && rows.len() > 1 && frame.starts_with_header(all, asked)? {
             frame.header = Some(frame.rows.remove(0));
         }
         let names = frame.names();
-        while frame.numbers.len() > 1 && frame.starts_with_labels(names.get(frame.numbers.start), reader)? {
+        while frame.numbers.len() > 1 && frame.starts_with_labels(names.get(frame.numbers.start), asked)? {
             frame.labels.end += 1;
             frame.numbers.start += 1;
         }
@@ -85,8 +85,8 @@ impl<'a> Frame<'a> {
         // Blank rows are gaps, if that is what a vector lacks and their places are sure.
         let top = headings.iter().chain(&frame.header).map(|row| row.line).max().unwrap_or(0);
         let below = &all[all.partition_point(|row| row.line <= top)..];
-        if let Some(body) = reader.expect.len().and_then(|len| below.get(..len)).filter(|body| !body.is_empty())
-            && !reader.fits(frame.rows.len(), frame.numbers.len())
+        if let Some(body) = asked.expect.len().and_then(|len| below.get(..len)).filter(|body| !body.is_empty())
+            && !asked.fits(frame.rows.len(), frame.numbers.len())
             && body[body.len() - 1].line >= last.line
             && (body.len() == below.len() || body[0].filled() > 0)
         {
@@ -122,7 +122,7 @@ impl<'a> Frame<'a> {
     }
 
     /// Whether the first row is a header, although it holds numbers.
-    fn starts_with_header(&self, all: &[Row<'_>], reader: &Reader<'_>) -> Result<bool> {
+    fn starts_with_header(&self, all: &[Row<'_>], asked: &Asked<'_>) -> Result<bool> {
         let (first, last) = (self.rows[0], self.rows[self.rows.len() - 1]);
         let has_corner = first.cell(self.numbers.start).bytes().is_empty();
         let is_beside = |&column: &usize| first.cell(column).bytes().is_empty() || last.cell(column).is_name();
@@ -134,37 +134,37 @@ impl<'a> Frame<'a> {
         // pandas numbers unnamed columns, writes a point in every float, and leaves a row of NaN empty.
         let is_above_floats = names.map(Cell::whole).all(|name| name >= Some(0))
             && self.rows[1..].iter().flat_map(|row| &row.cells).all(|cell| cell.whole().is_none())
-            && reader.expect != Expect::Vector(None);
+            && asked.expect != Expect::Vector(None);
         let is_stray = |&column: &usize| !first.cell(column).is_number() && !first.cell(column).is_one_of(&GAPS);
         let stray = columns.filter(is_stray).find(|&column| last.cell(column).is_number());
-        if reader.header.is_some() || !(is_numbered || is_above_floats || has_corner || stray.is_some()) {
-            return Ok(reader.header.unwrap_or(false));
+        if asked.header.is_some() || !(is_numbered || is_above_floats || has_corner || stray.is_some()) {
+            return Ok(asked.header.unwrap_or(false));
         }
-        if !reader.selected.is_empty() || has_corner && (is_numbered || last.cell(self.numbers.start).is_name()) {
+        if !asked.selected.is_empty() || has_corner && (is_numbered || last.cell(self.numbers.start).is_name()) {
             return Ok(true);
         }
         let written = all.iter().filter(|row| row.line > first.line && !row.cells.is_empty()).count();
-        let fits_as_header = reader.fits(self.rows.len() - 1, width) || reader.fits(written, width);
+        let fits_as_header = asked.fits(self.rows.len() - 1, width) || asked.fits(written, width);
         // `0,1,2` above floats is a header if it can be, and a matrix with it is in doubt if it cannot.
         let is_pandas = count == Some(0) && is_above_floats && (width > 1 || !fits_as_header);
-        let is_open = !is_pandas || !fits_as_header && reader.expect != Expect::Matrix;
-        let fits_as_data = is_open && reader.fits(self.rows.len(), width);
+        let is_open = !is_pandas || !fits_as_header && asked.expect != Expect::Matrix;
+        let fits_as_data = is_open && asked.fits(self.rows.len(), width);
         let column = stray.unwrap_or(self.numbers.start);
         let place = format!("row {}, column {}: {}", first.line, column + 1, quoted(first.cell(column).bytes()));
         settle(fits_as_header, fits_as_data, &format!("{place} could be in a header, or in the data"), "header")
     }
 
     /// Whether the first column of `numbers` holds labels instead.
-    fn starts_with_labels(&self, name: Option<&String>, reader: &Reader<'_>) -> Result<bool> {
+    fn starts_with_labels(&self, name: Option<&String>, asked: &Asked<'_>) -> Result<bool> {
         let column = self.numbers.start;
         let cells = self.column(column);
         let name = name.map_or("-".into(), |name| name.to_lowercase());
         // pandas and readr make up a name when they read an index back.
         let is_unnamed = name.is_empty() && !self.has_short_header() || name.starts_with("unnamed: ") || name == "...1";
         let is_label = |cell: Cell<'_>| cell.is_name() && !cell.is_one_of(&ANSWERS);
-        match reader.index {
+        match asked.index {
             Some(stated) if self.labels.is_empty() => return Ok(stated),
-            _ if reader.selected.iter().any(|selected| selected.to_lowercase() == name) => return Ok(false),
+            _ if asked.selected.iter().any(|selected| selected.to_lowercase() == name) => return Ok(false),
             _ if is_unnamed || name.rsplit(['_', ' ']).next() == Some("id") => return Ok(true),
             _ if self.labels.is_empty() && matches!(&*name, "" | "-") && self.has_quotes_alone() => return Ok(true),
             _ if !cells.clone().any(Cell::is_number) => return Ok(cells.clone().any(is_label)),
@@ -180,10 +180,10 @@ impl<'a> Frame<'a> {
         }
         let rises_beside_floats = cells.map(Cell::whole).is_sorted() && others.all(|cell| cell.whole().is_none());
         let is_bare_index = self.header.is_none() && self.rows.len() > 2 && (count == Some(0) || rises_beside_floats);
-        if !is_called_index && !is_bare_index || !reader.selected.is_empty() {
+        if !is_called_index && !is_bare_index || !asked.selected.is_empty() {
             return Ok(is_called_index);
         }
-        let fits_without = |labels| reader.fits(self.rows.len(), self.numbers.len() - labels);
+        let fits_without = |labels| asked.fits(self.rows.len(), self.numbers.len() - labels);
         let doubt = format!("column {} could be an index, or data", column + 1);
         settle(fits_without(1), fits_without(0), &doubt, if self.labels.is_empty() { "index" } else { "select" })
     }

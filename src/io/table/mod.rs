@@ -7,26 +7,26 @@ mod rows;
 
 use rayon::prelude::*;
 
-use super::expect::{Expect, settle};
+use super::expect::{Asked, Expect, settle};
 use super::number::{self, quoted};
-use super::{Array, Layout, Reader, names};
+use super::{Array, Layout, names};
 use crate::{Result, error::ensure, vector::zeroed};
 use cell::{Cell, counts_from};
 use frame::Frame;
 use rows::Row;
 
-pub(super) fn read(text: &[u8], reader: &Reader<'_>) -> Result<(Array, Layout)> {
-    parse(text, rows::separator(text), reader)
+pub(super) fn read(text: &[u8], asked: &Asked<'_>) -> Result<(Array, Layout)> {
+    parse(text, rows::separator(text), asked)
 }
 
-fn parse(text: &[u8], separator: u8, reader: &Reader<'_>) -> Result<(Array, Layout)> {
+fn parse(text: &[u8], separator: u8, asked: &Asked<'_>) -> Result<(Array, Layout)> {
     let (all, comments) = rows::split(text, separator);
     let filled: Vec<&Row<'_>> = all.iter().filter(|row| row.filled() > 0).collect();
     let (headings, body) = filled.split_at(frame::count_headings(&filled)?);
-    if separator == b',' && is_one_column(headings.last().copied(), body, reader)? {
-        return parse(text, b';', reader);
+    if separator == b',' && is_one_column(headings.last().copied(), body, asked)? {
+        return parse(text, b';', asked);
     }
-    let frame = Frame::find(&all, &filled, headings.len(), reader)?;
+    let frame = Frame::find(&all, &filled, headings.len(), asked)?;
     // pandas writes the label `#5` without quotes.
     let has_names = frame.labels.contains(&0) && frame.column(0).any(Cell::is_name);
     for &(line, words) in comments.iter().filter(|(_, words)| has_names && !words.starts_with(b" ")) {
@@ -36,12 +36,12 @@ fn parse(text: &[u8], separator: u8, reader: &Reader<'_>) -> Result<(Array, Layo
     }
     let mut names = frame.names();
     let mut columns: Vec<usize> = frame.numbers.clone().collect();
-    if !reader.selected.is_empty() {
+    if !asked.selected.is_empty() {
         // `numpy.savetxt` writes its header as a comment.
         if let Some((_, words)) = comments.iter().find(|(line, _)| names.is_empty() && line + 1 == body[0].line) {
             names = rows::cut(words, separator).0.into_iter().take(frame.numbers.end).map(Cell::text).collect();
         }
-        columns = reader.selected.iter().map(|name| names::find(name, &names, "column")).collect::<Result<_>>()?;
+        columns = asked.selected.iter().map(|name| names::find(name, &names, "column")).collect::<Result<_>>()?;
     }
     let titles = headings.iter().filter(|row| frame.header.is_none_or(|header| header.line != row.line)).count();
     let layout = Layout {
@@ -54,10 +54,10 @@ fn parse(text: &[u8], separator: u8, reader: &Reader<'_>) -> Result<(Array, Layo
         comments: comments.len(),
         unselected: frame.numbers.len().saturating_sub(columns.len()),
     };
-    let decimal_comma = reader.decimal_comma.map_or_else(|| has_decimal_commas(&frame, &columns, separator), Ok)?;
+    let decimal_comma = asked.decimal_comma.map_or_else(|| has_decimal_commas(&frame, &columns, separator), Ok)?;
     let fill = |(values, row): (&mut [f64], &&Row<'_>)| {
         values.iter_mut().zip(&columns).try_for_each(|(value, &column)| {
-            let found = row.cell(column).value(decimal_comma, reader.missing).map(|found| *value = found);
+            let found = row.cell(column).value(decimal_comma, asked.missing).map(|found| *value = found);
             found.map_err(|error| error.at(format!("row {}, column {}", row.line, column + 1)))
         })
     };
@@ -67,7 +67,7 @@ fn parse(text: &[u8], separator: u8, reader: &Reader<'_>) -> Result<(Array, Layo
 }
 
 /// Whether `rows`, which were cut at their commas, are one column with decimal commas.
-fn is_one_column(heading: Option<&Row<'_>>, rows: &[&Row<'_>], reader: &Reader<'_>) -> Result<bool> {
+fn is_one_column(heading: Option<&Row<'_>>, rows: &[&Row<'_>], asked: &Asked<'_>) -> Result<bool> {
     let could_be_one = |row: &&Row<'_>| match *row.cells {
         [first, Cell(end @ [b'0'..=b'9', ..])] => first.whole().is_some() && !first.is_quoted() && !end.contains(&b'.'),
         ref cells => cells.len() == 1 && !cells[0].0.contains(&b'.'),
@@ -79,10 +79,10 @@ fn is_one_column(heading: Option<&Row<'_>>, rows: &[&Row<'_>], reader: &Reader<'
     let is_numbered = counts_from(rows[0].cells.iter().copied()) == Some(0);
     let has_header = |cols| is_numbered && rows[0].cells.len() == cols;
     let has_name = has_header(1) || heading.is_some_and(|heading| heading.line + 1 == rows[0].line);
-    if reader.decimal_comma.is_some() || is_certain || reader.expect == Expect::Matrix && !has_name {
-        return Ok(reader.decimal_comma.unwrap_or(is_certain));
+    if asked.decimal_comma.is_some() || is_certain || asked.expect == Expect::Matrix && !has_name {
+        return Ok(asked.decimal_comma.unwrap_or(is_certain));
     }
-    let fits = |cols| reader.fits(rows.len(), cols) || has_header(cols) && reader.fits(rows.len() - 1, cols);
+    let fits = |cols| asked.fits(rows.len(), cols) || has_header(cols) && asked.fits(rows.len() - 1, cols);
     let has_index = rows.len() > 1 && matches!(counts_from(rows.iter().map(|row| row.cell(0))), Some(0 | 1));
     let place = format!("row {}: {}", cut.line, quoted(&[cut.cell(0).0, cut.cell(1).0].join(&b',')));
     let doubt = format!("{place} could be two columns, or one with a decimal comma");
