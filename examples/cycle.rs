@@ -39,7 +39,9 @@ fn main() -> Outcome {
     let mut truth = (0..1000).fold(noisy(&[8.0; SITES]), |x, _| forecast(&x));
     let mut members: Vec<Vec<f64>> = (0..MEMBERS).map(|_| noisy(&truth)).collect();
 
-    let (mut truths, mut errors, mut spreads) = (Vec::new(), Vec::new(), Vec::new());
+    let mut truths = Vec::new();
+    let mut errors = Vec::new();
+    let mut spreads = Vec::new();
     for _ in 0..CYCLES {
         truth = forecast(&truth);
         let forecasts: Vec<_> = members.iter().map(|member| forecast(member)).collect();
@@ -55,7 +57,8 @@ fn main() -> Outcome {
     }
     let mean_rms =
         |values: &[f64]| values.chunks(SITES).skip(SPIN_UP).map(picture::rms).sum::<f64>() / (CYCLES - SPIN_UP) as f64;
-    let (error, spread) = (mean_rms(&errors), mean_rms(&spreads));
+    let error = mean_rms(&errors);
+    let spread = mean_rms(&spreads);
     println!("mean analysis RMS error {error:.3}, and spread {spread:.3}, from observations with noise 1");
 
     let map = |title: &str, values, scale| Map {

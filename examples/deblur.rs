@@ -34,7 +34,8 @@ fn main() -> Outcome {
 
     let radius = |pixel: usize| f64::hypot((pixel / SIDE) as f64 - 64.0, (pixel % SIDE) as f64 - 64.0);
     let rings: Vec<f64> = (0..SIDE * SIDE).map(|pixel| (radius(pixel).powi(2) / 400.0).floor() % 2.0).collect();
-    let (mut photo, mut random) = (vec![0.0; SIDE * SIDE], rand_xoshiro::Xoshiro256PlusPlus::seed_from_u64(1));
+    let mut photo = vec![0.0; SIDE * SIDE];
+    let mut random = rand_xoshiro::Xoshiro256PlusPlus::seed_from_u64(1);
     blur.apply(&rings, &mut photo)?;
     photo.iter_mut().for_each(|pixel| *pixel += NOISE * random.sample::<f64, _>(rand_distr::StandardNormal));
 

@@ -34,7 +34,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let spread = problem.std(&analysis)?.values;
 
     let errors = analysis.u().iter().zip(&fields[0]).map(|(u, &truth)| (u - f64::from(truth)).powi(2));
-    let (mine, mut all) = ([errors.sum::<f64>(), spread.iter().map(|std| std * std).sum()], [0.0; 2]);
+    let mine = [errors.sum::<f64>(), spread.iter().map(|std| std * std).sum()];
+    let mut all = [0.0; 2];
     world.all_reduce_into(&mine[..], &mut all[..], SystemOperation::sum());
     if world.rank() == 0 {
         let [error, spread] = all.map(|sum| (sum / (ROWS * COLUMNS) as f64).sqrt());

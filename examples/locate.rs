@@ -31,7 +31,8 @@ impl NonlinearModel for Network {
 
 fn main() -> Result {
     let network = Network((1..=9).map(f64::from).map(|k| [(20.0 + 5.0 * k) * k.cos(), 50.0 * k.sin()]).collect());
-    let (truth, mut times) = ([12.0, -7.0, 3.0], [0.0; 9]);
+    let truth = [12.0, -7.0, 3.0];
+    let mut times = [0.0; 9];
     network.predict(&truth, &mut times)?;
     times[2] = f64::NAN;
     times[5] += 4.0;

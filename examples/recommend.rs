@@ -23,7 +23,9 @@ fn main() -> Outcome {
         let file = std::fs::File::open(&path).map_err(|error| format!("{}: {error}", path.display()))?;
         Ok(npyz::NpyFile::new(std::io::BufReader::new(file))?.into_vec()?)
     };
-    let (ratings, y, truth) = (read("X.npy")?, read("y.npy")?, read("truey.npy")?);
+    let ratings = read("X.npy")?;
+    let y = read("y.npy")?;
+    let truth = read("truey.npy")?;
     let all_users = ratings.len() / JOKES;
     let (rated, unrated): (Vec<usize>, Vec<usize>) = (0..JOKES).partition(|&joke| y[joke] != UNKNOWN);
     let options = || Options::new().missing_value(UNKNOWN);

@@ -33,7 +33,8 @@ pub fn run() -> Result {
         ("rows in runs of 8", 100_000, 200_000, 400, 8),
         ("wide", 200_000, 4_000_000, 200, 1),
     ] {
-        let (places, values) = (random(rows * per_row / run, 2), random(rows * per_row, 3));
+        let places = random(rows * per_row / run, 2);
+        let values = random(rows * per_row, 3);
         let column = |k: usize| ((places[k / run].abs() * cols as f64) as usize + k % run) % cols;
         let entries = || values.iter().enumerate().map(|(k, &value)| (k / per_row, column(k), value));
         let single = Sparse::from_triplets(rows, cols, entries().map(|(i, j, value)| (i, j, value as f32)))?;

@@ -30,7 +30,8 @@ fn main() -> Result {
 
 fn milliseconds<R>(mut work: impl FnMut() -> Result<R>) -> Result<f64> {
     let mut run = |_| {
-        let (began, mut count) = (Instant::now(), 0.0);
+        let began = Instant::now();
+        let mut count = 0.0;
         while count == 0.0 || began.elapsed().as_secs_f64() < 0.05 {
             count += black_box(work()).map(|_| 1.0)?;
         }
@@ -47,7 +48,8 @@ fn random(len: usize, seed: u64) -> Vec<f64> {
 }
 
 fn product(operator: &dyn LinearOperator) -> Result<f64> {
-    let (x, mut y) = (random(operator.shape().cols, 0), vec![0.0; operator.shape().rows]);
+    let x = random(operator.shape().cols, 0);
+    let mut y = vec![0.0; operator.shape().rows];
     milliseconds(|| operator.apply(&x, &mut y))
 }
 
@@ -57,7 +59,8 @@ fn forms() -> Result {
         let g = Dense::row_major(side, side, random(side * side, 1))?;
         let near = |k: usize| (-((k / side).abs_diff(k % side) as f64) / 50.0).exp();
         let symmetric = Dense::row_major(side, side, (0..side * side).map(near).collect::<Vec<_>>())?;
-        let (y, mut image) = (random(side, 2), vec![0.0; side]);
+        let y = random(side, 2);
+        let mut image = vec![0.0; side];
         let forward = Closures::new(g.shape(), |x: &[f64], y| g.apply(x, y), |y, x| g.apply_transpose(y, x));
         let square = Closures::symmetric(side, |x: &[f64], y: &mut [f64]| symmetric.apply(x, y));
         let white = || Noise::std(0.1).map(Noise::boxed);
@@ -88,8 +91,8 @@ fn fields() -> Result {
         let correlation = Stationary::new(&grid, &Correlation::exponential(shape[0] as f64 / 8.0)?)?;
         let members: Vec<_> = (0..8).map(|seed| random(grid.len(), seed)).collect();
         let localised = Prior::ensemble(&members)?.localised(&correlation)?;
-        let (one, all) =
-            (product(&correlation)?, localised.operator().map_or(Ok(f64::NAN), |operator| product(operator))?);
+        let one = product(&correlation)?;
+        let all = localised.operator().map_or(Ok(f64::NAN), |operator| product(operator))?;
         println!(
             "{shape:?}: {one:.3} ms a product; localising 8 members takes {:.2} times 8 of them",
             all / (8.0 * one)
@@ -124,7 +127,8 @@ fn acceleration() -> Result {
         ("differences on 300²", roughness(&[300, 300])?),
         ("differences on 40³", roughness(&[40, 40, 40])?),
     ] {
-        let (y, mut ratios) = (random(forward.shape().rows, 4), Vec::new());
+        let y = random(forward.shape().rows, 4);
+        let mut ratios = Vec::new();
         for noise in [3.0, 0.3, 0.03] {
             let solve = |acceleration| {
                 Problem::new(&forward, Noise::std(noise)?, Prior::std(1.0)?)?
@@ -148,8 +152,9 @@ fn huge() -> Result {
         |k: usize| (0..CELLS).into_par_iter().map(|cell| 280.0 + (cell as f32 * 1e-7 * k as f32).sin()).collect();
     let members: Vec<Vec<f32>> = (1..=40).map(member).collect();
     let stations = Selection::new((0..CELLS).step_by(100), CELLS)?;
-    let (y, inputs, began) =
-        (random(CELLS / 100, 0).iter().map(|noise| 281.0 + noise).collect::<Vec<_>>(), before.peak(), Instant::now());
+    let y = random(CELLS / 100, 0).iter().map(|noise| 281.0 + noise).collect::<Vec<_>>();
+    let inputs = before.peak();
+    let began = Instant::now();
     let solution = Problem::new(stations, Noise::std(0.6)?, Prior::ensemble(&members)?)?.solve(&y)?;
     println!(
         "{}\n{:.1?} in all; inputs {:.2} GB, and a peak of {:.3} times that",

@@ -13,7 +13,8 @@ use crate::Figures;
 use crate::workload::{Forward, Workload};
 
 pub fn run(workload: &Workload, iterations: usize) -> (Figures, Vec<f64>) {
-    let (Shape { rows, cols }, gain) = (workload.shape, workload.prior_std / workload.noise_std);
+    let Shape { rows, cols } = workload.shape;
+    let gain = workload.prior_std / workload.noise_std;
     match &workload.forward {
         Forward::Dense(values) => {
             let entry =
@@ -32,10 +33,11 @@ pub fn run(workload: &Workload, iterations: usize) -> (Figures, Vec<f64>) {
 }
 
 fn timed(matrix: impl BiLinOp<f64> + Copy, workload: &Workload, max_iters: usize) -> (Figures, Vec<f64>) {
-    let (identity, threads) =
-        (IdentityPrecond { dim: matrix.ncols() }, if matrix.nrows() > 10_000 { Par::rayon(0) } else { Par::Seq });
+    let identity = IdentityPrecond { dim: matrix.ncols() };
+    let threads = if matrix.nrows() > 10_000 { Par::rayon(0) } else { Par::Seq };
     let data = Mat::from_fn(matrix.nrows(), 1, |i, _| workload.ys[0].get(i).map_or(0.0, |y| y / workload.noise_std));
-    let (began, mut x) = (Instant::now(), Mat::zeros(matrix.ncols(), 1));
+    let began = Instant::now();
+    let mut x = Mat::zeros(matrix.ncols(), 1);
     for _ in 0..workload.repeats {
         x.fill(0.0);
         // It needs more than it asks for.

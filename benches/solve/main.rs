@@ -57,15 +57,18 @@ fn finish(folder: &Path, figures: &Figures, answer: Vec<f64>) -> Result {
 }
 
 fn run(workload: &Workload, mode: &str) -> Result<(Figures, Vec<f64>)> {
-    let (read_once, in_operator) = (read_once(workload), Cell::new(0.0));
+    let read_once = read_once(workload);
+    let in_operator = Cell::new(0.0);
     let options = |_| match mode {
         "plain" => Options::new().acceleration(Acceleration::None),
 
         "tight" => Options::new().tolerance(1e-9).method(weightspace::Method::Cg),
         _ => Options::new(),
     };
-    let (memory, began) = (Memory::start(), Instant::now());
-    let (mut figures, mut answer) = (Figures::new(), Vec::new());
+    let memory = Memory::start();
+    let began = Instant::now();
+    let mut figures = Figures::new();
+    let mut answer = Vec::new();
     for repeat in 1..=workload.repeats {
         let problem =
             Problem::new(forward(workload, &in_operator)?, Noise::std(workload.noise_std)?, prior(workload)?)?;

@@ -18,7 +18,8 @@ pub fn run(workload: &Workload, folder: &Path) -> Result {
     let share = |len: usize| {
         len * world.rank() as usize / world.size() as usize..len * (world.rank() + 1) as usize / world.size() as usize
     };
-    let (cells, noise) = (share(workload.shape.cols), Noise::std(workload.noise_std)?);
+    let cells = share(workload.shape.cols);
+    let noise = Noise::std(workload.noise_std)?;
     let rows: Vec<usize> = match workload.members {
         None => share(workload.shape.rows).collect(),
         Some(_) => (0..workload.shape.rows)
@@ -45,7 +46,8 @@ pub fn run(workload: &Workload, folder: &Path) -> Result {
             (problem.solve(&y)?, problem.prior().mean().clone())
         }
     };
-    let (seconds, report) = (began.elapsed().as_secs_f64(), solution.report());
+    let seconds = began.elapsed().as_secs_f64();
+    let report = solution.report();
 
     let mut answer: Vec<f64> =
         solution.u().iter().zip(mean.to_vec(solution.u().len())).map(|(u, mean)| u - mean).collect();

@@ -62,7 +62,8 @@ impl Map<'_> {
     fn draw(&self, area: &Area) -> Outcome {
         let area = area.margin(8, 4, 4, 4).titled(&self.title, ("sans-serif", 17))?;
         let (left, right) = area.split_horizontally(area.dim_in_pixel().0 - 90);
-        let (low, high) = (self.scale.1.start, self.scale.1.end);
+        let low = self.scale.1.start;
+        let high = self.scale.1.end;
         let paint = |value: f64| match (self.colour)(((value - low) / (high - low)).clamp(0.0, 1.0)) {
             _ if value.is_nan() => RGBColor(215, 215, 215),
             colour => RGBColor(colour.r, colour.g, colour.b),
@@ -80,7 +81,8 @@ impl Map<'_> {
             |range: &Range<f64>, k: usize, of: usize| range.start + (range.end - range.start) * k as f64 / of as f64;
         let corner = |row, column| (at(&self.x.1, column, self.columns), at(&self.y.1, row, rows));
         chart.draw_series(self.values.iter().enumerate().map(|(cell, &value)| {
-            let (row, column) = (cell / self.columns, cell % self.columns);
+            let row = cell / self.columns;
+            let column = cell % self.columns;
             Rectangle::new([corner(row, column), corner(row + 1, column + 1)], paint(value).filled())
         }))?;
 

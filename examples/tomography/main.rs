@@ -24,10 +24,13 @@ fn main() -> Outcome {
     let (flags, folders): (Vec<String>, Vec<String>) =
         std::env::args().skip(1).partition(|argument| argument == "--cross-validate");
     let survey = folders.first().map_or_else(|| Ok(Survey::synthetic()), |folder| Survey::read(folder.as_ref()))?;
-    let (y, [south, west], [rows, columns]) = (&survey.slowness, survey.corner, survey.shape);
+    let y = &survey.slowness;
+    let [south, west] = survey.corner;
+    let [rows, columns] = survey.shape;
 
     // A flat grid, whose cells have their width at the middle latitude.
-    let (north, east) = (south + CELL * rows as f64, west + CELL * columns as f64);
+    let north = south + CELL * rows as f64;
+    let east = west + CELL * columns as f64;
     let height = CELL.to_radians() * EARTH_RADIUS;
     let grid = Grid::new(&survey.shape)?
         .spacing([height, height * ((south + north) / 2.0).to_radians().cos()])?
@@ -81,13 +84,14 @@ fn main() -> Outcome {
 
 /// Prints the median error on held-out paths, for the field alone and with more in the model.
 fn cross_validate(survey: &Survey, paths: &Sparse, field: Prior<Stationary>) -> Result {
-    let (y, (ends, stations)) = (&survey.slowness, survey.stations());
+    let y = &survey.slowness;
+    let (ends, stations) = survey.stations();
     let delays = ends
         .iter()
         .enumerate()
         .flat_map(|(path, ends)| ends.map(|station| (path, station, 1e-3 / survey.length(path))));
-    let (background, delays) =
-        (Dense::row_major(y.len(), 1, vec![1.0; y.len()])?, Sparse::from_triplets(y.len(), stations, delays)?);
+    let background = Dense::row_major(y.len(), 1, vec![1.0; y.len()])?;
+    let delays = Sparse::from_triplets(y.len(), stations, delays)?;
     let with_terms = field
         .clone()
         .followed_by(Prior::std(PRIOR_STD)?.with_len(1)?)?

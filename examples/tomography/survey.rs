@@ -60,8 +60,9 @@ impl Survey {
 
     /// Straight paths between nearby stations, over a wavy field, with delays at the stations and outliers.
     pub fn synthetic() -> Self {
-        let (mut random, corner, shape) =
-            (rand_xoshiro::Xoshiro256PlusPlus::seed_from_u64(0), [-30.0, 130.0], [36, 48]);
+        let mut random = rand_xoshiro::Xoshiro256PlusPlus::seed_from_u64(0);
+        let corner = [-30.0, 130.0];
+        let shape = [36, 48];
         let stations: Vec<[f64; 3]> = (0..90)
             .map(|_| [random.random_range(1.0..35.0), random.random_range(1.0..47.0), random.random_range(-1.0..1.0)])
             .collect();

@@ -164,7 +164,8 @@ impl Step {
 
     /// `column` begins at the pivot row. Returns the largest magnitude below that.
     fn update(&self, column: &mut [f64], magnitudes: &mut [f64]) -> f64 {
-        let (head, of_head) = (column[0], magnitudes[0]);
+        let head = column[0];
+        let of_head = magnitudes[0];
         let entries = column[1..].iter_mut().zip(&mut magnitudes[1..]);
         vectorised(
             #[inline(always)]

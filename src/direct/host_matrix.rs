@@ -6,7 +6,7 @@ use faer::Mat;
 
 use super::times;
 use crate::Result;
-use crate::operator::{Entries, LinearOperator, OnHost, Structure, Shape};
+use crate::operator::{Entries, LinearOperator, OnHost, Shape, Structure};
 use crate::vector::Vector;
 
 pub(crate) struct HostMatrix(pub Mat<f64>);

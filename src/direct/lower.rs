@@ -14,7 +14,8 @@ pub(crate) struct Lower(pub Mat<f64>);
 impl Lower {
     /// The Cholesky factor of the matrix whose lower triangle is given, if it has one.
     pub fn of(mut matrix: Mat<f64>) -> Option<Self> {
-        let (order, threads) = (matrix.nrows(), parallelism((matrix.nrows() as f64).powi(3) / 24.0));
+        let order = matrix.nrows();
+        let threads = parallelism((matrix.nrows() as f64).powi(3) / 24.0);
         let mut memory = MemBuffer::new(cholesky_in_place_scratch::<f64>(order, threads, Default::default()));
         cholesky_in_place(matrix.as_mut(), Default::default(), threads, MemStack::new(&mut memory), Default::default())
             .ok()?;

@@ -17,13 +17,13 @@ pub(crate) mod wide;
 use faer::{ColRef, MatRef};
 
 pub(crate) use cholesky::Cholesky;
+pub(crate) use fitted::Fitted;
 pub(crate) use host_matrix::HostMatrix;
 pub(crate) use inverse_norm::inverse_norm;
 pub(crate) use lower::Lower;
 pub use pseudoinverse::Pseudoinverse;
 pub(crate) use pseudoinverse::rounding_magnitudes;
 pub(crate) use root::Root;
-pub(crate) use fitted::Fitted;
 pub(crate) use shortest::{Shortest, Target, Weighted};
 pub(crate) use sparse::{Analysed, Precision, SparseLower, Upper};
 pub(crate) use symmetric::{SAVED_EPSILON, StoredSymmetric, inverse_roots};

@@ -8,7 +8,7 @@ use super::{Shortest, Target, Weighted, failed, wide};
 use crate::debug::debug_as;
 use crate::error::ensure_len;
 use crate::operator::check::Tester;
-use crate::operator::{LinearOperator, Structure, Shape, to_matrix};
+use crate::operator::{LinearOperator, Shape, Structure, to_matrix};
 use crate::vector::{Real, convert, ensure_finite};
 use crate::{Error, ErrorKind, Result};
 

@@ -73,7 +73,6 @@ impl<'a> Target<'a> {
     }
 }
 
-
 impl Weighted {
     /// An exact matrix, with no weights.
     pub fn plain(matrix: Mat<f64>) -> Self {
@@ -101,7 +100,8 @@ impl Weighted {
     }
 
     fn times(&self, x: &[Wide], transposed: bool) -> Vec<Wide> {
-        let (rows, columns) = (&self.row_weights, &self.column_weights);
+        let rows = &self.row_weights;
+        let columns = &self.column_weights;
         let (first, last) = if transposed { (rows, columns) } else { (columns, rows) };
         let x = wide::each_times(x, |k| first[k]);
         wide::each_times(&wide::product(&self.matrix, self.matrix.size(), &x, transposed), |k| last[k])

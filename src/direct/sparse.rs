@@ -9,8 +9,8 @@ use faer::traits::ComplexField;
 use faer::{Conj, Mat, MatMut, Par, Side};
 
 use super::wide::{WIDE_EPSILON, Wide};
-use crate::operator::Terms;
 use crate::matrix::parallelism;
+use crate::operator::Terms;
 
 /// The bytes for each entry of the matrix while it is ordered, beyond its value.
 const ORDERING_BYTES: usize = 40;

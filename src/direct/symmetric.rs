@@ -42,8 +42,11 @@ impl StoredSymmetric {
 
         // (C − Cᵀ)·probe finds a row that differs from its column, with no random access.
         let probe: Vec<f64> = Probes::new().host(n);
-        let (mut skew, mut row_sums, mut counts) = (vec![0.0; n], vec![0.0; n], vec![0.0f64; n]);
-        let (mut is_diagonal, mut beside_zero) = (true, None);
+        let mut skew = vec![0.0; n];
+        let mut row_sums = vec![0.0; n];
+        let mut counts = vec![0.0f64; n];
+        let mut is_diagonal = true;
+        let mut beside_zero = None;
         entries.for_each(0..n, &mut |i, j, value| {
             let scaled = value * inverse[i] * inverse[j];
             row_sums[i] += scaled.abs();

@@ -82,7 +82,8 @@ impl Circulant {
         ensure!(cells <= 2f64.powi(33), Shape, "the padded grid {torus:?} has more than 2³³ cells");
         // The plans take memory too, and cannot report a lack of it.
         drop(zeroed::<Complex>(cells as usize)?);
-        let (mut real, mut complex) = (RealFftPlanner::new(), FftPlanner::new());
+        let mut real = RealFftPlanner::new();
+        let mut complex = FftPlanner::new();
         let others = [0, 1].map(|axis| [complex.plan_fft_forward(torus[axis]), complex.plan_fft_inverse(torus[axis])]);
         Ok(Self {
             torus,
@@ -115,7 +116,8 @@ impl Circulant {
 
     /// The spectrum of the matrix whose first column is `kernel`.
     pub fn spectrum(&self, kernel: &[f64]) -> Result<Vec<Complex>> {
-        let (plane, share) = (self.torus[0] * self.torus[1], 1.0 / self.cells() as f64);
+        let plane = self.torus[0] * self.torus[1];
+        let share = 1.0 / self.cells() as f64;
         let mut spectrum = zeroed::<Complex>(plane * self.frequencies())?;
         let keep = |out: &mut [Complex], line: &mut [Complex]| {
             out.iter_mut().zip(line).for_each(|(out, value)| *out = *value * share)
@@ -162,8 +164,9 @@ impl Circulant {
         mut parts: Vec<P>,
         act: impl Fn(&mut P, usize, &mut [Complex]) + Sync,
     ) -> Result {
-        let (frequencies, plane, threaded) =
-            (self.frequencies(), self.torus[0] * self.torus[1], self.cells() >= THREADED_FROM);
+        let frequencies = self.frequencies();
+        let plane = self.torus[0] * self.torus[1];
+        let threaded = self.cells() >= THREADED_FROM;
         if plane == 1 {
             let mut lines = Lines::new(self, 1);
             lines.forward(self, input, 0);
@@ -171,7 +174,8 @@ impl Circulant {
             lines.back(self, 0, gain, output);
             return Ok(());
         }
-        let (lines_in, lines_out) = (from[0] * from[1], (to[0] * to[1]).max(1));
+        let lines_in = from[0] * from[1];
+        let lines_out = (to[0] * to[1]).max(1);
         let stages = |bundles: &mut [f64]| {
             // Bundle after bundle, and in each, frequency after frequency.
             let bundles: &mut [[Complex; BUNDLE]] = bytemuck::cast_slice_mut(bundles);
@@ -287,7 +291,8 @@ impl Plane {
     }
 
     fn convolve(&mut self, circulant: &Circulant, out: &mut [Complex], mut act: impl FnMut(usize, &mut [Complex])) {
-        let (Self { from, to, gathered, rows, columns, scratch }, [height, width, _]) = (self, circulant.torus);
+        let Self { from, to, gathered, rows, columns, scratch } = self;
+        let [height, width, _] = circulant.torus;
         let [[down, up], [forth, back]] = &circulant.others;
         for (row, gathered) in rows.chunks_mut(width).zip(gathered.chunks(from[1])).take(from[0]) {
             row[..from[1]].copy_from_slice(gathered);

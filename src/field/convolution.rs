@@ -11,7 +11,7 @@ use super::stationary::Weighted;
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::{ensure, ensure_len};
-use crate::operator::{LinearOperator, Structure, Shape};
+use crate::operator::{LinearOperator, Shape, Structure};
 use crate::vector::parallel::vectorised;
 use crate::vector::{Real, ensure_finite, zeroed};
 
@@ -68,7 +68,8 @@ impl<T: Real> Convolution<T> {
         if taps.len() > MOST_DIRECT {
             let circulant =
                 Circulant::around(grid, std::array::from_fn(|axis| (lens[axis] / 2).min(grid.axes[axis].len - 1)))?;
-            let (torus, mut column) = (circulant.torus, zeroed::<f64>(circulant.cells())?);
+            let torus = circulant.torus;
+            let mut column = zeroed::<f64>(circulant.cells())?;
             for (shift, weight) in &taps {
                 let cell = (0..3)
                     .fold(0, |cell, axis| cell * torus[axis] + shift[axis].rem_euclid(torus[axis] as isize) as usize);
@@ -101,14 +102,16 @@ impl<T: Real> Convolution<T> {
 
     /// One line of the output, read from `sign` times each tap's shift away.
     fn line(&self, x: &[T], line: usize, y: &mut [T], sign: isize) {
-        let ([first, second, last], len) = (&self.field.grid.axes, y.len());
+        let [first, second, last] = &self.field.grid.axes;
+        let len = y.len();
         y.fill(T::zero());
         for &(shift, weight) in self.taps.iter() {
             let [down, across, along] = shift.map(|shift| sign * shift);
             let Some((i, j)) = first.moved(line / second.len, down).zip(second.moved(line % second.len, across)) else {
                 continue;
             };
-            let (source, turn) = (&x[(i * second.len + j) * len..][..len], along.rem_euclid(len as isize) as usize);
+            let source = &x[(i * second.len + j) * len..][..len];
+            let turn = along.rem_euclid(len as isize) as usize;
             let (head, tail) = y.split_at_mut(len - turn);
             // Of the two parts of the turned line, one has come round the end.
             for (y, source, wanted) in [(head, &source[turn..], along >= 0), (tail, &source[..turn], along < 0)] {

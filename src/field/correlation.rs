@@ -51,7 +51,8 @@ impl Correlation {
             InvalidInput,
             "the smoothness is {smoothness}; it must be from 0.05 to 100"
         );
-        let (per_r, mixture) = ((2.0 * smoothness).sqrt(), gaussian_mixture(smoothness));
+        let per_r = (2.0 * smoothness).sqrt();
+        let mixture = gaussian_mixture(smoothness);
         Self::falling(length.into(), move |r| match (smoothness, per_r * r) {
             (_, 0.0) => 1.0,
             (0.5, s) => (-s).exp(),

@@ -17,7 +17,8 @@ const PIECE: usize = 1024;
 /// The 3-D position of a point on a sphere, from degrees. Distances between such are chords, for
 /// which every correlation that is valid in 3-D stays valid.
 pub fn on_sphere(latitude: f64, longitude: f64, radius: f64) -> [f64; 3] {
-    let ((north, around), (east, out)) = (latitude.to_radians().sin_cos(), longitude.to_radians().sin_cos());
+    let (north, around) = latitude.to_radians().sin_cos();
+    let (east, out) = longitude.to_radians().sin_cos();
     [radius * around * out, radius * around * east, radius * north]
 }
 
@@ -39,7 +40,8 @@ impl Correlation {
                 "scattered points need a correlation that is zero beyond some distance; use Gaspari–Cohn"
             );
         };
-        let (std, shape) = (std.into(), Shape::new(points.len(), points.len()));
+        let std = std.into();
+        let shape = Shape::new(points.len(), points.len());
         std.ensure_len("the std", points.len(), "points")?;
         std.ensure_each("the std", |std| std >= T::zero(), "it must not be negative")?;
         let scaled = self.in_lengths(points)?;

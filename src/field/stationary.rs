@@ -10,7 +10,7 @@ use super::{Correlation, Grid};
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::fail;
-use crate::operator::{LinearOperator, Structure, Shape};
+use crate::operator::{LinearOperator, Shape, Structure};
 use crate::vector::{PerEntry, Pool, Real, first_not_finite, zeroed};
 
 /// An eigenvalue within this share of the largest is zero to the rounding of the transform.
@@ -106,7 +106,8 @@ impl<T: Real> Weighted<T> {
 
 /// The eigenvalues of the `correlation` on a torus with these `steps` between cells, in lengths.
 fn eigenvalues(circulant: &Circulant, steps: [f64; 3], correlation: &Correlation) -> Result<Vec<f64>> {
-    let (torus, mut kernel) = (circulant.torus, zeroed::<f64>(circulant.cells())?);
+    let torus = circulant.torus;
+    let mut kernel = zeroed::<f64>(circulant.cells())?;
     let square = |axis: usize, index: usize| (index.min(torus[axis] - index) as f64 * steps[axis]).powi(2);
     kernel.par_chunks_mut(torus[2]).enumerate().for_each(|(line, values)| {
         let [i, j, _] = indices_of(line * torus[2], torus);
@@ -140,7 +141,8 @@ fn steps(grid: &Grid, correlation: &Correlation) -> Result<[f64; 3]> {
 fn embed(grid: &Grid, correlation: &Correlation, padding: usize) -> Result<Circulant> {
     let steps = steps(grid, correlation)?;
     let reach = |axis: usize| {
-        let (cells, reach) = (grid.axes[axis].len - 1, (correlation.reach / steps[axis]) as usize);
+        let cells = grid.axes[axis].len - 1;
+        let reach = (correlation.reach / steps[axis]) as usize;
         (padding * cells).min(reach.max(reach.saturating_mul(2).saturating_sub(cells)))
     };
     Circulant::around(grid, std::array::from_fn(reach))
@@ -184,7 +186,8 @@ impl<T: Real> Stationary<T> {
     /// It exists if some padding of the grid has no negative eigenvalue beyond rounding. If none up
     /// to ten times each axis does, that is an error: nothing is clipped.
     pub fn factor(&self) -> Result<StationaryFactor<T>> {
-        let (grid, mut share) = (&self.field.grid, 0.0);
+        let grid = &self.field.grid;
+        let mut share = 0.0;
         for padding in PADDINGS {
             let padded = grid
                 .axes
@@ -222,7 +225,8 @@ impl<T: Real> LinearOperator<[T]> for Stationary<T> {
 
     fn apply(&self, x: &[T], y: &mut [T]) -> Result {
         self.shape().ensure_fits(x, y)?;
-        let ((circulant, spectrum), lens) = (&*self.embedding, self.field.grid.lens());
+        let (circulant, spectrum) = &*self.embedding;
+        let lens = self.field.grid.lens();
         self.field.spread(x, |x, before| {
             self.field.collect(y, |y, after| circulant.apply((spectrum, false), before * after, (x, lens), (y, lens)))
         })

@@ -30,11 +30,13 @@ impl Grid {
             "the order of the differences is {order}; it must be from 1 to 8"
         );
         drop(crate::vector::zeroed::<[f64; 8]>(self.len())?);
-        let (mut triplets, mut rows) = (Vec::new(), 0);
+        let mut triplets = Vec::new();
+        let mut rows = 0;
         for index in axes {
             let axis = self.axes[index];
             for entry in 0..self.len() {
-                let (start, first) = (triplets.len(), indices_of(self.cell_of(entry), self.lens()));
+                let start = triplets.len();
+                let first = indices_of(self.cell_of(entry), self.lens());
                 let mut weight = (-1.0 / axis.spacing).powi(order as i32);
                 for step in 0..=order {
                     let neighbour = axis.moved(first[index], step as isize).and_then(|moved| {
@@ -66,8 +68,10 @@ impl Grid {
         ensure_len("it", point.len(), self.dimensions, "axes of the grid")?;
         let mut sides = [[(0, 1.0), (0, 0.0)]; 3];
         for (k, (side, axis)) in sides.iter_mut().zip(&self.axes).skip(3 - self.dimensions).enumerate() {
-            let (place, last) = ((point[k] - axis.origin) / axis.spacing, (axis.len - 1) as f64);
-            let (first, end) = (axis.origin, axis.origin + last * axis.spacing);
+            let place = (point[k] - axis.origin) / axis.spacing;
+            let last = (axis.len - 1) as f64;
+            let first = axis.origin;
+            let end = axis.origin + last * axis.spacing;
             let inside = place.is_finite() && (axis.periodic || (-EDGE..=last + EDGE).contains(&place));
             ensure!(inside, InvalidInput, "it is outside the grid, whose axis {k} runs from {first} to {end}");
             let place = if axis.periodic { place.rem_euclid(axis.len as f64) } else { place.clamp(0.0, last) };

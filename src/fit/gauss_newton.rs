@@ -12,11 +12,11 @@ use crate::Result;
 use crate::error::{ensure, ensure_len};
 use crate::gaussian::{Noise, NoiseWeights, Prior};
 use crate::krylov::{Options, Stop, Tolerance};
+use crate::model::Observations;
+use crate::operator::product;
 use crate::operator::{LinearOperator, NoOperator};
 use crate::problem::{Problem, Solution};
 use crate::solve::Choices;
-use crate::model::Observations;
-use crate::operator::product;
 use crate::vector::{Real, Vector, dot, ensure_finite, first_not_finite, scaled};
 
 const MOST_HALVINGS: usize = 40;
@@ -154,7 +154,8 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
         let tolerance = Tolerance::relative(options.limits.tolerance, T::EPSILON);
         let rounding = 8.0 * T::EPSILON * data.square(&data.observations.values, None)?.sqrt();
 
-        let (mut point, mut steps) = (self.first_point(&data)?, Vec::new());
+        let mut point = self.first_point(&data)?;
+        let mut steps = Vec::new();
         loop {
             let target = self
                 .linear_solve(&point, options.clone())
@@ -177,7 +178,8 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
                 let Point { u, state, mut residual, factors, cost } = point;
                 data.observations.missing.iter().for_each(|&row| residual[row] = T::nan());
                 let mut solution = state.unwrap_or_else(|| self.between(None, &target, 0.0));
-                (solution.vectors.u, solution.vectors.residual) = (u, residual);
+                solution.vectors.u = u;
+                solution.vectors.residual = residual;
                 let weights = data.observations.weights(factors.as_deref()).unwrap_or_else(|| vec![T::one(); rows]);
                 solution.weights = factors.is_some().then(|| weights.clone());
                 // The posterior is asked of the user's own linearisation, which only resembles the last step's.
@@ -191,7 +193,8 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
     }
 
     fn first_point(&self, data: &Data<'_, T>) -> Result<Point<T>> {
-        let (layout, cols) = (&self.prior.layout, self.model.shape().cols);
+        let layout = &self.prior.layout;
+        let cols = self.model.shape().cols;
         let u = self.first_guess.clone().unwrap_or_else(|| layout.restore(vec![T::zero(); cols]));
         ensure_len("the first guess", u.len(), cols, "unknowns of the model")?;
         ensure_finite("the first guess", &layout.increment(&u))?;
@@ -299,7 +302,8 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
             Some(old) => result.axpby(a, old, b),
             None => result.scale(b),
         };
-        let (layout, mut result) = (&self.prior.layout, target.clone());
+        let layout = &self.prior.layout;
+        let mut result = target.clone();
         let mut increment = layout.increment(&target.vectors.u);
         mix(&mut increment, Some(&layout.increment(u)));
         result.vectors.u = layout.restore(increment);

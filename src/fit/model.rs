@@ -2,8 +2,8 @@
 
 use crate::Result;
 use crate::error::{ensure_len, fail};
-use crate::operator::{LinearOperator, Shape};
 use crate::operator::product;
+use crate::operator::{LinearOperator, Shape};
 use crate::vector::{Probes, Real, Vector, ensure_finite, first_not_finite, norm};
 
 /// A forward model y = F(u) that can give its Jacobian. See [`GaussNewton`](super::GaussNewton).

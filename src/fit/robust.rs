@@ -7,7 +7,7 @@ use super::{Fit, Loss, ends_fit};
 use crate::Result;
 use crate::krylov::{Options, Stop, Tolerance};
 use crate::operator::LinearOperator;
-use crate::problem::{Problem};
+use crate::problem::Problem;
 use crate::solve::Choices;
 use crate::vector::{Real, Vector};
 
@@ -43,13 +43,15 @@ impl<V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: LinearOp
             // Nothing limits how far a change of weight moves the answer, so the test is tighter.
             tolerance = (tolerance / 100.0).max(V::Scalar::EPSILON.sqrt()).min(tolerance);
         }
-        let (mut steps, mut used) = (Vec::new(), None);
+        let mut steps = Vec::new();
+        let mut used = None;
         loop {
             let report = solution.report().clone();
             let (cost, weights) = loss.assess(solution.residual(), std);
             let close = |(new, old): (&V::Scalar, &V::Scalar)| (new.as_f64() - old.as_f64()).abs() <= tolerance;
             let settled = used.as_ref().is_some_and(|used: &Vec<_>| weights.iter().zip(used).all(close));
-            let (stop, objective) = (report.stop, 0.5 * (cost + report.penalty));
+            let stop = report.stop;
+            let objective = 0.5 * (cost + report.penalty);
             steps.push(report);
             let done = ends_fit(stop) || settled && stop.converged();
             if done || steps.len() == MOST_PASSES {

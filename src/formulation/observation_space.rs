@@ -35,8 +35,10 @@ pub(super) struct ObservationSpace;
 
 impl<V: Vector + ?Sized> Formulation<V> for ObservationSpace {
     fn operators<'a>(&self, model: &'a LinearModel<'a, V>, budget: f64) -> Result<Operators<'a, V>> {
-        let design =
-            Design { metric: Some(covariance_of(model)?), ..Design::new(Transform::Scalar(1.0), PenaltyOperator::Unit) };
+        let design = Design {
+            metric: Some(covariance_of(model)?),
+            ..Design::new(Transform::Scalar(1.0), PenaltyOperator::Unit)
+        };
         let mut operators = Operators::new(model, design, budget)?;
         // G and Gᵀ take a pass each, as C stands between them.
         operators.work = 2.0 * operators.work - model.prior_work();

@@ -76,7 +76,8 @@ fn observed_factor<'a, V: Vector + ?Sized>(
     let terms = |entries| model.pairing.terms.get_or_init(|| Terms::new(entries, shape.rows));
 
     let bytes = shape.rows as f64 * shape.cols as f64 * size_of::<V::Scalar>() as f64;
-    let pays = spaces.everywhere(dense.is_some() && bytes <= budget && spaces.observations.total() <= spaces.state.total())?;
+    let pays =
+        spaces.everywhere(dense.is_some() && bytes <= budget && spaces.observations.total() <= spaces.state.total())?;
     let Some(dense) = dense else { return Ok(None) };
     let form = || {
         let rows = match (entries, stored_of(model.forward)) {

@@ -138,7 +138,8 @@ impl<A: LinearOperator<[T]>, T: Real> Prior<A, T> {
 
         // Each part is tested alone, at its own scale.
         let inner_solve = if roles.contains(&Some(Role::Precision)) { INNER_SOLVE_ERROR * T::EPSILON } else { 0.0 };
-        let (mut first, mut second) = (self.erased::<[T]>(), other.erased::<[T]>());
+        let mut first = self.erased::<[T]>();
+        let mut second = other.erased::<[T]>();
         first.examine(lens[0], &[], Freshness::Verified)?;
         second.examine(lens[1], &[], Freshness::Verified)?;
         let inner_solve = inner_solve.max(self.setup.inner_solve).max(other.setup.inner_solve);
@@ -150,7 +151,8 @@ impl<A: LinearOperator<[T]>, T: Real> Prior<A, T> {
             setup.snapshot = Some(Arc::new(snapshot.map_err(|error| error.at(role.name()))?));
         }
         if role == Role::Covariance {
-            let (first, second) = (first.rounding::<[T]>(&[])?, second.rounding::<[T]>(&[])?);
+            let first = first.rounding::<[T]>(&[])?;
+            let second = second.rounding::<[T]>(&[])?;
             let magnitudes: Vec<T> = if summed {
                 (0..lens[0]).map(|cell| first.magnitudes.at(cell) + second.magnitudes.at(cell)).collect()
             } else {

@@ -25,7 +25,6 @@ pub(crate) struct DrawLimits {
 /// The least variance that matters, given a unit for each entry.
 type Finest<'a, T> = &'a dyn Fn(&[T]) -> Result<f64>;
 
-
 enum Term<'a, T: Real> {
     Std(&'a PerEntry<T>),
     Factor(BoxedOperator<'a, [T]>),

@@ -81,7 +81,9 @@ impl<M: AsRef<[S]> + Sync, S: Widen<T>, T: Real> Prior<Ensemble<M, S, T>, T> {
             let cells = (0..mean.len()).filter(|&cell| mean[cell].is_nan());
             prior.layout.masked = Arc::new(cells.map(|cell| (cell, gap.widen())).collect());
         }
-        (prior.layout.mean, prior.layout.members, prior.layout.inflations) = (PerEntry::Each(mean), true, vec![1.0]);
+        prior.layout.mean = PerEntry::Each(mean);
+        prior.layout.members = true;
+        prior.layout.inflations = vec![1.0];
         Ok(prior)
     }
 }

@@ -13,21 +13,21 @@ mod penalty;
 mod prior;
 mod prior_setup;
 mod renewal;
-mod spread;
-mod variates;
 mod setup;
+mod spread;
 mod unfactored;
+mod variates;
 mod weighting;
 
 pub use combined::{Combined, Parts};
 pub(crate) use draws::{DrawLimits, Drawer};
-pub(crate) use variates::{Variates};
 pub(crate) use layout::{Block, Layout};
 pub use noise::Noise;
 pub use prior::{Prior, Rescaled};
-pub(crate) use spread::{Role, Spread};
 pub(crate) use renewal::Freshness;
+pub(crate) use spread::{Role, Spread};
 pub(crate) use unfactored::unit_scales;
+pub(crate) use variates::Variates;
 pub(crate) use weighting::NoiseWeights;
 
 use std::sync::OnceLock;

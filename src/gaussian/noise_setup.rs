@@ -102,7 +102,8 @@ impl<'a, V: Vector + ?Sized> Noise<Borrowed<'a, V>, V::Scalar> {
 }
 
 fn test<V: Vector + ?Sized>(kind: &Kind<V::Scalar>, operator: Borrowed<'_, V>, like: &V) -> Result<Findings> {
-    let (name, mut tester) = (kind.name(), Tester::new(like));
+    let name = kind.name();
+    let mut tester = Tester::new(like);
     let is_own_matrix = operator.entries().is_some() && !operator.structure().involves_user();
     let findings = match kind {
         Kind::Whitener => tester.general(operator, &Units::of_own_columns()),

@@ -78,7 +78,8 @@ impl<A, T: Real> Prior<A, T> {
 
 /// Whether `reached` is `increment`, but for the rounding of u and of the range of C.
 fn is_reached<T: Real>(increment: &[T], reached: &[T], u: &[T], scale: &[f64]) -> bool {
-    let (mut gap, mut allowed) = (0.0f64, 0.0f64);
+    let mut gap = 0.0f64;
+    let mut allowed = 0.0f64;
     for (((x, reached), u), &scale) in increment.iter().zip(reached).zip(u).zip(scale) {
         if scale > 0.0 {
             gap = gap.hypot((*x - *reached).as_f64() / scale);

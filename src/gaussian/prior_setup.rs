@@ -10,7 +10,7 @@ use crate::Result;
 use crate::direct::inverse_roots;
 use crate::error::ensure_len;
 use crate::operator::check::{Findings, Tester, Units};
-use crate::operator::{LinearOperator, Structure, Threshold, Snapshot, diagonal_of, masked};
+use crate::operator::{LinearOperator, Snapshot, Structure, Threshold, diagonal_of, masked};
 use crate::vector::{PerEntry, Real, Space, Vector, convert, epsilon};
 
 impl<A, T: Real> Prior<A, T> {
@@ -64,7 +64,8 @@ impl<'a, V: Vector + ?Sized> Prior<Borrowed<'a, V>, V::Scalar> {
     pub(crate) fn examine(&mut self, len: usize, like: &V, freshness: Freshness) -> Result {
         ensure_len("the prior", self.layout.len.unwrap_or(len), len, "columns of `forward`")?;
         let Spread::Operator(role, operator) = &self.spread else { return Ok(()) };
-        let (role, operator) = (*role, **operator);
+        let role = *role;
+        let operator = **operator;
         if self.users_operator().is_none() {
             return once(&self.setup.tested, || self.test(&self.setup, role, operator, like)).map(drop);
         }
@@ -132,7 +133,8 @@ impl<'a, V: Vector + ?Sized> Prior<Borrowed<'a, V>, V::Scalar> {
 
     /// Tests the `operator`, and notes in `setup` how a covariance is rounded.
     fn test(&self, setup: &Setup<V::Scalar>, role: Role, operator: Borrowed<'_, V>, like: &V) -> Result<Findings> {
-        let (name, mut tester) = (role.name(), Tester::new(like));
+        let name = role.name();
+        let mut tester = Tester::new(like);
         let is_stored = operator.entries().is_some();
         let findings = match role {
             Role::Factor => return tester.general(operator, &Units::of_own_rows()).map_err(|error| error.at(name)),

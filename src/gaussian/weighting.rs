@@ -12,9 +12,7 @@ use crate::Result;
 use crate::direct::{Cholesky, StoredSymmetric};
 use crate::error::fail;
 use crate::krylov::{INNER_SOLVE_ERROR, Inverse, Weighting, WeightingRounding};
-use crate::operator::{
-    ByProducts, LinearOperator, LowRank, OnHost, Product, Shape, Transpose, Weights, masked,
-};
+use crate::operator::{ByProducts, LinearOperator, LowRank, OnHost, Product, Shape, Transpose, Weights, masked};
 use crate::vector::{PerEntry, Pool, Real, Vector, dot, epsilon, power_of_two_near, scaled};
 
 /// Σ⁻¹ = gain²·M.
@@ -142,7 +140,12 @@ impl<W, T: Real> Noise<W, T> {
         W: LinearOperator<V>,
     {
         let diagonal = |deviations: &Deviations<T>| {
-            let weight = |i: usize| T::of(deviations.weight(i) * observation_weights.map_or(1.0, |observation_weights| observation_weights[i].as_f64()));
+            let weight = |i: usize| {
+                T::of(
+                    deviations.weight(i)
+                        * observation_weights.map_or(1.0, |observation_weights| observation_weights[i].as_f64()),
+                )
+            };
             like.upload((0..rows).map(weight).collect()).map(Weights::<V>)
         };
         let mut weights = match (&self.kind, self.operator.as_deref()) {
@@ -164,9 +167,13 @@ impl<W, T: Real> Noise<W, T> {
                 let core = if observation_weights.is_none() { once(core, make)?.clone() } else { make()? };
                 low_rank_inverse(core, factor, diagonal, deviations.unit)
             }
-            (Kind::Whitener, Some(whitener)) => marginal(LowRank::new(Transpose::new(whitener)), observation_weights, like),
+            (Kind::Whitener, Some(whitener)) => {
+                marginal(LowRank::new(Transpose::new(whitener)), observation_weights, like)
+            }
             (Kind::Precision, Some(precision)) => marginal(precision, observation_weights, like),
-            (Kind::Covariance, Some(covariance)) => by_products(covariance, &self.findings().input_sizes, observation_weights, like),
+            (Kind::Covariance, Some(covariance)) => {
+                by_products(covariance, &self.findings().input_sizes, observation_weights, like)
+            }
             (_, None) => fail!(Unsupported, "this noise has no operator"),
         }?;
         weights.gain /= self.scale;
@@ -204,7 +211,8 @@ fn factored<'a, V: Vector + ?Sized>(
         reduced = Some(factor);
     }
     let cholesky = reduced.as_ref().unwrap_or(&stored.1);
-    let (condition, correlated_log_determinant) = (cholesky.condition, cholesky.log_determinant());
+    let condition = cholesky.condition;
+    let correlated_log_determinant = cholesky.log_determinant();
     let rows = stored.0.scale.len();
     let scale: Vec<f64> = (0..rows).map(|i| if kept(i) { deviations.weight(i).sqrt() } else { 0.0 }).collect();
     let product = move |mut x: Vec<f64>, _| {
@@ -238,7 +246,8 @@ fn marginal<'a, V: Vector + ?Sized>(
 
 /// Q − Q·X·Q.
 fn woodbury<V: Vector + ?Sized>(q: impl LinearOperator<V>, x: impl LinearOperator<V>) -> impl LinearOperator<V> {
-    let (len, pool) = (q.shape().rows, Pool::<V>::default());
+    let len = q.shape().rows;
+    let pool = Pool::<V>::default();
     let product = move |input: &V, output: &mut V| {
         pool.with(input, len, |rest| {
             q.apply(input, output)?;
@@ -251,23 +260,24 @@ fn woodbury<V: Vector + ?Sized>(q: impl LinearOperator<V>, x: impl LinearOperato
 }
 
 /// (D⁻¹ + AAᵀ)⁻¹, by Woodbury's formula.
-    fn low_rank_inverse<'a, V: Vector + ?Sized>(
-        core: LowRankCore,
-        factor: &'a dyn LinearOperator<V>,
-        diagonal: Weights<V>,
-        unit: f64,
-    ) -> Result<NoiseWeights<'a, V>> {
-        let (LowRankCore { llt, condition }, order) = (core, factor.shape().cols);
-        let correlated_log_determinant = Some(llt.log_determinant());
-        let product = move |mut x: Vec<f64>, _| {
-            llt.solve(MatMut::from_column_major_slice_mut(&mut x, order, 1));
-            x
-        };
-        let core = OnHost { shape: Shape::new(order, order), product };
-        let scaled = || crate::operator::Scaled::new(1.0 / unit, factor);
-        let correlated = Product::new(scaled()?, Product::new(core, Transpose::new(scaled()?))?)?;
-        Ok(NoiseWeights {
-            correlated_log_determinant,
-            ..NoiseWeights::full(unit, woodbury(diagonal, correlated)).conditioned(condition, epsilon::<V>())
-        })
-    }
+fn low_rank_inverse<'a, V: Vector + ?Sized>(
+    core: LowRankCore,
+    factor: &'a dyn LinearOperator<V>,
+    diagonal: Weights<V>,
+    unit: f64,
+) -> Result<NoiseWeights<'a, V>> {
+    let LowRankCore { llt, condition } = core;
+    let order = factor.shape().cols;
+    let correlated_log_determinant = Some(llt.log_determinant());
+    let product = move |mut x: Vec<f64>, _| {
+        llt.solve(MatMut::from_column_major_slice_mut(&mut x, order, 1));
+        x
+    };
+    let core = OnHost { shape: Shape::new(order, order), product };
+    let scaled = || crate::operator::Scaled::new(1.0 / unit, factor);
+    let correlated = Product::new(scaled()?, Product::new(core, Transpose::new(scaled()?))?)?;
+    Ok(NoiseWeights {
+        correlated_log_determinant,
+        ..NoiseWeights::full(unit, woodbury(diagonal, correlated)).conditioned(condition, epsilon::<V>())
+    })
+}

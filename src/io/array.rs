@@ -85,7 +85,8 @@ impl Array {
         if !self.fortran_order || self.shape.iter().filter(|&&len| len > 1).count() < 2 {
             return self.values;
         }
-        let (shape, mut values) = (self.shape, self.values);
+        let shape = self.shape;
+        let mut values = self.values;
         with_values!(&mut values, values => *values = with_axes_reversed(values, &shape));
         values
     }
@@ -95,7 +96,8 @@ impl Array {
         let mut index = vec![0; self.shape.len()];
         for step in 0..index.len() {
             let axis = if self.fortran_order { step } else { index.len() - 1 - step };
-            (index[axis], offset) = (offset % self.shape[axis], offset / self.shape[axis]);
+            index[axis] = offset % self.shape[axis];
+            offset = offset / self.shape[axis];
         }
         index
     }

@@ -65,14 +65,16 @@ fn array(header: NpyHeader, file: impl Read) -> Result<Array> {
         fail!(InvalidFile, "{RECORDS}");
     };
     let shape: Vec<usize> = header.shape().iter().map(|&len| len as usize).collect();
-    let (count, size) = (shape.iter().map(|&len| len as f64).product::<f64>(), kind.size_field());
+    let count = shape.iter().map(|&len| len as f64).product::<f64>();
+    let size = kind.size_field();
     ensure!(shape.len() <= 64, InvalidFile, "it declares {} axes, and NumPy allows 64", shape.len());
     let stays_single = (kind.type_char(), size) == (TypeChar::Float, 4);
     let longest = shape.iter().max().map_or(0.0, |&len| len as f64);
     let bytes = count.max(longest) * if stays_single { 4.0 } else { 8.0 };
     limits::ensure_fits(format_args!("an array of shape {shape:?}"), bytes)?;
 
-    let (fortran_order, count) = (header.order() == Order::Fortran, count as usize);
+    let fortran_order = header.order() == Order::Fortran;
+    let count = count as usize;
     let native = kind.endianness() == Endianness::of_machine();
     let body = NpyFile::with_header(header, BufReader::new(file));
     macro_rules! widened {

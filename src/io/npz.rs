@@ -5,8 +5,8 @@ use std::io::{Read, Seek};
 use super::archive::Archive;
 use super::contents::Contents;
 use super::{names, scipy};
-use crate::error::fail;
 use crate::Result;
+use crate::error::fail;
 
 /// The `selected` array, or else the only one or the sparse matrix. `reopen` gives the file again, for a second thread.
 pub(super) fn read<R: Read + Seek + Send>(

@@ -98,18 +98,22 @@ impl<'a> Reader<'a> {
 
     /// A matrix, as an operator. A file with one axis is a column.
     pub fn matrix(&self, path: impl AsRef<Path>) -> Result<StoredMatrix> {
-        Self { asked: Asked { missing: None, ..self.asked }, ..*self }.read(path.as_ref(), Expect::Matrix, |contents| -> Result<StoredMatrix> {
-            let array = match contents {
-                Contents::Sparse(entries) => return Ok(Box::new(entries.operator()?)),
-                Contents::SparseF32(entries) => return Ok(Box::new(entries.operator()?.widened())),
-                Contents::Dense(array) => array,
-            };
-            let (rows, cols) = array.sides()?;
-            Ok(match array.values {
-                Values::F32(values) => Box::new(dense(rows, cols, array.fortran_order, values)?.widened()),
-                Values::F64(values) => Box::new(dense(rows, cols, array.fortran_order, values)?),
-            })
-        })
+        Self { asked: Asked { missing: None, ..self.asked }, ..*self }.read(
+            path.as_ref(),
+            Expect::Matrix,
+            |contents| -> Result<StoredMatrix> {
+                let array = match contents {
+                    Contents::Sparse(entries) => return Ok(Box::new(entries.operator()?)),
+                    Contents::SparseF32(entries) => return Ok(Box::new(entries.operator()?.widened())),
+                    Contents::Dense(array) => array,
+                };
+                let (rows, cols) = array.sides()?;
+                Ok(match array.values {
+                    Values::F32(values) => Box::new(dense(rows, cols, array.fortran_order, values)?.widened()),
+                    Values::F64(values) => Box::new(dense(rows, cols, array.fortran_order, values)?),
+                })
+            },
+        )
     }
 
     /// An array with any number of axes.
@@ -131,7 +135,8 @@ impl<'a> Reader<'a> {
     pub fn field(&self, path: impl AsRef<Path>, len: usize) -> Result<Vec<f64>> {
         self.read(path.as_ref(), Expect::Vector(Some(len)), |contents| {
             let array = self.checked(contents)?;
-            let (shape, found) = (array.shape(), array.len());
+            let shape = array.shape();
+            let found = array.len();
             ensure!(found == len, Shape, "it has {found} numbers, in shape {shape:?}, but {len} are needed");
             Ok(self.numbers(array))
         })

@@ -7,9 +7,9 @@ use std::io::{Read, Seek};
 
 use sprs::CsMatI;
 
+use super::archive::Archive;
 use super::contents::{Contents, SparseEntries};
 use super::coordinates::Coordinates;
-use super::archive::Archive;
 use super::{Values, limits, npy, number, unreadable};
 use crate::Result;
 use crate::error::{ensure, fail};
@@ -41,7 +41,8 @@ pub(super) fn read<R: Read + Seek + Send>(mut archive: Archive<R>, mut twin: Arc
         ref sides => fail!(InvalidFile, "the sparse array has {} axes; reshape it to one or two", sides.len()),
     };
     let (data, positions) = rayon::join(|| archive.array("data"), || Positions::read(&mut twin, one_axis));
-    let (data, positions) = (data?, positions?);
+    let data = data?;
+    let positions = positions?;
     let sides = data.shape().to_vec();
     match data.into_values() {
         Values::F32(values) => positions.with_values(shape, values, &sides).map(Contents::SparseF32),

@@ -11,12 +11,12 @@ use super::archive::Archive;
 use super::{Array, npy, unreadable, write_atomically};
 use crate::Result;
 use crate::error::{ensure, fail};
+use crate::formulation::Form;
 use crate::krylov::{Accuracy, Stop};
 use crate::operator::LinearOperator;
-use crate::problem::{Problem, Report, Solution, Vectors};
-use crate::formulation::Form;
-use crate::solve::Method;
 use crate::precondition::Preconditioning;
+use crate::problem::{Problem, Report, Solution, Vectors};
+use crate::solve::Method;
 
 const FORMAT_VERSION: f64 = 2.0;
 
@@ -82,9 +82,14 @@ pub fn read_state(
         let mut archive = Archive::open(File::open(&path).map_err(unreadable)?)?;
         ensure!(archive.has("format_version"), InvalidFile, "this .npz is not a solver's state");
         let version = archive.numbers("format_version")?;
-        ensure!(matches!(version[..], [1.0 | FORMAT_VERSION]), InvalidFile, "format version {version:?} needs a newer weightspace");
+        ensure!(
+            matches!(version[..], [1.0 | FORMAT_VERSION]),
+            InvalidFile,
+            "format version {version:?} needs a newer weightspace"
+        );
         let problem = problem.erased()?;
-        let (same_pairing, mut solutions) = (problem.has_fingerprint(&archive.numbers("fingerprint")?)?, Vec::new());
+        let same_pairing = problem.has_fingerprint(&archive.numbers("fingerprint")?)?;
+        let mut solutions = Vec::new();
         while solutions.is_empty() || archive.has(&format!("u_{}", solutions.len())) {
             let mut part = |name: &str| {
                 let name = format!("{name}_{}", solutions.len());
@@ -135,7 +140,8 @@ fn encode(report: &Report) -> Vec<f64> {
 
 fn decode(numbers: &[f64]) -> Option<Report> {
     let (&first, rest) = numbers.split_first_chunk()?;
-    let [form, method, stop, iterations, relative, absolute, applications, observations, misfit, penalty, warm, time] = first;
+    let [form, method, stop, iterations, relative, absolute, applications, observations, misfit, penalty, warm, time] =
+        first;
     // Version 1 ends here, and says nothing of a preconditioner or a rank.
     let [preconditioner, its_rank, rank] = if rest.is_empty() { [0.0, 0.0, f64::NAN] } else { rest.try_into().ok()? };
     Some(Report {

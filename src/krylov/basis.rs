@@ -12,8 +12,8 @@ use super::Tridiagonal;
 use super::metric::Pair;
 use crate::Result;
 use crate::costs::{BASIS_FREE_SHARE, BASIS_SHARE_PER_DECAY, BASIS_WRITING};
-use crate::operator::Shape;
 use crate::matrix::project_out;
+use crate::operator::Shape;
 use crate::vector::parallel::blocks;
 use crate::vector::{Pool, Real, Vector, host, host_mut, norm, zeroed};
 
@@ -57,7 +57,8 @@ impl<T: Real> Basis<T> {
         dimension: usize,
         limits: BasisLimits,
     ) -> Result<Option<Self>> {
-        let (len, arrays) = (first.dual.len().max(1), 1 + usize::from(first.is_paired()));
+        let len = first.dual.len().max(1);
+        let arrays = 1 + usize::from(first.is_paired());
         let affordable = 4.0 * limits.iteration_work / (2 * len) as f64;
         let capacity = (limits.bytes / size_of::<T>() / arrays / len).min(affordable as usize);
         let too_dear = ((2 * FLAT_AFTER + BASIS_WRITING) * len) as f64 > BASIS_FREE_SHARE * limits.iteration_work;
@@ -157,7 +158,8 @@ impl<T: Real> Basis<T> {
     /// Removes from `dual` what rounding has left in it of the basis. Returns the length of that.
     pub fn orthogonalise<V: Vector<Scalar = T> + ?Sized>(&mut self, dual: &mut V) -> Result<f64> {
         let primals = if self.primals.is_empty() { &self.duals } else { &self.primals };
-        let (shape, coefficients) = (Shape::new(self.count, self.len), &mut self.coefficients[..self.count]);
+        let shape = Shape::new(self.count, self.len);
+        let coefficients = &mut self.coefficients[..self.count];
         project_out(shape, [primals, &self.duals], coefficients, host_mut(dual)?, &self.spares)?;
         norm(&*coefficients)
     }

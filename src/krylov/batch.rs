@@ -11,8 +11,8 @@ use std::mem::{discriminant, replace};
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
-use crate::operator::{Fused, LinearOperator};
 use crate::copy::copy_borrowing;
+use crate::operator::{Fused, LinearOperator};
 use crate::vector::{Pool, Vector};
 use crate::{ErrorKind, Result};
 
@@ -103,8 +103,9 @@ impl<V: Vector + ?Sized> Queue<V> {
 
     /// Waits for the product, and hands back what was lent for it.
     async fn ask(&self, operator: &dyn LinearOperator<V>, product: Product<V>, x: &V, y: &mut V) -> Result<Product<V>> {
-        let (ticket, input, output) =
-            (self.tickets.replace(self.tickets.get() + 1), self.copy(x)?, self.spares.take(x, y.len())?);
+        let ticket = self.tickets.replace(self.tickets.get() + 1);
+        let input = self.copy(x)?;
+        let output = self.spares.take(x, y.len())?;
         self.requests.borrow_mut().push(Request { ticket, product, input, output, result: None });
         give_way().await;
 
@@ -155,7 +156,10 @@ impl<V: Vector + ?Sized> Queue<V> {
 
 /// One block product for requests of one kind.
 fn serve<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>, batch: &mut [&mut Request<V>]) -> Result {
-    let (mut inputs, mut outputs, mut steps, mut transposed) = (Vec::new(), Vec::new(), Vec::new(), false);
+    let mut inputs = Vec::new();
+    let mut outputs = Vec::new();
+    let mut steps = Vec::new();
+    let mut transposed = false;
     for Request { product, input, output, .. } in batch.iter_mut().map(|request| &mut **request) {
         transposed = matches!(product, Product::Transposed);
         if let Product::Fused { alpha, u, weights, scratch } = product {
@@ -238,7 +242,8 @@ impl<'a, V: Vector + ?Sized> Operand<'a, V> {
         if let Product::Fused { u: new_u, weights, scratch: old_scratch, .. } =
             queue.ask(self.operator, lent, v, z).await?
         {
-            (*u, *scratch) = (new_u, old_scratch);
+            *u = new_u;
+            *scratch = old_scratch;
             weights.into_iter().for_each(|spare| queue.spares.give_back(spare));
         }
         Ok(())

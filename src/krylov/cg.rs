@@ -17,7 +17,8 @@ pub(super) async fn iterate<V: Vector + ?Sized>(
     g: &mut Pair<V>,
     correction: &mut Correction<'_, '_, '_, V>,
 ) -> Result {
-    let (mut p, mut q) = (equations.zeros()?, g.dual.zeros_like(g.dual.len())?);
+    let mut p = equations.zeros()?;
+    let mut q = g.dual.zeros_like(g.dual.len())?;
     let mut g_square = correction.initial.gradient.value.powi(2);
     let mut objective = correction.initial.residual.powi(2);
     let mut delta = 0.0;

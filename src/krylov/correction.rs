@@ -6,7 +6,7 @@ use super::forecast::Forecaster;
 use super::lanczos::Lanczos;
 use super::metric::{Length, Pair};
 use super::monitor::Monitor;
-use super::stopping::{RecurrenceBound, Family, Rule, Sizes};
+use super::stopping::{Family, RecurrenceBound, Rule, Sizes};
 use super::{BasisLimits, Forecast, Kind, Shift, System};
 use crate::Result;
 use crate::error::fail;
@@ -47,7 +47,8 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
         gradient: &Pair<V>,
         monitor: &'r mut Monitor<'a, 'o>,
     ) -> Result<Self> {
-        let (system, length) = (equations.system, initial.gradient);
+        let system = equations.system;
+        let length = initial.gradient;
         let recurrence = RecurrenceBound {
             radau: f64::INFINITY,
             gradient: length.plain,
@@ -65,7 +66,8 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
         let basis = Basis::new(gradient, length.value, system.dimension(), limits)?;
         let is_first = monitor.iterations == 0 && equations.preconditioner.is_none();
         let forecaster = (is_first && system.acceleration.wants_forecasts).then(|| Forecaster::new(length.value));
-        let (d, lanczos) = (equations.zeros()?, Lanczos::new());
+        let d = equations.zeros()?;
+        let lanczos = Lanczos::new();
         Ok(Self {
             d,
             initial,
@@ -124,7 +126,8 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
             Some(basis) => (basis.orthogonalise(&mut *pair.dual)?, None),
             None => (0.0, Some(square)),
         };
-        let (d, observation) = (&self.d, self.monitor.rule.family == Family::Observation);
+        let d = &self.d;
+        let observation = self.monitor.rule.family == Family::Observation;
         let dx = self.x.map_or(Ok(0.0), |x| dot(d.primal(), &x.dual))?;
         let along =
             |x: Option<&Pair<V>>| x.filter(|_| observation).map_or(Ok(0.0), |x| equations.along_data(x.primal()));
@@ -164,7 +167,8 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
         gradient: Length,
         residual: f64,
     ) -> Result<bool> {
-        let (rule, before) = (&mut self.monitor.rule, self.sizes.gradient.value);
+        let rule = &mut self.monitor.rule;
+        let before = self.sizes.gradient.value;
         let delta = (gradient.value / before).powi(2);
         self.lanczos.advance(gamma, delta, rule.epsilon);
         self.monitor.iterations += 1;
@@ -175,9 +179,12 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
         let unseen =
             if rule.preconditioned.is_some() { 64.0 * rule.epsilon * self.initial.gradient.value } else { 0.0 };
         let exhausted = gradient.value <= (2.0 * gradient.noise).max(unseen);
-        (self.recurrence.gradient, self.recurrence.residual) = (gradient.plain, residual);
+        self.recurrence.gradient = gradient.plain;
+        self.recurrence.residual = residual;
         self.recurrence.moved = self.removed * if rule.drifts { 1.0 } else { residual };
-        (self.sizes.gradient, self.sizes.residual, self.sizes.misfit) = (gradient, residual, residual);
+        self.sizes.gradient = gradient;
+        self.sizes.residual = residual;
+        self.sizes.misfit = residual;
         if rule.preconditioned.is_some() {
             // The step's square over its square in H is one term of the trace of H⁻¹.
             rule.spectrum.inverse += self.squares[1] / (gamma * before * before);
@@ -195,7 +202,8 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
         }
         self.tell_observer(equations.x_unit);
         // With H ⪰ I, no exact d is longer than the first gradient. Going on would only overflow.
-        let diverges = self.monitor.rule.has_bound() && self.recurrence.correction > 4.0 * self.initial.gradient.at_most();
+        let diverges =
+            self.monitor.rule.has_bound() && self.recurrence.correction > 4.0 * self.initial.gradient.at_most();
         let done = exhausted || diverges || self.monitor.rule.correction_is_done(&self.sizes, &self.recurrence);
         if done || self.monitor.interruption().is_some() {
             return Ok(false);
@@ -213,8 +221,11 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
         let Some(forecaster) = &mut self.forecaster else { return Ok(None) };
         let goal = self.monitor.rule.goal(&self.sizes);
         let dimension = self.basis.as_ref().filter(|basis| basis.is_whole()).map(|_| system.dimension());
-        let forecast = forecaster.after(self.monitor.iterations, self.lanczos.row, self.recurrence.radau, goal, dimension);
-        forecast.map(|forecast| Ok(Forecast { allowed: system.cols.min(self.monitor.allowed())?, ..forecast })).transpose()
+        let forecast =
+            forecaster.after(self.monitor.iterations, self.lanczos.row, self.recurrence.radau, goal, dimension);
+        forecast
+            .map(|forecast| Ok(Forecast { allowed: system.cols.min(self.monitor.allowed())?, ..forecast }))
+            .transpose()
     }
 
     /// Fails for an H that is less positive than it must be, unless rounding can explain that.

@@ -1,12 +1,12 @@
 //! A [`System`] at work: its products and its true residual, in units where the data is near 1.
 
 use super::metric::{Length, Metric, Pair, ensure_no_overflow};
-use super::stopping::Sizes;
 use super::residual_block::ResidualBlock;
+use super::stopping::Sizes;
 use super::{Kind, Penalty, Preconditioner, Shift, System, Weighting};
 use crate::Result;
-use crate::operator::Identity;
 use crate::krylov::batch::Operand;
+use crate::operator::Identity;
 use crate::vector::{Dot, Probes, Vector, dot, epsilon, power_of_two_near};
 
 /// The penalty's block of the operator [B; L] and of u.
@@ -37,11 +37,13 @@ pub(super) struct Equations<'a, V: Vector + ?Sized> {
 impl<'a, V: Vector + ?Sized> Equations<'a, V> {
     /// `identity` is what a precision weights.
     pub async fn new(system: &'a System<'a, V>, identity: &'a Identity<V>) -> Result<Self> {
-        let (data, cols) = (system.right.data, system.matrix.operand.operator.shape().cols);
+        let data = system.right.data;
+        let cols = system.matrix.operand.operator.shape().cols;
         let largest = system.right.normal.map_or_else(|| system.rows.max_abs(data), |rhs| system.cols.max_abs(rhs))?;
         let in_penalty = system.right.in_penalty.map_or(Ok(0.0), |target| system.cols.max_abs(target))?;
         let data_unit = power_of_two_near(largest.max(in_penalty / system.right.gain));
-        let mut fit = ResidualBlock::new(system.matrix.operand, system.matrix.name, system.weighting, data)?.with_factor(system.matrix.factor)?;
+        let mut fit = ResidualBlock::new(system.matrix.operand, system.matrix.name, system.weighting, data)?
+            .with_factor(system.matrix.factor)?;
         fit.u.axpby(1.0 / data_unit / fit.folded, data, 0.0);
 
         // Without a unit penalty nothing fixes the size of B, and its square may be out of range.
@@ -77,7 +79,8 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
             Kind::LeastSquares(Penalty::Regulariser(l)) => block(l, "the regulariser", Weighting::Diagonal(None))?,
             Kind::LeastSquares(Penalty::Precision(q)) => block(identity, PRECISION, Weighting::Full(q, PRECISION))?,
         };
-        let (x_unit, rhs_factor) = (data_unit * system.right.gain * factor, factor / data_unit / system.right.gain);
+        let x_unit = data_unit * system.right.gain * factor;
+        let rhs_factor = factor / data_unit / system.right.gain;
         let mut equations = Self {
             system,
             x_unit,
@@ -92,13 +95,15 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
         };
         if system.right.in_penalty.is_some() {
             let sizes = equations.measure(Some(&equations.zeros()?), &mut equations.zeros()?).await?;
-            (equations.data_norm, equations.gross_data_norm) = (sizes.residual, sizes.residual);
+            equations.data_norm = sizes.residual;
+            equations.gross_data_norm = sizes.residual;
         }
         if let Some(rhs) = system.right.normal {
             let mut pair = equations.zeros()?;
             pair.dual.axpby(rhs_factor, rhs, 0.0);
             let length = equations.length_of(&mut pair).await?;
-            (equations.data_norm, equations.gross_data_norm) = (length.at_most(), length.gross::<V>());
+            equations.data_norm = length.at_most();
+            equations.gross_data_norm = length.gross::<V>();
         }
         Ok(equations)
     }
@@ -201,17 +206,20 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
 
     /// Sets `gradient` at `x` (zero if absent) from the true residual, which stays in u for LSQR.
     pub async fn measure(&mut self, x: Option<&Pair<V>>, gradient: &mut Pair<V>) -> Result<Sizes> {
-        let (metric, cols) = (self.system.metric.as_ref(), &self.system.cols);
+        let metric = self.system.metric.as_ref();
+        let cols = &self.system.cols;
         // The short cut at zero has no room for the penalty's data.
         let zero = (x.is_none() && self.system.right.in_penalty.is_some()).then(|| self.zeros()).transpose()?;
         let x = x.or(zero.as_ref());
         let mut sizes = Sizes::default();
         if let Some(x) = x {
             let [square, gross] = cols.sum(x.squares(metric)?)?;
-            (sizes.iterate, sizes.gross) = (square.max(0.0).sqrt(), gross.sqrt());
+            sizes.iterate = square.max(0.0).sqrt();
+            sizes.gross = gross.sqrt();
         }
         sizes.answer = sizes.iterate;
-        let (folded, z) = (self.fit.folded, &mut *gradient.dual);
+        let folded = self.fit.folded;
+        let z = &mut *gradient.dual;
         self.fit.u.axpby(if x.is_some() { 1.0 } else { -1.0 } / self.data_unit / folded, self.system.right.data, 0.0);
         match (&self.system.kind, x) {
             (Kind::Symmetric(_), None) => z.axpby(folded, &self.fit.u, 0.0),
@@ -230,7 +238,8 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
             (Kind::LeastSquares(_), None) => {
                 self.fit.apply_adjoint(Some(z)).await?;
                 z.scale(self.fit.z_scale());
-                (sizes.residual, sizes.misfit) = (self.data_norm, self.data_norm);
+                sizes.residual = self.data_norm;
+                sizes.misfit = self.data_norm;
                 match &mut self.penalty {
                     PenaltyBlock::None => {}
                     PenaltyBlock::Unit { u, .. } => u.scale(0.0),
@@ -240,13 +249,17 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
             (Kind::LeastSquares(_), Some(x)) => {
                 let fit = self.fit.step(x.primal(), 1.0, z).await?;
                 let mut target_share = 0.0;
-                if let (PenaltyBlock::Rows { block, .. }, Some(target)) = (&mut self.penalty, self.system.right.in_penalty) {
+                if let (PenaltyBlock::Rows { block, .. }, Some(target)) =
+                    (&mut self.penalty, self.system.right.in_penalty)
+                {
                     block.u.axpby(1.0 / self.data_unit / self.system.right.gain / block.folded, target, 0.0);
                     target_share = 1.0;
                 }
                 let penalty = self.step_penalty(x, target_share, z).await?;
                 let [fit, penalty] = self.settle(fit, penalty)?;
-                (sizes.residual, sizes.misfit, sizes.penalty) = ((fit + penalty).sqrt(), fit.sqrt(), penalty.sqrt());
+                sizes.residual = (fit + penalty).sqrt();
+                sizes.misfit = fit.sqrt();
+                sizes.penalty = penalty.sqrt();
                 sizes.worse_than_zero = zero.is_none() && sizes.residual > self.data_norm;
             }
         }
@@ -269,12 +282,14 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
         others: [f64; N],
         votes: usize,
     ) -> Result<(Length, [f64; N])> {
-        let (preconditioning, cols) = (self.preconditioning(), &self.system.cols);
+        let preconditioning = self.preconditioning();
+        let cols = &self.system.cols;
         pair.set_paired(preconditioning.is_some())?;
         pair.apply_metric(preconditioning.as_ref()).await?;
         let plain =
             if self.system.metric.is_some() { 0.0 } else { known.map_or_else(|| dot(&*pair.dual, &pair.dual), Ok)? };
-        let [square, gross] = if preconditioning.is_some() { pair.squares(preconditioning.as_ref())? } else { [plain, 0.0] };
+        let [square, gross] =
+            if preconditioning.is_some() { pair.squares(preconditioning.as_ref())? } else { [plain, 0.0] };
         let mut sums = [0.0; 12];
         let sums = &mut sums[..3 + N];
         sums[..3].copy_from_slice(&[square, gross, plain]);
@@ -282,7 +297,8 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
         cols.sum_with_votes(sums, 3 + N - votes)?;
         let mut length = Length::new([sums[0], sums[1]], pair, preconditioning.as_ref(), cols)?;
         if self.preconditioner.is_some() {
-            (length.plain, length.noise) = (sums[2].sqrt(), 0.0);
+            length.plain = sums[2].sqrt();
+            length.noise = 0.0;
         }
         Ok((length, std::array::from_fn(|k| sums[3 + k])))
     }
@@ -296,7 +312,9 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
     pub async fn probe_norm(&self) -> Result<f64> {
         // The products overwrite u, which holds the measured residual.
         let mut plain = Self::new(self.system, self.identity).await?;
-        let (mut p, mut q, held) = (self.zeros()?, self.zeros()?, self.system.cols.held());
+        let mut p = self.zeros()?;
+        let mut q = self.zeros()?;
+        let held = self.system.cols.held();
         p.dual = Probes::from_offset(held.start).next(self.system.right.data, held.len())?;
         let length = plain.length_of(&mut p).await?.at_most();
         if length == 0.0 {

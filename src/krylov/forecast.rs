@@ -46,10 +46,13 @@ impl Forecaster {
         if !iterations.is_power_of_two() {
             return None;
         }
-        let (k, unfound, distance) = (iterations as f64, self.unfound, (bound / goal).ln().max(0.0));
+        let k = iterations as f64;
+        let unfound = self.unfound;
+        let distance = (bound / goal).ln().max(0.0);
         let decay = (self.before.1 / unfound).log2().max(0.0);
         let rate = (self.before.0 / bound).ln().max(0.0) / (k / 2.0).max(1.0);
-        (self.before, self.unfound) = ((bound, unfound), f64::INFINITY);
+        self.before = (bound, unfound);
+        self.unfound = f64::INFINITY;
 
         // Step j gains 2/√λⱼ e-foldings, and with a basis λⱼ falls as the eigenvalues do.
         let power = 1.0 + if dimension.is_some() { decay / 2.0 } else { 0.0 };

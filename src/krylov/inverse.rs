@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use super::{Kind, Options, Shift, System, cg, equilibrate};
-use crate::operator::{LinearOperator, Structure, Shape, masked};
+use crate::operator::{LinearOperator, Shape, Structure, masked};
 use crate::vector::{Vector, convert};
 use crate::{Error, ErrorKind, Result};
 

@@ -23,10 +23,15 @@ pub(super) async fn iterate<V: Vector + ?Sized>(
 ) -> Result {
     // From zero, a unit penalty has no residual, and one more rotation replaces its block of u.
     let damped = correction.starts_from_zero() && equations.has_unit_penalty();
-    let (mut h, mut z) = (equations.zeros()?, v.dual.zeros_like(v.dual.len())?);
-    let (mut u_length, mut v_length) = (correction.initial.residual, correction.initial.gradient.value);
+    let mut h = equations.zeros()?;
+    let mut z = v.dual.zeros_like(v.dual.len())?;
+    let mut u_length = correction.initial.residual;
+    let mut v_length = correction.initial.gradient.value;
     let mut alpha = v_length / u_length;
-    let (mut rho_bar, mut phi_bar, mut psi, mut h_share) = (alpha, u_length, 0.0f64, 0.0);
+    let mut rho_bar = alpha;
+    let mut phi_bar = u_length;
+    let mut psi = 0.0f64;
+    let mut h_share = 0.0;
     loop {
         let ([fit, penalty], z_scale) = equations.step(v, alpha * v_length / u_length, &mut z, !damped).await?;
         u_length = (fit + penalty).sqrt();
@@ -35,10 +40,12 @@ pub(super) async fn iterate<V: Vector + ?Sized>(
         if damped {
             let rho_damped = rho_bar.hypot(1.0);
             psi = psi.hypot(phi_bar / rho_damped);
-            (phi_bar, rho_bar) = (phi_bar * rho_bar / rho_damped, rho_damped);
+            phi_bar = phi_bar * rho_bar / rho_damped;
+            rho_bar = rho_damped;
         }
         let rho = rho_bar.hypot(beta);
-        let (c, s) = (rho_bar / rho, beta / rho);
+        let c = rho_bar / rho;
+        let s = beta / rho;
         let z_share = if beta > 0.0 { z_scale / u_length } else { 0.0 };
         let turn = Turn {
             direction: (1.0 / v_length, h_share),
@@ -49,8 +56,10 @@ pub(super) async fn iterate<V: Vector + ?Sized>(
         phi_bar *= s;
 
         let length = correction.next_gradient(equations, v, square, &z).await?;
-        (alpha, v_length) = (length.value, length.value);
-        (rho_bar, h_share) = (-c * alpha, -s * alpha / rho);
+        alpha = length.value;
+        v_length = length.value;
+        rho_bar = -c * alpha;
+        h_share = -s * alpha / rho;
 
         let gradient = length.times((phi_bar * c).abs());
         if !correction.advance(equations, rho.powi(-2), gradient, phi_bar.hypot(psi)).await? {

@@ -103,7 +103,11 @@ impl Summary {
             Stop::RoundingFloor => is_closer || !other.stop.converged(),
             Stop::Converged | Stop::ZeroAnswer => true,
             // A last iterate keeps its bound, unless there is a better one.
-            _ => !other.stop.converged() && is_closer && self.accuracy.bound().is_some() >= other.accuracy.bound().is_some(),
+            _ => {
+                !other.stop.converged()
+                    && is_closer
+                    && self.accuracy.bound().is_some() >= other.accuracy.bound().is_some()
+            }
         }
     }
 

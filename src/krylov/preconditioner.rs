@@ -4,8 +4,8 @@
 //! bounds the error. So no preconditioner, however poor, can make a bound wrong.
 
 use crate::copy::copy_borrowing;
-use crate::operator::LinearOperator;
 use crate::krylov::batch::Operand;
+use crate::operator::LinearOperator;
 use crate::vector::Vector;
 
 /// What is known of P beside H.
@@ -38,6 +38,5 @@ impl<'a, V: Vector + ?Sized> Preconditioner<'a, V> {
         Self { inverse: Operand::alone(inverse), relation: Relation::Unknown, largest: 0.0 }
     }
 }
-
 
 copy_borrowing!(Preconditioner);

@@ -12,7 +12,7 @@ use super::equations::Equations;
 use super::metric::Pair;
 use super::monitor::Monitor;
 use super::pause::Exchange;
-use super::stopping::{RecurrenceBound, Conditioning, Family, Rule, Sizes, Spectrum};
+use super::stopping::{Conditioning, Family, RecurrenceBound, Rule, Sizes, Spectrum};
 use super::{Kind, Limits, Outcome, Penalty, Preconditioner, Relation, Shift, Stop, Summary, System, Tolerance};
 use crate::Result;
 use crate::error::ensure;
@@ -121,7 +121,8 @@ async fn precondition<'a, V: Vector + ?Sized>(
         let largest = if largest > 0.0 { largest } else { equations.probe_norm().await? };
         rule.spectrum = Spectrum { largest, ..Spectrum::default() };
     }
-    (equations.preconditioner, rule.preconditioned) = (with, with.map(|with| with.relation));
+    equations.preconditioner = with;
+    rule.preconditioned = with.map(|with| with.relation);
     Ok(())
 }
 
@@ -140,7 +141,8 @@ async fn refine<V: Vector + ?Sized>(
         sizes = equations.measure(None, &mut gradient).await?;
     }
     let warm = x.is_some();
-    let (mut recurrence, mut corrections) = (None::<RecurrenceBound>, 0);
+    let mut recurrence = None::<RecurrenceBound>;
+    let mut corrections = 0;
     let mut norm_is_known = equations.data_norm == 0.0 || equations.preconditioner.is_some();
     let mut is_by_newton = false;
     let mut may_cancel = system.rounding.may_cancel && monitor.rule.has_bound();
@@ -150,7 +152,8 @@ async fn refine<V: Vector + ?Sized>(
         let verdict = monitor.rule.judge(&sizes, recurrence.as_ref()).or_else(|| monitor.interruption()).or_else(spent);
         match verdict {
             Some(stop) if norm_is_known || monitor.iterations >= REVEALING_ITERATIONS => {
-                if !std::mem::take(&mut may_cancel) || monitor.rule.allow_for_cancellation(&sizes, recurrence.as_ref()) {
+                if !std::mem::take(&mut may_cancel) || monitor.rule.allow_for_cancellation(&sizes, recurrence.as_ref())
+                {
                     break stop;
                 }
                 monitor.measure_cancellation().await;
@@ -162,7 +165,8 @@ async fn refine<V: Vector + ?Sized>(
             None => {
                 let last_correction = recurrence.map_or(0.0, |recurrence| recurrence.correction);
                 let last_gradient = monitor.rule.by_gradient(sizes.gradient);
-                is_by_newton = system.acceleration.steps_by_newton && monitor.rule.preconditioned == Some(Relation::Half);
+                is_by_newton =
+                    system.acceleration.steps_by_newton && monitor.rule.preconditioned == Some(Relation::Half);
                 let (next, next_recurrence) = if is_by_newton {
                     (newton_step(&equations, x.take(), &gradient)?, None)
                 } else {
@@ -179,7 +183,11 @@ async fn refine<V: Vector + ?Sized>(
                 recurrence = next_recurrence.filter(|_| monitor.rule.trusts_recurrences());
                 sizes = measured;
                 if is_by_newton {
-                    monitor.count_direct_step::<V>(&sizes, &|| scaled(equations.x_unit, next.primal()), &system.cols)?;
+                    monitor.count_direct_step::<V>(
+                        &sizes,
+                        &|| scaled(equations.x_unit, next.primal()),
+                        &system.cols,
+                    )?;
                 }
                 x = Some(next);
                 if is_plain {
@@ -189,7 +197,10 @@ async fn refine<V: Vector + ?Sized>(
                 }
                 // A gradient that has stopped falling is rounding, which only a plain run sees through.
                 let stalls = monitor.rule.by_gradient(sizes.gradient) > last_gradient / 4.0;
-                if stalls && monitor.rule.judge(&sizes, recurrence.as_ref()).is_none() && monitor.interruption().is_none() {
+                if stalls
+                    && monitor.rule.judge(&sizes, recurrence.as_ref()).is_none()
+                    && monitor.interruption().is_none()
+                {
                     precondition(&mut equations, None, &mut monitor.rule).await?;
                     sizes.gradient = equations.length_of(&mut gradient).await?;
                 }

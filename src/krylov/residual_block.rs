@@ -3,8 +3,8 @@
 use super::Weighting;
 use super::metric::{ensure_no_overflow, ensure_only_rounding};
 use crate::Result;
-use crate::vector::ensure_finite_output;
 use crate::krylov::batch::Operand;
+use crate::vector::ensure_finite_output;
 use crate::vector::{Space, Vector, dot, epsilon, weighted_dot};
 
 /// B is the operand times a factor. An ordinary factor is folded into the scalars, which saves two
@@ -24,7 +24,8 @@ pub(super) struct ResidualBlock<'a, V: Vector + ?Sized> {
 impl<'a, V: Vector + ?Sized> ResidualBlock<'a, V> {
     pub fn new(operand: Operand<'a, V>, name: &'a str, weighting: Weighting<'a, V>, like: &V) -> Result<Self> {
         let rows = operand.operator.shape().rows;
-        let (u, scratch) = (like.zeros_like(rows)?, like.zeros_like(rows)?);
+        let u = like.zeros_like(rows)?;
+        let scratch = like.zeros_like(rows)?;
         Ok(Self { operand, name, weighting, folded: 1.0, extreme: None, u, scratch })
     }
 

@@ -178,7 +178,8 @@ pub(crate) fn roots_times<T: Real>(
 
 /// T^(−½)·e₁ = (2/π)·∫ (T + s²)⁻¹·e₁ ds, from the s whose square is `hidden`.
 fn inverse_root(matrix: &Tridiagonal, hidden: f64) -> Vec<f64> {
-    let (size, mut sum) = (matrix.size(), vec![0.0; matrix.diagonal.len()]);
+    let size = matrix.size();
+    let mut sum = vec![0.0; matrix.diagonal.len()];
     if size <= 0.0 {
         return sum;
     }
@@ -201,7 +202,8 @@ fn times(matrix: &Tridiagonal, x: &[f64]) -> Vec<f64> {
 
 /// The nearest coefficients whose polynomial is zero at zero, and so keeps nothing of a null space.
 fn vanishing_at_zero(matrix: &Tridiagonal, mut coefficients: Vec<f64>) -> Vec<f64> {
-    let (len, last) = (coefficients.len(), matrix.beside.last().copied().unwrap_or(0.0));
+    let len = coefficients.len();
+    let last = matrix.beside.last().copied().unwrap_or(0.0);
     let mut at_zero = vec![1.0];
     for k in 0..len {
         let before = if k > 0 { matrix.beside[k - 1] * at_zero[k - 1] } else { 0.0 };
@@ -235,7 +237,8 @@ pub(crate) fn integral(spread: f64, f: impl Fn(f64, f64) -> f64) -> f64 {
 pub(crate) fn log_form<T: Real>(operator: &dyn LinearOperator<[T]>, z: &[T]) -> Result<f64> {
     // In units of the first Rayleigh quotient, ln λ = ∫₀¹ (1 − 1/(1 − τ + τλ))/τ dτ.
     let mean_log = |matrix: &Tridiagonal| {
-        let (unit, square) = (matrix.diagonal[0], matrix.length.powi(2));
+        let unit = matrix.diagonal[0];
+        let square = matrix.length.powi(2);
         vec![integral(1e4, |tau, rest| (1.0 - matrix.quadrature(rest, tau / unit) / square) / tau), 1.0]
     };
     let found = settle(&|xs| block_product(operator, xs), &[z.to_vec()], MOST_LOG_STEPS, |_| true, mean_log, 1e-6)?;

@@ -51,7 +51,11 @@ impl<'a, V: Vector + ?Sized> Run<'a, V> {
 }
 
 /// A run that goes on past every pause.
-pub(crate) fn solve<V: Vector + ?Sized>(system: &System<'_, V>, solver: Solver, limits: &Limits<'_>) -> Result<Solved<V>> {
+pub(crate) fn solve<V: Vector + ?Sized>(
+    system: &System<'_, V>,
+    solver: Solver,
+    limits: &Limits<'_>,
+) -> Result<Solved<V>> {
     let solve = compiled!(V: fn(&System<'_, V>, Solver, &Limits<'_>) -> Result<Solved<V>> = |system, solver, limits| {
         run_alone(refined(system, solver, limits, &Exchange::default()))
     });

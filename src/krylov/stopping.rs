@@ -128,7 +128,8 @@ impl Rule {
     /// Whether the recurrences have done what they can for this correction.
     pub fn correction_is_done(&self, sizes: &Sizes, recurrence: &RecurrenceBound) -> bool {
         if self.has_bound() {
-            let (floor, drift) = (self.floor(sizes), self.drift(recurrence));
+            let floor = self.floor(sizes);
+            let drift = self.drift(recurrence);
             let room = self.goal(sizes) - floor;
             // The last term ends a correction that cancels its start, whose own size is no guide.
             let target =
@@ -137,7 +138,8 @@ impl Rule {
         }
         // Below its drift, CG's gradient is noise, which leads into any null space.
         let singular = self.family == Family::LeastSquares { may_be_singular: true };
-        self.passes_backward_test(sizes, recurrence) || singular && recurrence.gradient <= self.gradient_drift(recurrence) / 4.0
+        self.passes_backward_test(sizes, recurrence)
+            || singular && recurrence.gradient <= self.gradient_drift(recurrence) / 4.0
     }
 
     /// The verdict on a measured iterate, or `None` if another correction can help.
@@ -145,7 +147,9 @@ impl Rule {
         if !self.has_bound() {
             return self.verifies(sizes, recurrence).then(|| self.judge_estimate(sizes, recurrence));
         }
-        let (bound, floor, goal) = (self.bound(sizes, recurrence), self.floor(sizes), self.goal(sizes));
+        let bound = self.bound(sizes, recurrence);
+        let floor = self.floor(sizes);
+        let goal = self.goal(sizes);
         if bound <= goal && self.inexact > 0.0 && !self.in_posterior_std() {
             // The error of the products is no part of the bound, and no correction lowers it.
             let stop = self.judge_estimate(sizes, recurrence);
@@ -193,7 +197,8 @@ impl Rule {
 
     /// Widens the bound for cancellation, if that changes neither the verdict nor a leading digit.
     pub fn allow_for_cancellation(&mut self, sizes: &Sizes, recurrence: Option<&RecurrenceBound>) -> bool {
-        let (bound, goal) = (self.bound(sizes, recurrence), self.goal(sizes));
+        let bound = self.bound(sizes, recurrence);
+        let goal = self.goal(sizes);
         let allowance = ALLOWED_CANCELLATION * self.floor(sizes);
         let fits = allowance <= if bound <= goal { 0.99 * (goal - bound) } else { 0.01 * bound };
         self.allowance = if fits { allowance } else { 0.0 };
@@ -326,11 +331,15 @@ impl Rule {
 
     /// Whether the true residual bears out the recurrences of a system with no bound.
     fn verifies(&self, sizes: &Sizes, recurrence: Option<&RecurrenceBound>) -> bool {
-        let (gradient, tolerance) = (sizes.gradient.at_most(), self.backward_tolerance());
-        let Some(recurrence) = recurrence else { return self.backward_error(sizes, gradient, sizes.residual) <= tolerance };
+        let gradient = sizes.gradient.at_most();
+        let tolerance = self.backward_tolerance();
+        let Some(recurrence) = recurrence else {
+            return self.backward_error(sizes, gradient, sizes.residual) <= tolerance;
+        };
         let norm = self.norm();
         let first_gradient = if self.family == Family::Symmetric { self.data_norm } else { norm * self.data_norm };
-        let noise = (32.0 * self.epsilon + self.inexact) * (norm * norm * (sizes.iterate + sizes.gross) + first_gradient);
+        let noise =
+            (32.0 * self.epsilon + self.inexact) * (norm * norm * (sizes.iterate + sizes.gross) + first_gradient);
         let borne_out = self.backward_error(sizes, (gradient - noise).max(0.0), sizes.residual) <= 2.0 * tolerance;
         // CG on normal equations squares the condition number, which further corrections undo.
         let goal = self.goal(sizes).max(self.estimate(sizes, Some(&RecurrenceBound { gradient: 0.0, ..*recurrence })));
@@ -341,6 +350,9 @@ impl Rule {
         let measured = sizes.residual - (32.0 * self.epsilon + self.inexact) * (norm * sizes.iterate + self.data_norm);
         borne_out
             && settled
-            && self.correction_is_done(sizes, &RecurrenceBound { residual: recurrence.residual.max(measured), ..*recurrence })
+            && self.correction_is_done(
+                sizes,
+                &RecurrenceBound { residual: recurrence.residual.max(measured), ..*recurrence },
+            )
     }
 }

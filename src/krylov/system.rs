@@ -5,8 +5,8 @@ use crate::Result;
 use crate::copy::copy_borrowing;
 use crate::debug::debug_as;
 use crate::error::{ensure, ensure_len, fail};
-use crate::operator::LinearOperator;
 use crate::krylov::batch::Operand;
+use crate::operator::LinearOperator;
 use crate::vector::{Space, Vector, ensure_finite};
 
 /// A least-squares problem or a symmetric system, for [`cg`](super::cg()) and [`lsqr`](super::lsqr()).

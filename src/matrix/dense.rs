@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use super::kernel::lines::{ByColumns, ByRows};
 use super::kernel::{OnThreads, Threaded, threaded_products};
-use crate::operator::{Call, Entries, LinearOperator, Shape};
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::{ensure, ensure_len, fail};
+use crate::operator::{Call, Entries, LinearOperator, Shape};
 use crate::vector::{Pool, Real, Widen, first_not_finite};
 
 /// A dense matrix with entries of type `S`, which applies to vectors of type `T`.
@@ -106,7 +106,8 @@ impl<S: Widen<T>, T: Real> OnThreads for Dense<'_, S, T> {
     type Scalar = T;
 
     fn on_threads<R>(&self, product: impl FnOnce(Threaded<'_, T>) -> R) -> R {
-        let (shape, accumulators) = (self.shape, &self.accumulators);
+        let shape = self.shape;
+        let accumulators = &self.accumulators;
         if let Storage::Rows(values) = &self.storage {
             return product(Threaded { kernel: &ByRows { shape, values }, accumulators });
         }

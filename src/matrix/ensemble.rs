@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use super::kernel::lines::{ByColumns, centred};
 use super::kernel::{OnThreads, Threaded, threaded_products};
-use crate::operator::{Call, LinearOperator, Shape};
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::{ensure, ensure_len, fail};
+use crate::operator::{Call, LinearOperator, Shape};
 use crate::vector::parallel::{for_chunks, vectorised};
 use crate::vector::{Pool, Real, Widen, ensure_finite, first_not_finite, is_marker, zeroed};
 
@@ -71,7 +71,8 @@ impl<M: AsRef<[S]> + Sync, S: Widen<T>, T: Real> Ensemble<M, S, T> {
 
     /// outᵢ ← update(outᵢ, Aᵢⱼ·xᵢ), for the column j of `member`.
     pub(super) fn with_column(&self, member: usize, x: &[T], out: &mut [T], update: impl Fn(T, T) -> T + Sync) {
-        let (member, scale) = (self.members[member].as_ref(), self.scale());
+        let member = self.members[member].as_ref();
+        let scale = self.scale();
         for_chunks(out, |cells, out| {
             let terms = member[cells.clone()].iter().zip(&self.centre[cells.clone()]).zip(&x[cells]);
             vectorised(
@@ -107,11 +108,13 @@ fn mean_of<S: Real, T: Real>(members: &[&[S]], is_gap: impl Fn(S) -> bool + Sync
     for_chunks(&mut mean, |range, mean| {
         for (start, mean) in range.step_by(TILE).zip(mean.chunks_mut(TILE)) {
             // Offsets from the first member: identical members then have exactly no spread.
-            let (origin, offsets) = (&members[0][start..], &mut [0.0; TILE][..mean.len()]);
+            let origin = &members[0][start..];
+            let offsets = &mut [0.0; TILE][..mean.len()];
             let offset = |value: S, origin: S| if is_gap(value) { f64::NAN } else { value.as_f64() - origin.as_f64() };
             // Several members at once keep more reads from memory in flight.
             for group in members.chunks(4) {
-                let (len, origin) = (offsets.len(), &origin[..offsets.len()]);
+                let len = offsets.len();
+                let origin = &origin[..offsets.len()];
                 let lines: [&[S]; 4] =
                     std::array::from_fn(|k| group.get(k).map_or(origin, |member| &member[start..start + len]));
                 vectorised(

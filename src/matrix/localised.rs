@@ -5,10 +5,10 @@
 use std::sync::Arc;
 
 use super::Ensemble;
-use crate::operator::{LinearOperator, Structure, Shape, diagonal_of, work_of};
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::ensure;
+use crate::operator::{LinearOperator, Shape, Structure, diagonal_of, work_of};
 use crate::vector::{Pool, Real, Vector, Widen};
 
 /// The covariance of a localised ensemble, made by [`Prior::localised`](crate::Prior::localised).
@@ -20,7 +20,8 @@ pub struct Localised<M, L, S = f64, T: Real = S> {
 
 impl<M: AsRef<[S]> + Sync, L: LinearOperator<[T]>, S: Widen<T>, T: Real> Localised<M, L, S, T> {
     pub(crate) fn new(ensemble: Arc<Ensemble<M, S, T>>, correlation: L) -> Result<Self> {
-        let (shape, cells) = (correlation.shape(), ensemble.shape().rows);
+        let shape = correlation.shape();
+        let cells = ensemble.shape().rows;
         ensure!(
             shape == Shape::new(cells, cells),
             Shape,

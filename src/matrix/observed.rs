@@ -7,8 +7,8 @@ use rayon::prelude::*;
 
 use super::kernel::lines::ByRows;
 use super::kernel::{DenseRows, Form, OnThreads, RowKernel, Threaded, threaded_products};
-use crate::operator::{Call, Fused, LinearOperator, Multiple, RowSum, Shape, Terms};
 use crate::Result;
+use crate::operator::{Call, Fused, LinearOperator, Multiple, RowSum, Shape, Terms};
 use crate::vector::parallel::blocks;
 use crate::vector::{Pool, Real, zeroed};
 
@@ -87,7 +87,8 @@ impl<T: Real> Tiled<'_, T> {
         let cols = self.shape.cols;
         let lent = self.tiles.with(&[], TILE * cols, |tile| {
             for rows in blocks(0..count, TILE) {
-                let (start, mut outs) = (rows.start, tile.chunks_mut(cols.max(1)));
+                let start = rows.start;
+                let mut outs = tile.chunks_mut(cols.max(1));
                 let mut sums: [_; TILE] = std::array::from_fn(|k| RowSum {
                     terms: if k < rows.len() { self.terms.of_row(first + start + k) } else { &[] },
                     out: outs.next().unwrap_or_default(),

@@ -7,10 +7,10 @@ use sprs::{CsMatBase, CsMatViewI, SpIndex};
 use super::kernel::panels::Panels;
 use super::kernel::{OnThreads, Threaded, threaded_products};
 use super::source::{Piece, Source, Triplets};
-use crate::operator::{Call, Entries, LinearOperator, Shape};
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::{ensure, fail};
+use crate::operator::{Call, Entries, LinearOperator, Shape};
 use crate::vector::{Pool, Real, Widen, first_not_finite};
 
 /// A sparse matrix with entries of type `S`, which applies to vectors of type `T`.

@@ -42,7 +42,8 @@ impl<V: Vector + ?Sized> LinearModel<'_, V> {
     /// Σ⁻¹ with these factors on each observation's weight. Its gain multiplies sums over all
     /// processes, so all take the same. Collective.
     pub fn noise_weights(&self, observation_weights: Option<&[V::Scalar]>) -> Result<NoiseWeights<'_, V>> {
-        let (rows, space) = (self.forward.shape().rows, &self.spaces.observations);
+        let rows = self.forward.shape().rows;
+        let space = &self.spaces.observations;
         let weights = self.noise.weights(rows, observation_weights, self.like)?;
         let common = space.max(if rows > 0 || space.total() == 0 { weights.gain } else { 0.0 })?;
         weights.with_gain(common, rows, self.like)

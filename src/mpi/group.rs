@@ -126,7 +126,8 @@ impl<'c> Group<'c> {
     /// Whether all ranks have these figures, to this relative `tolerance`.
     pub fn agree_on(&self, figures: &[f64], tolerance: f64) -> Result<bool> {
         figures.iter().try_fold(true, |agree, &figure| {
-            let (most, least) = (self.max(figure)?, -self.max(-figure)?);
+            let most = self.max(figure)?;
+            let least = -self.max(-figure)?;
             Ok(agree && (most == least || most - least <= tolerance * most.abs()))
         })
     }
@@ -135,7 +136,8 @@ impl<'c> Group<'c> {
         if let Some(known) = &*self.failure.borrow() {
             return Err(known.clone());
         }
-        let (mut mine, mut sums) = ([0.0; SHORT], [0.0; SHORT]);
+        let mut mine = [0.0; SHORT];
+        let mut sums = [0.0; SHORT];
         mine[..values.len()].copy_from_slice(values);
         mine[SHORT - 1] = own.is_some().into();
         self.ranks()?.all_reduce_into(&mine[..], &mut sums[..], SystemOperation::sum());
@@ -151,7 +153,8 @@ impl<'c> Group<'c> {
 fn cause(ranks: &SimpleCommunicator, own: Option<&Error>) -> Error {
     let mut first = 0;
     ranks.all_reduce_into(&own.map_or(i32::MAX, |_| ranks.rank()), &mut first, SystemOperation::min());
-    let (root, mut text) = (ranks.process_at_rank(first), own.map(Error::to_string).unwrap_or_default().into_bytes());
+    let root = ranks.process_at_rank(first);
+    let mut text = own.map(Error::to_string).unwrap_or_default().into_bytes();
     let mut header = [text.len(), own.map_or(0, |error| error.kind() as usize)];
     root.broadcast_into(&mut header[..]);
     text.resize(header[0], 0);
@@ -185,7 +188,8 @@ impl Communicator for Group<'_> {
 
     fn max(&self, value: f64) -> Result<f64> {
         // MPI's maximum may drop a NaN.
-        let (mut any_nan, mut most) = ([f64::from(value.is_nan())], 0.0);
+        let mut any_nan = [f64::from(value.is_nan())];
+        let mut most = 0.0;
         self.sum(&mut any_nan)?;
         self.ranks()?.all_reduce_into(&value, &mut most, SystemOperation::max());
         Ok(if any_nan[0] > 0.0 { f64::NAN } else { most })

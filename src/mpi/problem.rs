@@ -14,12 +14,12 @@ use crate::debug::debug_as;
 use crate::error::ensure;
 use crate::gaussian::{Noise, Prior, Role, Spread};
 use crate::krylov::Options;
+use crate::model::Spaces;
+use crate::operator::product;
 use crate::operator::{LinearOperator, NoOperator, Shape};
 use crate::posterior::{Figures, Marginal, Posterior};
 use crate::problem::{Erased, Problem, Solution};
 use crate::solve::Choices;
-use crate::model::Spaces;
-use crate::operator::product;
 use crate::vector::{Communicator as _, Probes, Real, Space, norm};
 
 /// One rank's part of a problem. Every method is collective, and fails on all ranks or on none.
@@ -38,7 +38,8 @@ struct Layout<'c> {
 
 impl Layout<'_> {
     fn spaces(&self) -> Spaces<'_> {
-        let (group, leads) = (&*self.group, self.group.rank() == 0);
+        let group = &*self.group;
+        let leads = self.group.rank() == 0;
         let split = |(held, total): &(Range<usize>, usize)| Space::split(held.clone(), *total, group);
         let state =
             if self.state_is_split { split(&self.state) } else { Space::replicated(self.state.1, group, leads) };
@@ -80,7 +81,8 @@ impl<'c, T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOpera
         noise: Noise<W, T>,
         prior: Prior<A, T>,
     ) -> Result<Self> {
-        let (group, Shape { rows, cols }) = (Rc::new(group), operator.shape());
+        let group = Rc::new(group);
+        let Shape { rows, cols } = operator.shape();
         group.together(|| {
             prior.prepare::<[T]>(cols, &[])?;
             let state = if state_is_split { group.place(cols)? } else { (0..cols, cols) };

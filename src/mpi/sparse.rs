@@ -57,7 +57,8 @@ impl<S, M: Source<S>, F: Fn(usize) -> usize + Sync> Source<S> for Renumbered<'_,
 
 /// The columns that have entries, and the matrix over those alone.
 fn compressed<T: Real>(matrix: &impl Source<T>) -> Result<(Vec<usize>, Sparse<T>)> {
-    let (Shape { rows, cols }, mut touched) = (matrix.shape(), Vec::new());
+    let Shape { rows, cols } = matrix.shape();
+    let mut touched = Vec::new();
     // A table of all columns is quicker, and is allowed where the entries outnumber them.
     if cols <= matrix.count() {
         let mut numbers = zeroed::<u32>(cols)?;
@@ -87,7 +88,8 @@ impl<'c, T: Real> SplitSparse<'c, T> {
         let group = Group::new(communicator)?;
         let (local, from, to) = group.together(|| {
             let offsets = group.offsets(held)?;
-            let (given, total) = (rows.cols(), offsets[group.size()]);
+            let given = rows.cols();
+            let total = offsets[group.size()];
             ensure!(given == total, Shape, "the rows have {given} columns, but the ranks hold {total} unknowns in all");
             ensure!(u32::try_from(held).is_ok(), Unsupported, "a rank holds more than 2³² unknowns; use more ranks");
             ensure_finite_entries(&rows.view())?;
@@ -234,7 +236,9 @@ impl<T: Real> StoredMatrix<T> for SplitSparse<'_, T> {
 
     /// Each rank gets the rows of the factor that it touches on the others, and no more.
     fn times_split_factor(&self, factor: Multiple<'_, T>) -> Result<Option<Vec<T>>> {
-        let (me, rows, width) = (self.group.rank(), self.shape().rows, factor.matrix.width());
+        let me = self.group.rank();
+        let rows = self.shape().rows;
+        let width = factor.matrix.width();
         let elsewhere = |rank: usize, len: usize| if rank == me { 0 } else { len * width };
         let lent: Vec<u32> = self
             .to
@@ -247,7 +251,8 @@ impl<T: Real> StoredMatrix<T> for SplitSparse<'_, T> {
         let picked = Terms::collect(lent.len(), |add| {
             lent.iter().enumerate().for_each(|(k, &entry)| add(k, entry as usize, T::one()))
         });
-        let (own, mut borrowed) = (&self.from[me], zeroed::<T>((self.touched() - self.from[me].len()) * width)?);
+        let own = &self.from[me];
+        let mut borrowed = zeroed::<T>((self.touched() - self.from[me].len()) * width)?;
         let mut outgoing = sparse_times_dense(&picked, factor)?;
         swap(
             &self.group,

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use super::{Entries, Fused, LinearOperator, Structure, Shape, diagonal_of, row_squares_of};
+use super::{Entries, Fused, LinearOperator, Shape, Structure, diagonal_of, row_squares_of};
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::ensure;
@@ -44,7 +44,8 @@ pub struct Product<A, B, V: Vector + ?Sized = [f64]> {
 impl<V: Vector + ?Sized, A: LinearOperator<V>, B: LinearOperator<V>> Product<A, B, V> {
     /// `left`·`right`: `right` is applied first.
     pub fn new(left: A, right: B) -> Result<Self> {
-        let (a, b) = (left.shape(), right.shape());
+        let a = left.shape();
+        let b = right.shape();
         ensure!(a.cols == b.rows, Shape, "cannot multiply {a} by {b}: the left's columns must match the right's rows");
         Ok(Self { left, right, between: Pool::default() })
     }

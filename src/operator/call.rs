@@ -73,7 +73,8 @@ impl<V: Vector + ?Sized> Call<'_, '_, V> {
     /// Visits each vector's own call. In a block, an error says which vector it is from.
     pub fn for_each(&mut self, mut visit: impl FnMut(Call<'_, '_, V>) -> Result) -> Result {
         let width = self.block().map_or(1, |(_, width, _)| width);
-        let mut visit_at = |index: usize, call: Call<'_, '_, V>| visit(call).map_err(|error| error.in_block(index, width));
+        let mut visit_at =
+            |index: usize, call: Call<'_, '_, V>| visit(call).map_err(|error| error.in_block(index, width));
         match self {
             Self::Apply(x, y) => visit_at(0, Call::Apply(x, y)),
             Self::Transpose(y, x) => visit_at(0, Call::Transpose(y, x)),

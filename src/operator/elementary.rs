@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use super::{Entries, LinearOperator, Structure, Shape};
+use super::{Entries, LinearOperator, Shape, Structure};
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::fail;

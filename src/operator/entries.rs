@@ -66,7 +66,8 @@ impl<T: Real> Terms<T> {
         let mut starts = vec![0; rows + 1];
         list(&mut |i, _, _| starts[i + 1] += 1);
         (0..rows).for_each(|i| starts[i + 1] += starts[i]);
-        let (mut terms, mut next) = (vec![(0, T::zero()); starts[rows]], starts.clone());
+        let mut terms = vec![(0, T::zero()); starts[rows]];
+        let mut next = starts.clone();
         list(&mut |i, j, value| {
             terms[next[i]] = (j, value);
             next[i] += 1;

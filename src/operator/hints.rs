@@ -65,7 +65,8 @@ pub(crate) fn valid_entries<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>
 pub(crate) fn diagonal_of<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>) -> Option<Vec<f64>> {
     let rows = operator.shape().rows;
     usable(operator.diagonal(), rows).or_else(|| {
-        let (entries, mut diagonal) = (operator.entries()?, vec![0.0; rows]);
+        let entries = operator.entries()?;
+        let mut diagonal = vec![0.0; rows];
         entries.for_each(0..rows, &mut |i, j, value| diagonal[i] += if i == j { value } else { 0.0 });
         Some(diagonal)
     })

@@ -1,6 +1,6 @@
 //! Operators on slices, for code that is written for any storage.
 
-use super::{Fused, LinearOperator, Structure, Shape};
+use super::{Fused, LinearOperator, Shape, Structure};
 use crate::Result;
 use crate::vector::{Vector, host, host_mut};
 
@@ -8,7 +8,8 @@ use crate::vector::{Vector, host, host_mut};
 pub(crate) struct Hosted<G>(pub G);
 
 fn on_host<'a, V: Vector + ?Sized>(step: &'a mut Fused<'_, V>) -> Result<Fused<'a, [V::Scalar]>> {
-    let (v, weights) = (host(step.v)?, step.weights.map(host).transpose()?);
+    let v = host(step.v)?;
+    let weights = step.weights.map(host).transpose()?;
     Ok(Fused {
         v,
         alpha: step.alpha,

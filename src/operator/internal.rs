@@ -107,7 +107,9 @@ impl<A> Summed<'_, A> {
         A: LinearOperator<V>,
     {
         call.run(&self.local)?;
-        call.for_outputs(|direction, output| if direction == Direction::Transposed { self.complete(output) } else { Ok(()) })
+        call.for_outputs(
+            |direction, output| if direction == Direction::Transposed { self.complete(output) } else { Ok(()) },
+        )
     }
 
     fn complete<V: Vector + ?Sized>(&self, part: &mut V) -> Result {

@@ -1,6 +1,6 @@
 //! Kronecker products.
 
-use super::{LinearOperator, Structure, Shape, diagonal_of, row_squares_of, work_of};
+use super::{LinearOperator, Shape, Structure, diagonal_of, row_squares_of, work_of};
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::fail;
@@ -30,7 +30,8 @@ pub struct Kronecker<A, B, T: Real = f64> {
 impl<T: Real, A: LinearOperator<[T]>, B: LinearOperator<[T]>> Kronecker<A, B, T> {
     /// `across` ⊗ `within`.
     pub fn new(across: A, within: B) -> Result<Self> {
-        let (a, b) = (across.shape(), within.shape());
+        let a = across.shape();
+        let b = within.shape();
         let sides = [a.rows, a.cols].map(|len| len.checked_mul(b.rows.max(b.cols)));
         if sides.contains(&None) {
             fail!(Shape, "the Kronecker product of {a} and {b} is too large to index");
@@ -59,7 +60,8 @@ impl<T: Real, A: LinearOperator<[T]>, B: LinearOperator<[T]>> Kronecker<A, B, T>
                 Ok(())
             })
         };
-        let (a, b) = (self.across.shape(), self.within.shape());
+        let a = self.across.shape();
+        let b = self.within.shape();
         self.spares.with(&[], if transposed { a.rows * b.cols } else { a.cols * b.rows }, |between| {
             turn(&self.within, input, between)?;
             turn(&self.across, between, output)

@@ -207,10 +207,7 @@ fn one_by_one<V: ?Sized>(inputs: &[&V], outputs: &mut [&mut V], product: impl Fn
 }
 
 /// The fused step from an operator's two products.
-fn fuse_two_products<V: Vector + ?Sized, G: LinearOperator<V> + ?Sized>(
-    operator: &G,
-    step: Fused<'_, V>,
-) -> Result {
+fn fuse_two_products<V: Vector + ?Sized, G: LinearOperator<V> + ?Sized>(operator: &G, step: Fused<'_, V>) -> Result {
     step.ensure_fits(operator.shape())?;
     if step.alpha == 0.0 {
         operator.apply(step.v, step.u)?;

@@ -37,4 +37,3 @@ impl fmt::Display for Shape {
         write!(f, "{} × {}", self.rows, self.cols)
     }
 }
-

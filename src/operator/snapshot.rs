@@ -58,7 +58,8 @@ impl<T: Real> Snapshot<T> {
         space: &Space<'_>,
         threshold: Threshold,
     ) -> Result<bool> {
-        let (now, then) = (operator.shape(), self.shape);
+        let now = operator.shape();
+        let then = self.shape;
         ensure!(now == then, Shape, "it was {then} and is now {now}; an operator must keep its shape");
         has_another_image(operator, &*self.input(like)?, &self.image, space, threshold)
     }
@@ -100,7 +101,8 @@ fn image_of<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>, input: &V) -> 
 /// The largest gap relative to its own entry, which sees rows in small units, and relative to the
 /// largest entry, which the jitter of an entry that cancels cannot hide.
 fn gaps<T: Real>(a: &[T], b: &[T], space: &Space<'_>) -> Result<[f64; 2]> {
-    let (mut relative, mut absolute) = (0.0f64, 0.0f64);
+    let mut relative = 0.0f64;
+    let mut absolute = 0.0f64;
     for (a, b) in a.iter().zip(b).filter(|(a, b)| a != b) {
         let gap = (a.as_f64() - b.as_f64()).abs();
         relative = relative.max(gap / a.abs().max(b.abs()).as_f64());

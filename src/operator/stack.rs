@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use super::algebra::with_block;
-use super::{Entries, Fused, LinearOperator, Structure, Shape, diagonal_of, row_squares_of};
+use super::{Entries, Fused, LinearOperator, Shape, Structure, diagonal_of, row_squares_of};
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::{ensure, ensure_len};
@@ -93,7 +93,9 @@ impl<T: Real, B: Blocks<T>> Stack<B, T> {
     pub(crate) fn new(blocks: B, shared_rows: bool, shared_cols: bool) -> Result<Self> {
         let shapes: Vec<Shape> = (0..).map_while(|index| blocks.block(index)).map(|block| block.shape()).collect();
         ensure!(!shapes.is_empty(), Shape, "a stack needs at least one block");
-        let (first, mut shape, mut places) = (shapes[0], Shape::new(0, 0), Vec::new());
+        let first = shapes[0];
+        let mut shape = Shape::new(0, 0);
+        let mut places = Vec::new();
         for (index, block) in shapes.into_iter().enumerate() {
             let place = |shared: bool, len: usize, first_len: usize, total: &mut usize, axis: &str| {
                 ensure!(
@@ -206,8 +208,10 @@ impl<T: Real, B: Blocks<T>> LinearOperator<[T]> for Stack<B, T> {
         }
         let Fused { v, alpha, u, weights, z, scratch } = step;
         self.placed().enumerate().try_for_each(|(index, (block, rows, cols))| {
-            let (u, scratch) = (&mut u[rows.clone()], &mut scratch[rows.clone()]);
-            let (v, weights) = (&v[cols.clone()], weights.map(|weights| &weights[rows]));
+            let u = &mut u[rows.clone()];
+            let scratch = &mut scratch[rows.clone()];
+            let v = &v[cols.clone()];
+            let weights = weights.map(|weights| &weights[rows]);
             self.deliver(self.shared_cols && index > 0, &mut z[cols], |z| {
                 block.apply_fused(Fused { v, alpha, u, weights, z, scratch })
             })
@@ -259,7 +263,9 @@ impl<T: Real, B: Blocks<T>> LinearOperator<[T]> for Stack<B, T> {
     }
 
     fn structure(&self) -> Structure<'_, [T]> {
-        Structure::Parts(self.placed().enumerate().map(|(index, (block, ..))| (format!("block {index}").into(), block)).collect())
+        Structure::Parts(
+            self.placed().enumerate().map(|(index, (block, ..))| (format!("block {index}").into(), block)).collect(),
+        )
     }
 }
 

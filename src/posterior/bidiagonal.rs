@@ -36,7 +36,8 @@ impl Bidiagonal {
     /// `tail` stands for the steps that were not taken: 0 gives the Gauss–Radau rule, and ∞ the Gauss rule.
     fn eliminate(&self, scale: f64, tail: f64) -> (f64, f64) {
         self.steps.iter().rev().fold((tail, 1.0), |(ratio, misfit), &(alpha, beta)| {
-            let (alpha, beta) = (scale * alpha, scale * beta);
+            let alpha = scale * alpha;
+            let beta = scale * beta;
             let pivot = 1.0 + beta * beta / (1.0 + ratio);
             let carried = alpha * beta / (pivot * (1.0 + ratio));
             (alpha * alpha / pivot, 1.0 + carried * carried * misfit)

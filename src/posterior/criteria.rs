@@ -72,4 +72,3 @@ impl Tuning {
         Self { limits: Limits { order: Some(order), ..self.limits }, ..self }
     }
 }
-

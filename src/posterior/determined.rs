@@ -10,8 +10,8 @@ use crate::Result;
 use crate::gaussian::{Role, Spread, Variates};
 use crate::krylov::{Options, System, Tolerance, lsqr};
 use crate::operator::matrices::{block_product, times_matrix};
-use crate::operator::{Diagonal, Product, Selection, Shape, Transpose};
 use crate::operator::product;
+use crate::operator::{Diagonal, Product, Selection, Shape, Transpose};
 use crate::vector::{Probes, Real, Vector, norm};
 
 /// The random vectors that measure the lengths of columns.

@@ -3,13 +3,13 @@
 
 use super::Figures;
 use super::gain::{Factors, small_weights};
-use crate::costs::posterior::MOST_PROBING;
 use super::model::Model;
 use super::observation_side::Side;
 use super::sampled::{self, Sampling};
 use super::signal::prior_variances;
 use super::weight_side::{Purpose, root_of_variance};
 use crate::Result;
+use crate::costs::posterior::MOST_PROBING;
 use crate::vector::Real;
 
 pub(super) fn std<T: Real>(model: &Model<'_, T>, sampling: Sampling) -> Result<Figures<T>> {

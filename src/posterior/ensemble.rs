@@ -28,7 +28,8 @@ fn subtract_mean<T: Real>(vectors: &mut [Vec<T>]) {
 
 /// Fails unless a few squares of the members' number fit in memory, beside the new members.
 fn ensure_room<T: Real>(model: &Model<'_, T>, factor: &dyn LinearOperator<[T]>) -> Result {
-    let (cells, count) = (factor.shape().rows as f64, factor.shape().cols as f64);
+    let cells = factor.shape().rows as f64;
+    let count = factor.shape().cols as f64;
     ensure!(
         model.problem.spaces.everywhere(fits_in_memory(count * (64.0 * count + cells * size_of::<T>() as f64)))?,
         Unsupported,

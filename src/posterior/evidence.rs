@@ -38,15 +38,19 @@ impl<T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOperator<
     /// [`evidence`](Self::evidence) with a seed, a number of probes or missing observations.
     pub fn evidence_with(&self, ys: &[impl AsRef<[T]>], tuning: Tuning) -> Result<Evidence> {
         let ys: Vec<&[T]> = ys.iter().map(AsRef::as_ref).collect();
-        compiled!([T]: fn(&Erased<'_, [T]>, &[&[T]], Tuning) -> Result<Evidence> = evidence)(&self.erased()?, &ys, tuning)
+        compiled!([T]: fn(&Erased<'_, [T]>, &[&[T]], Tuning) -> Result<Evidence> = evidence)(
+            &self.erased()?,
+            &ys,
+            tuning,
+        )
     }
 }
 
 fn evidence<T: Real>(problem: &Erased<'_, [T]>, ys: &[&[T]], tuning: Tuning) -> Result<Evidence> {
-        let groups = groups(problem, ys, &tuning)?;
-        ensure_proper(&groups[0].model)?;
-        let point = Profile::new(&groups, &tuning)?.at(1.0)?;
-        Ok(Evidence { log_evidence: log_evidence(&groups, &point, 1.0, &tuning)?, degrees_of_freedom: point.freedom })
+    let groups = groups(problem, ys, &tuning)?;
+    ensure_proper(&groups[0].model)?;
+    let point = Profile::new(&groups, &tuning)?.at(1.0)?;
+    Ok(Evidence { log_evidence: log_evidence(&groups, &point, 1.0, &tuning)?, degrees_of_freedom: point.freedom })
 }
 
 pub(super) fn ensure_proper<T: Real>(model: &Model<'_, T>) -> Result {

@@ -42,12 +42,12 @@ mod square;
 mod tuning;
 mod weight_side;
 
+pub use criteria::{Criterion, Tuning};
 pub use evidence::Evidence;
 pub use figures::{Figure, Figures, Marginal};
 use model::Model;
-use sampled::Sampling;
 use observation_side::Side;
-pub use criteria::{Criterion, Tuning};
+use sampled::Sampling;
 pub use tuning::Tuned;
 
 use crate::Result;
@@ -138,7 +138,8 @@ impl<'a, T: Real> Posterior<'a, T> {
         self.model.problem.ensure_unchanged()?;
         ensure_len("the list of weights", weights.len(), self.mean.len(), "unknowns")?;
         ensure_finite("the list of weights", weights)?;
-        let (problem, mut mean) = (&self.model.problem, self.mean.to_vec());
+        let problem = &self.model.problem;
+        let mut mean = self.mean.to_vec();
         for &(cell, _) in problem.prior.layout.masked.iter() {
             ensure!(
                 weights[cell].is_zero(),

@@ -9,7 +9,7 @@ use crate::gaussian::{Drawer, NoiseWeights, Role};
 use crate::krylov::Options;
 use crate::operator::matrices::{block_product, block_width};
 use crate::operator::{Shape, Transpose};
-use crate::problem::{Erased};
+use crate::problem::Erased;
 use crate::solve::Choices;
 use crate::vector::{Real, Vector};
 

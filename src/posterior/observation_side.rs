@@ -8,12 +8,12 @@ use faer::{Mat, MatRef};
 
 use super::conjugate::{Conjugate, Mapped, Trust, exact_to};
 use super::floors::ZERO_WITHIN;
-use crate::costs::posterior::MOST_RECOMPUTING;
 use super::model::undetermined;
 use super::observed::{Split, Whitener};
 use super::signal::Signal;
 use super::square::{add_row_dots, column_dots, gross_lengths, pick_columns};
 use crate::Result;
+use crate::costs::posterior::MOST_RECOMPUTING;
 use crate::direct::Lower;
 use crate::gaussian::Variates;
 use crate::operator::matrices::{from_columns, scaled_rows};
@@ -85,7 +85,8 @@ impl<'m, 'a, T: Real> FromObservations<'m, 'a, T> {
 
     /// Given the combinations of observations that the prior spreads most. `None` if there is no room for any.
     pub fn of_low_rank(signal: Signal<'m, 'a, T>, seed: u64) -> Result<Option<Self>> {
-        let (model, observed) = (signal.model, &signal.observed);
+        let model = signal.model;
+        let observed = &signal.observed;
         let rank = model.limits.low_rank(model.shape().rows, model.room()?).min(observed.count() / 2);
         if rank == 0 {
             return Ok(None);
@@ -164,7 +165,8 @@ impl<'m, 'a, T: Real> FromObservations<'m, 'a, T> {
     /// Minimises tᵀCt + kᵀΣk for each of the `cells`, by refinement. Only t and the noise of k are carried
     /// along: a rounded k would give t an error that is large beside t itself.
     fn variances_of_errors(&self, cells: &[usize]) -> Result<Vec<f64>> {
-        let (signal, basis) = (&self.signal, &self.conjugate.basis);
+        let signal = &self.signal;
+        let basis = &self.conjugate.basis;
         let places: Vec<Option<usize>> = cells.iter().map(|cell| signal.flat_cells.binary_search(cell).ok()).collect();
         let first_gain = Mat::from_fn(self.vectors.nrows(), cells.len(), |i, j| {
             places[j].map_or(0.0, |place| self.flat_gain[(i, place)])
@@ -201,7 +203,8 @@ impl<'m, 'a, T: Real> FromObservations<'m, 'a, T> {
     /// The difference cancels under a vague prior. So the error itself is refined: it is observed, and what
     /// the gain still finds in it is taken away.
     pub fn errors(&self, truths: Mat<f64>, noise: MatRef<'_, f64>) -> Result<Mat<f64>> {
-        let (signal, basis) = (&self.signal, &self.conjugate.basis);
+        let signal = &self.signal;
+        let basis = &self.conjugate.basis;
         let mut errors = truths;
         let mut fitted_noise = Mat::zeros(basis.nrows(), noise.ncols());
         let mut data = signal.observed.forward(errors.as_ref())? + noise;
@@ -230,7 +233,8 @@ impl<'m, 'a, T: Real> FromObservations<'m, 'a, T> {
 
     /// The diagonal of K·G.
     fn resolution(&self) -> Result<Vec<f64>> {
-        let (signal, observed) = (&self.signal, &self.signal.observed);
+        let signal = &self.signal;
+        let observed = &self.signal.observed;
         let product = |x: MatRef<'_, f64>| observed.back(self.whitener.times(x).as_ref());
         let mapped =
             Mapped { product: &product, rows: signal.cells(), width: observed.width(), room: signal.model.room()? };

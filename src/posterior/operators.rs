@@ -4,7 +4,7 @@ use super::model::Model;
 use crate::Result;
 use crate::error::ensure_len;
 use crate::operator::matrices::block_product;
-use crate::operator::{LinearOperator, Structure, Shape};
+use crate::operator::{LinearOperator, Shape, Structure};
 use crate::vector::{Real, compiled, ensure_finite};
 
 pub(super) struct Covariance<'m, 'a, T: Real>(pub &'m Model<'a, T>);

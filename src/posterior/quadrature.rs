@@ -12,12 +12,12 @@ use super::model::Model;
 use super::search::Point;
 use crate::Result;
 use crate::error::ensure;
-use crate::model::{covariance_of, factor_of};
 use crate::gaussian::{NoiseWeights, Variates};
 use crate::krylov::Weighting;
+use crate::model::{covariance_of, factor_of};
+use crate::operator::SharedOperator;
 use crate::operator::matrices::block_product;
 use crate::operator::{Fused, LinearOperator, Product, Transpose};
-use crate::operator::SharedOperator;
 use crate::vector::{Real, Vector, dot, norm, scaled, zeroed};
 
 /// The error to allow in a probe's form, as a share of it. Sampling leaves far more.

@@ -5,8 +5,8 @@ use super::model::{Model, slices};
 use super::observed::Observed;
 use super::search::Point;
 use crate::Result;
-use crate::model::covariance_of;
 use crate::gaussian::{Role, Spread, Variates};
+use crate::model::covariance_of;
 use crate::operator::product;
 use crate::vector::{Probes, Real, dot, norm};
 
@@ -33,7 +33,8 @@ impl<'m, 'a, T: Real> Refits<'m, 'a, T> {
 
     /// About the scale at which the prior weighs as much as the data.
     pub fn balanced_scale(&self) -> Result<f64> {
-        let (model, problem) = (self.model, &self.model.problem);
+        let model = self.model;
+        let problem = &self.model.problem;
         let probe: Vec<T> = model.without(true, Probes::new().host(model.shape().cols));
         let (field, penalty) = match &problem.prior.spread {
             Spread::Operator(Role::Regulariser, l) => (probe.clone(), norm(&product(**l, &probe[..])?[..])?),

@@ -6,8 +6,8 @@ use super::Figures;
 use super::determined::ensure_determined;
 use super::gain::low_rank;
 use super::model::Model;
-use super::observed::Observed;
 use super::observation_side::Side;
+use super::observed::Observed;
 use super::sampler::Sampler;
 use super::signal::prior_variances;
 use super::square::add_row_dots;
@@ -53,7 +53,8 @@ pub(super) fn std<T: Real>(model: &Model<'_, T>, prior: Option<Vec<f64>>, sampli
         _ => prior.as_ref().map(|prior| (prior.clone(), prior.iter().map(|variance| T::EPSILON * variance).collect())),
     };
     let mut halves = [(); 2].map(|()| Half { errors: vec![0.0; shape.cols], missed: vec![0.0; shape.cols] });
-    let (mut samples, mut wanted) = (0, FEWEST);
+    let mut samples = 0;
+    let mut wanted = FEWEST;
     loop {
         while samples < wanted {
             let count = model.batch().min((wanted - samples).next_multiple_of(8));
@@ -103,7 +104,9 @@ pub(super) fn influence<T: Real>(model: &Model<'_, T>, side: Side, sampling: Sam
     let units: Vec<f64> = units.map_or_else(|| vec![1.0; len], usable);
     let low_rank = low_rank(model, sampling.seed)?.filter(|gain| !gain.is_stiff());
     let known = low_rank.as_ref().map_or(Ok(vec![0.0; len]), |factors| factors.influence(side))?;
-    let (mut sums, mut squares, mut samples) = (vec![0.0; len], vec![0.0; len], 0);
+    let mut sums = vec![0.0; len];
+    let mut squares = vec![0.0; len];
+    let mut samples = 0;
     loop {
         let signs = from_columns::<[T]>(len, variates.vectors(model.batch().min(FEWEST), len)?)?;
         let probes = scaled_rows(signs, &units);

@@ -104,7 +104,8 @@ impl<'m, 'a, T: Real> Sampler<'m, 'a, T> {
 
     /// The draws for given `truths`, as increments from the mean, and given `noise`.
     pub fn analyse(&self, truths: Vec<Vec<T>>, noise: Vec<Vec<T>>, variates: &mut Variates) -> Result<Vec<Draw<T>>> {
-        let (model, problem) = (self.model, &self.model.problem);
+        let model = self.model;
+        let problem = &self.model.problem;
         let mut data = block_product::<[T]>(problem.forward, &truths)?;
         let ratio = self.signal_to_noise(&data)?;
         data.iter_mut().zip(&noise).for_each(|(y, noise)| y.axpby(1.0, noise, 1.0));
@@ -113,12 +114,18 @@ impl<'m, 'a, T: Real> Sampler<'m, 'a, T> {
             let truths: Mat<f64> = from_columns::<[T]>(model.shape().cols, truths.clone())?;
             let errors = factors.errors(truths, factors.signal.observed.kept_rows(&noise).as_ref())?;
             upload_columns::<[T]>(errors.as_ref(), &[])?
-        } else if let Some(mut right_hand_sides) = self.prior_right_hand_sides(&truths, is_stiff::<T>(ratio), variates)? {
+        } else if let Some(mut right_hand_sides) =
+            self.prior_right_hand_sides(&truths, is_stiff::<T>(ratio), variates)?
+        {
             // The error is the posterior covariance times C⁻¹·truth − GᵀΣ⁻¹·noise.
-            right_hand_sides.iter_mut().zip(model.adjoint_residuals(&noise)?).for_each(|(rhs, adjoint)| rhs.axpby(-1.0, &adjoint, 1.0));
+            right_hand_sides
+                .iter_mut()
+                .zip(model.adjoint_residuals(&noise)?)
+                .for_each(|(rhs, adjoint)| rhs.axpby(-1.0, &adjoint, 1.0));
             covariance_times(model, &slices(&right_hand_sides))?
         } else {
-            let serves = |accuracy: Accuracy| accuracy.bound().unwrap_or(accuracy.relative() * ratio) <= WORST_SAMPLE_ERROR;
+            let serves =
+                |accuracy: Accuracy| accuracy.bound().unwrap_or(accuracy.relative() * ratio) <= WORST_SAMPLE_ERROR;
             let mut errors = problem.increments(&slices(&data), false, &self.options(ratio), &serves)?;
             errors.iter_mut().zip(&truths).for_each(|(error, truth)| error.axpby(1.0, truth, -1.0));
             errors
@@ -135,7 +142,12 @@ impl<'m, 'a, T: Real> Sampler<'m, 'a, T> {
     }
 
     /// C⁻¹·truth for each, where the prior gives that and a draw needs it.
-    fn prior_right_hand_sides(&self, truths: &[Vec<T>], is_stiff: bool, variates: &mut Variates) -> Result<Option<Vec<Vec<T>>>> {
+    fn prior_right_hand_sides(
+        &self,
+        truths: &[Vec<T>],
+        is_stiff: bool,
+        variates: &mut Variates,
+    ) -> Result<Option<Vec<Vec<T>>>> {
         Ok(Some(match &self.model.problem.prior.spread {
             // It has no truth. Its rows act as observations of zero, which get noise of their own.
             Spread::Operator(Role::Regulariser, l) => {
@@ -154,7 +166,8 @@ impl<'m, 'a, T: Real> Sampler<'m, 'a, T> {
 
     /// The options of a solve whose result is random, and so needs only a small part of a std.
     fn options(&self, signal_to_noise: f64) -> crate::Options<'_, crate::Choices<'_>> {
-        let (model, options) = (self.model, self.model.options());
+        let model = self.model;
+        let options = self.model.options();
         let is_bounded =
             matches!(model.problem.prior.spread.role(), Some(Role::Factor | Role::Covariance)) && !model.is_improper();
         if is_bounded && T::EPSILON == f64::EPSILON {
@@ -180,8 +193,8 @@ fn finest_variance<T: Real>(model: &Model<'_, T>, std: &[T]) -> Result<f64> {
     for _ in 0..4 {
         direction.scale(1.0 / growth);
         field.set_product(&direction, std);
-        let adjoint_residuals =
-            model.adjoint_residuals(&block_product::<[T]>(model.problem.forward, &[model.without(true, field.clone())])?)?;
+        let adjoint_residuals = model
+            .adjoint_residuals(&block_product::<[T]>(model.problem.forward, &[model.without(true, field.clone())])?)?;
         direction.set_product(&model.without(true, adjoint_residuals.concat()), std);
         growth = norm(&direction[..])?;
         if !growth.is_normal() {

@@ -156,14 +156,16 @@ impl Scan {
     pub fn best(&self, resolution: f64, cost: &mut dyn FnMut(f64) -> Result<f64>) -> Result<Best> {
         let (Some(first), Some(last)) = (self.points.first(), self.points.last()) else { return Ok(Best::Zero) };
         let (end, at_end) = if last.1 < first.1 { (Best::Infinite, last.1) } else { (Best::Zero, first.1) };
-        let (mut best, mut lowest) = (end, at_end + SIGNIFICANT / self.observations);
+        let mut best = end;
+        let mut lowest = at_end + SIGNIFICANT / self.observations;
         for place in self.minima().into_iter().take(MOST_CANDIDATES) {
             let [below, middle, above] = [place - 1, place, place + 1].map(|place| self.points[place]);
             // A smooth cost dips below its middle point by less than it rises to its neighbours.
             if middle.1 - (below.1.max(above.1) - middle.1) < lowest {
                 let (log_scale, least) = narrow([below.0, above.0], middle, resolution, cost)?;
                 if least < lowest {
-                    (best, lowest) = (Best::At(log_scale), least);
+                    best = Best::At(log_scale);
+                    lowest = least;
                 }
             }
         }
@@ -182,7 +184,8 @@ fn narrow(
         let trial = middle + 0.382 * if high - middle > middle - low { high - middle } else { low - middle };
         let at_trial = cost(trial)?;
         let (better, worse) = if at_trial < lowest { (trial, middle) } else { (middle, trial) };
-        (middle, lowest) = (better, lowest.min(at_trial));
+        middle = better;
+        lowest = lowest.min(at_trial);
         if worse < better { low = worse } else { high = worse }
     }
     Ok((middle, lowest))

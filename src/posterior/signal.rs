@@ -8,11 +8,11 @@ use super::observed::{Observed, Split, Whitener};
 use super::square::{Square, add_row_dots, image_fits};
 use crate::Result;
 use crate::costs::posterior::MOST_PROBING;
-use crate::model::{covariance_of, factor_of};
 use crate::gaussian::{Role, Spread};
+use crate::model::{covariance_of, factor_of};
+use crate::operator::SharedOperator;
 use crate::operator::matrices::{by_blocks, times_matrix, unit_columns};
 use crate::operator::{Shape, Transpose, diagonal_of, row_squares_of, work_of};
-use crate::operator::SharedOperator;
 use crate::vector::Real;
 use crate::vector::parallel::blocks;
 
@@ -36,7 +36,8 @@ pub(super) struct Signal<'m, 'a, T: Real> {
 impl<'m, 'a, T: Real> Signal<'m, 'a, T> {
     /// `None` if the prior has no covariance.
     pub fn new(model: &'m Model<'a, T>) -> Result<Option<Self>> {
-        let (problem, prior) = (&model.problem, &model.problem.prior);
+        let problem = &model.problem;
+        let prior = &model.problem.prior;
         let Some(role) = prior.spread.role().filter(|&role| role != Role::Regulariser) else { return Ok(None) };
         let factor = factor_of(problem)?;
         let covariance = if factor.is_none() { Some(covariance_of(problem)?.operator) } else { None };

@@ -1,9 +1,9 @@
 //! Choosing the strength of the prior from the data.
 
-use super::group::groups;
-use super::{Criterion, Figure, Tuning};
 use super::evidence::{ensure_proper, log_evidence};
+use super::group::groups;
 use super::profile::Profile;
+use super::{Criterion, Figure, Tuning};
 use crate::Result;
 use crate::error::ensure;
 use crate::operator::LinearOperator;
@@ -54,27 +54,27 @@ impl<T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOperator<
 }
 
 fn tune<T: Real>(problem: &Erased<'_, [T]>, ys: &[&[T]], tuning: Tuning) -> Result<Tuned> {
-        let criterion = tuning.criterion;
-        ensure!(problem.prior.spread.role().is_some(), Unsupported, "a flat prior has no scale to tune");
-        let groups = groups(problem, ys, &tuning)?;
-        if matches!(criterion, Criterion::Evidence | Criterion::EvidenceWithNoise) {
-            ensure_proper(&groups[0].model)?;
-        }
-        let mut profile = Profile::new(&groups, &tuning)?;
-        let scale = profile.optimum(criterion)?;
-        let point = profile.at(scale)?;
-        ensure!(
-            criterion != Criterion::Discrepancy || point.cost(criterion) < 0.05,
-            InvalidInput,
-            "no scale brings the misfit to the number of observations; check the noise's std"
-        );
-        let is_noise_tuned = criterion == Criterion::EvidenceWithNoise;
-        let noise_variance = if is_noise_tuned { point.chi_square / point.observations } else { 1.0 };
-        let is_proper = !groups[0].model.is_improper();
-        Ok(Tuned {
-            prior_scale: scale * noise_variance.sqrt(),
-            noise_scale: noise_variance.sqrt(),
-            log_evidence: is_proper.then(|| log_evidence(&groups, &point, noise_variance, &tuning)).transpose()?,
-            degrees_of_freedom: point.freedom,
-        })
+    let criterion = tuning.criterion;
+    ensure!(problem.prior.spread.role().is_some(), Unsupported, "a flat prior has no scale to tune");
+    let groups = groups(problem, ys, &tuning)?;
+    if matches!(criterion, Criterion::Evidence | Criterion::EvidenceWithNoise) {
+        ensure_proper(&groups[0].model)?;
+    }
+    let mut profile = Profile::new(&groups, &tuning)?;
+    let scale = profile.optimum(criterion)?;
+    let point = profile.at(scale)?;
+    ensure!(
+        criterion != Criterion::Discrepancy || point.cost(criterion) < 0.05,
+        InvalidInput,
+        "no scale brings the misfit to the number of observations; check the noise's std"
+    );
+    let is_noise_tuned = criterion == Criterion::EvidenceWithNoise;
+    let noise_variance = if is_noise_tuned { point.chi_square / point.observations } else { 1.0 };
+    let is_proper = !groups[0].model.is_improper();
+    Ok(Tuned {
+        prior_scale: scale * noise_variance.sqrt(),
+        noise_scale: noise_variance.sqrt(),
+        log_evidence: is_proper.then(|| log_evidence(&groups, &point, noise_variance, &tuning)).transpose()?,
+        degrees_of_freedom: point.freedom,
+    })
 }

@@ -9,13 +9,13 @@ use super::observed::Observed;
 use super::square::{Map, Square, add_row_dots, identity, image_fits};
 use crate::Result;
 use crate::direct::Root;
+use crate::formulation::Form;
 use crate::gaussian::{Role, Spread};
 use crate::model::factor_of;
-use crate::precondition::{DenseFactor, Hessian};
+use crate::operator::SharedOperator;
 use crate::operator::matrices::times_matrix;
 use crate::operator::{LinearOperator, Shape, Transpose, dense_of, to_matrix};
-use crate::formulation::Form;
-use crate::operator::SharedOperator;
+use crate::precondition::{DenseFactor, Hessian};
 use crate::vector::{PerEntry, Real};
 
 /// The share of a basis vector's image that may be rounding, under a proper prior and under an improper
@@ -157,7 +157,8 @@ impl<'m, 'a, T: Real> Weights<'m, 'a, T> {
 
     /// The root of H⁻¹ from the factor that solves share, where that is exact.
     fn shared_root(&self, purpose: Purpose) -> Result<Option<Mat<f64>>> {
-        let (model, problem) = (self.model, &self.model.problem);
+        let model = self.model;
+        let problem = &self.model.problem;
         if problem.prior.spread.role() != Some(Role::Factor) || model.is_improper() {
             return Ok(None);
         }
@@ -221,7 +222,9 @@ impl<T: Real> FromWeights<'_, '_, T> {
         let mut diagonal = vec![0.0; self.weights.model.shape().cols];
         self.for_columns(|left, right| {
             let weighted = observed.weighted(observed.forward(right.as_ref())?.as_ref())?;
-            observed.back(weighted.as_ref()).map(|adjoint_residuals| add_row_dots(&mut diagonal, 1.0, left, &adjoint_residuals))
+            observed
+                .back(weighted.as_ref())
+                .map(|adjoint_residuals| add_row_dots(&mut diagonal, 1.0, left, &adjoint_residuals))
         })?;
         Ok(diagonal)
     }

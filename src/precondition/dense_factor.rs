@@ -17,7 +17,9 @@ const WORST: f64 = 0.05;
 
 /// The trace of a symmetric matrix, and Gershgorin's limit on its norm, from its lower triangle.
 pub(super) fn trace_and_norm(lower: &Mat<f64>) -> (f64, f64) {
-    let (mut sums, mut trace, mut most) = (vec![0.0f64; lower.nrows()], 0.0, 0.0f64);
+    let mut sums = vec![0.0f64; lower.nrows()];
+    let mut trace = 0.0;
+    let mut most = 0.0f64;
     for j in 0..lower.ncols() {
         let column = &lower.col_as_slice(j)[j..];
         most = most.max(sums[j] + column.iter().map(|entry| entry.abs()).sum::<f64>());
@@ -148,7 +150,9 @@ fn dense_fit<V: Vector + ?Sized>(hessian: &Hessian<'_, V>) -> Result<(Mat<f64>, 
             scale_both_sides(&mut gram, &scales);
             gram
         }
-        None => by_blocks(Shape::new(order, order), width, |columns| hessian.local_fit(unit_columns(order, columns).as_ref()))?,
+        None => by_blocks(Shape::new(order, order), width, |columns| {
+            hessian.local_fit(unit_columns(order, columns).as_ref())
+        })?,
     };
     Ok((hessian.completed(local)?, rounding))
 }

@@ -23,7 +23,11 @@ pub(super) struct Kind {
 
 impl Kind {
     /// The factor of H, to a relative error of `tolerance` or as near as rounding allows.
-    pub fn factor<V: Vector + ?Sized>(&self, hessian: &Hessian<'_, V>, tolerance: f64) -> Result<Option<Arc<DenseFactor>>> {
+    pub fn factor<V: Vector + ?Sized>(
+        &self,
+        hessian: &Hessian<'_, V>,
+        tolerance: f64,
+    ) -> Result<Option<Arc<DenseFactor>>> {
         let kept = || self.factor.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(factor) = kept().clone().filter(|factor| factor.rounding.is_none() || factor.error <= tolerance) {
             return Ok(Some(factor));

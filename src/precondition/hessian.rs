@@ -37,7 +37,11 @@ pub(crate) struct Hessian<'a, V: Vector + ?Sized> {
 }
 
 impl<'a, V: Vector + ?Sized> Hessian<'a, V> {
-    pub fn new(model: &'a LinearModel<'a, V>, operators: &'a Operators<'a, V>, weights: &'a NoiseWeights<'_, V>) -> Self {
+    pub fn new(
+        model: &'a LinearModel<'a, V>,
+        operators: &'a Operators<'a, V>,
+        weights: &'a NoiseWeights<'_, V>,
+    ) -> Self {
         Self {
             operators,
             weighting: weights.weighting(),
@@ -106,7 +110,8 @@ impl<'a, V: Vector + ?Sized> Hessian<'a, V> {
             // A product that is formed tile by tile holds nothing, and states what its tiles cost.
             if bytes_of(dense) > 0.0 { dense.shape().rows as f64 * dense.shape().cols as f64 } else { reading }
         });
-        let per_column = observations.max(costs::of_block_column(iteration, reading, entries, stored.entries().is_some()))?;
+        let per_column =
+            observations.max(costs::of_block_column(iteration, reading, entries, stored.entries().is_some()))?;
         let streaming = |side: f64| costs::of_streamed_gram(iteration, shape.rows as f64 * order, side);
         let forming = observations.max(self.streamed().map_or(order * per_column, |_| streaming(order)))?;
         let streaming_dual = self.streamed_by_columns().map(|_| streaming(rows));
@@ -123,7 +128,8 @@ impl<'a, V: Vector + ?Sized> Hessian<'a, V> {
 
     /// This process's part of BᵀMB·X, for one block.
     pub fn local_fit(&self, x: MatRef<'_, f64>) -> Result<Mat<f64>> {
-        let (local, like) = (&self.operators.local, self.like);
+        let local = &self.operators.local;
+        let like = self.like;
         self.count_pairs(x.ncols());
         let vs = upload_columns((x * Scale(self.scale)).as_ref(), like)?;
         let zs = match self.weighting {
@@ -132,8 +138,9 @@ impl<'a, V: Vector + ?Sized> Hessian<'a, V> {
             }
             Weighting::Diagonal(weights) => {
                 let zeros = |len| vs.iter().map(|_| like.zeros_like(len)).collect::<Result<Vec<_>>>();
-                let (mut us, mut spares, mut zs) =
-                    (zeros(local.shape().rows)?, zeros(local.shape().rows)?, zeros(self.order())?);
+                let mut us = zeros(local.shape().rows)?;
+                let mut spares = zeros(local.shape().rows)?;
+                let mut zs = zeros(self.order())?;
                 let outputs = us.iter_mut().zip(&mut spares).zip(&mut zs);
                 let steps = vs.iter().zip(outputs).map(|(v, ((u, scratch), z))| Fused::<V> {
                     v,

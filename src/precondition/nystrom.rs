@@ -67,24 +67,24 @@ fn iterations_left(forecast: &Forecast, rank: f64) -> f64 {
 }
 
 fn build<V: Vector + ?Sized>(hessian: &Hessian<'_, V>, rank: usize) -> Attempted<V> {
-        let order = hessian.order();
-        let probes: Vec<f64> = Probes::new().host(order * rank);
-        let probes = MatRef::from_column_major_slice(&probes, order, rank).qr().compute_thin_Q();
-        let image = hessian.fit(probes.as_ref())?;
-        // The shift makes the core definite in spite of rounding, and is too small to lift P above H.
-        let shift = 16.0 * epsilon::<V>() * (order as f64).sqrt() * image.norm_l2() + f64::EPSILON;
-        let mut factor = image + &probes * Scale(shift);
-        let divide = |factor: &mut Mat<f64>, square: Mat<f64>| {
-            let threads = parallelism((order * rank * rank) as f64);
-            Lower::of(square)
-                .map(|lower| solve_lower_triangular_in_place(lower.0.as_ref(), factor.transpose_mut(), threads))
-        };
-        let core = probes.transpose() * &factor;
-        if !(0.0..0.1).contains(&shift) || divide(&mut factor, core).is_none() {
-            return Ok(None);
-        }
-        let inner = factor.transpose() * &factor + Mat::<f64>::identity(rank, rank);
-        let largest = trace_and_norm(&inner).1;
+    let order = hessian.order();
+    let probes: Vec<f64> = Probes::new().host(order * rank);
+    let probes = MatRef::from_column_major_slice(&probes, order, rank).qr().compute_thin_Q();
+    let image = hessian.fit(probes.as_ref())?;
+    // The shift makes the core definite in spite of rounding, and is too small to lift P above H.
+    let shift = 16.0 * epsilon::<V>() * (order as f64).sqrt() * image.norm_l2() + f64::EPSILON;
+    let mut factor = image + &probes * Scale(shift);
+    let divide = |factor: &mut Mat<f64>, square: Mat<f64>| {
+        let threads = parallelism((order * rank * rank) as f64);
+        Lower::of(square)
+            .map(|lower| solve_lower_triangular_in_place(lower.0.as_ref(), factor.transpose_mut(), threads))
+    };
+    let core = probes.transpose() * &factor;
+    if !(0.0..0.1).contains(&shift) || divide(&mut factor, core).is_none() {
+        return Ok(None);
+    }
+    let inner = factor.transpose() * &factor + Mat::<f64>::identity(rank, rank);
+    let largest = trace_and_norm(&inner).1;
     Ok(divide(&mut factor, inner).map(|()| {
         let rows = factor.col_iter().flat_map(|column| column.iter().copied()).collect();
         Arc::new(Nystrom { rows, rank, largest, spares: Pool::default(), host: OnHost::default() }) as _

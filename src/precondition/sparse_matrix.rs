@@ -10,7 +10,11 @@ use crate::vector::{Real, Vector};
 
 /// H = KᵀK + Q, where K is B above any regulariser. `None` unless all of these have entries, the
 /// noise is independent, and it takes at most `most_work` and `most_bytes`.
-pub(crate) fn sparse_matrix<S: Precision, V: Vector + ?Sized>(hessian: &Hessian<'_, V>, most_work: f64, most_bytes: f64) -> Result<Option<Upper<S>>> {
+pub(crate) fn sparse_matrix<S: Precision, V: Vector + ?Sized>(
+    hessian: &Hessian<'_, V>,
+    most_work: f64,
+    most_bytes: f64,
+) -> Result<Option<Upper<S>>> {
     let order = hessian.order();
     let Some((stored, factor)) = sparse_parts(hessian).filter(|_| hessian.has_diagonal_weighting()) else {
         return Ok(None);
@@ -57,7 +61,9 @@ pub(crate) fn sparse_matrix<S: Precision, V: Vector + ?Sized>(hessian: &Hessian<
 }
 
 /// B's entries, but for the scales of its columns; or those of G and of a sparse factor A.
-fn sparse_parts<'a, V: Vector + ?Sized>(hessian: &Hessian<'a, V>) -> Option<(&'a dyn Entries, Option<&'a dyn Entries>)> {
+fn sparse_parts<'a, V: Vector + ?Sized>(
+    hessian: &Hessian<'a, V>,
+) -> Option<(&'a dyn Entries, Option<&'a dyn Entries>)> {
     if let Some(entries) = hessian.operators.stored.entries() {
         return Some((entries, None));
     }

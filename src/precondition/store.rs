@@ -58,7 +58,13 @@ impl<V: Vector + ?Sized> Store<V> {
     }
 
     /// Builds the first that pays, for at most `affordable` iterations and `room` bytes. Collective.
-    pub(super) fn choose(&self, hessian: &Hessian<'_, V>, room: f64, affordable: f64, stakes: Option<Stakes>) -> Attempted<V> {
+    pub(super) fn choose(
+        &self,
+        hessian: &Hessian<'_, V>,
+        room: f64,
+        affordable: f64,
+        stakes: Option<Stakes>,
+    ) -> Attempted<V> {
         let costs = &hessian.costs()?;
         let known = self.candidates.in_order().map(|candidate| candidate.known_cost(hessian, costs, room));
         let cheapest = known.fold(f64::INFINITY, f64::min);

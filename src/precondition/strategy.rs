@@ -134,7 +134,11 @@ impl<'a, V: Vector + ?Sized> Strategy<'a, V> {
 }
 
 /// How a solve may keep a basis, if `width` solves run together.
-fn basis_limits<V: Vector + ?Sized>(posed: Posed<'_, V>, acceleration: Acceleration, width: f64) -> Result<BasisLimits> {
+fn basis_limits<V: Vector + ?Sized>(
+    posed: Posed<'_, V>,
+    acceleration: Acceleration,
+    width: f64,
+) -> Result<BasisLimits> {
     let shape = posed.operators.local.shape();
     let len = posed.data.model.spaces.observations.max((shape.rows + shape.cols) as f64)? as usize;
     let bytes = posed.operators.budget / width;

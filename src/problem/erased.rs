@@ -10,8 +10,8 @@ use crate::Result;
 use crate::error::{ensure, ensure_len};
 use crate::formulation::{Answer, Provenance, Wanted};
 use crate::gaussian::Borrowed;
-use crate::krylov::{Accuracy, Options, Stop};
 use crate::krylov::batch::{run_alone, run_together};
+use crate::krylov::{Accuracy, Options, Stop};
 use crate::model::{LinearModel, Reading};
 use crate::operator::product;
 use crate::solve::{Batch, Choices, Found, Learnt, Request, solve};
@@ -78,12 +78,17 @@ impl<'a, V: Vector + ?Sized> Erased<'a, V> {
     }
 
     /// Solves with each observation's weight multiplied by its factor, which needs independent noise.
-    pub fn solve(&self, y: &[V::Scalar], options: Options<'_, Choices<'_>>, factors: Option<&[V::Scalar]>) -> Solved<V> {
+    pub fn solve(
+        &self,
+        y: &[V::Scalar],
+        options: Options<'_, Choices<'_>>,
+        factors: Option<&[V::Scalar]>,
+    ) -> Solved<V> {
         let solve = compiled!(V: fn(&Erased<'_, V>, Solve<'_, V::Scalar>, Option<&[V::Scalar]>) -> Solved<V> =
-            |problem, (y, options), factors| {
-                let batch = Batch::new(problem, problem.learnt(), options.choices.budget, 1)?;
-                run_alone(problem.solution(&batch, y, options, factors))
-            });
+        |problem, (y, options), factors| {
+            let batch = Batch::new(problem, problem.learnt(), options.choices.budget, 1)?;
+            run_alone(problem.solution(&batch, y, options, factors))
+        });
         solve(self, (y, options), factors)
     }
 
@@ -178,7 +183,8 @@ impl<'a, V: Vector + ?Sized> Erased<'a, V> {
     }
 
     pub(super) fn objective_at(&self, y: &[V::Scalar], u: &[V::Scalar], reading: Reading<'_>) -> Result<f64> {
-        let (shape, like) = (self.forward.shape(), self.like);
+        let shape = self.forward.shape();
+        let like = self.like;
         ensure_len("u", u.len(), shape.cols, "columns of `forward`")?;
         let increment = self.prior.layout.increment(u);
         ensure_finite("u", &increment)?;

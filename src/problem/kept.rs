@@ -84,10 +84,7 @@ impl<V: Vector + ?Sized> Kept<V> {
         Self::of_examined(&given, pairing)
     }
 
-    fn of_examined(
-        given: &Given<'_, V>,
-        pairing: Option<Arc<Pairing<V::Scalar>>>,
-    ) -> Result<Self> {
+    fn of_examined(given: &Given<'_, V>, pairing: Option<Arc<Pairing<V::Scalar>>>) -> Result<Self> {
         let Given { forward, noise, prior, like, spaces, .. } = given;
         let mut in_forward = Findings::trusted();
         let mut snapshot = None;
@@ -126,11 +123,7 @@ impl<V: Vector + ?Sized> Kept<V> {
         given.spaces.everywhere(!has_changed && given.prior.snapshot_id() == self.prior)
     }
 
-    fn forward_has_changed(
-        &self,
-        given: &Given<'_, V>,
-        threshold: Threshold,
-    ) -> Result<bool> {
+    fn forward_has_changed(&self, given: &Given<'_, V>, threshold: Threshold) -> Result<bool> {
         let Some(snapshot) = &self.forward else { return Ok(false) };
         let Given { forward, prior, like, .. } = given;
         let space = given.space();

@@ -14,7 +14,8 @@ use crate::vector::{Probes, Real, Vector, convert, norm};
 
 /// Refuses a `solution` of the right shape that belongs to another problem. Collective.
 pub(crate) fn ensure_belongs<T: Real>(problem: &Erased<'_, [T]>, solution: &Solution<T>) -> Result {
-    let (signature, spaces) = (solution.signature, &problem.spaces);
+    let signature = solution.signature;
+    let spaces = &problem.spaces;
     if spaces.everywhere(signature.problem == Some(problem.kept.serial) || signature.slack >= 1.0)? {
         return Ok(());
     }
@@ -35,7 +36,8 @@ fn answers<T: Real>(problem: &Erased<'_, [T]>, solution: &Solution<T>) -> Result
     if factors.is_some() && problem.noise.independent_std().is_none() {
         return Ok(false);
     }
-    let observation_weights = Observations { values: solution.residual().to_vec(), missing: missing.clone() }.weights(factors);
+    let observation_weights =
+        Observations { values: solution.residual().to_vec(), missing: missing.clone() }.weights(factors);
     let weights = problem.noise_weights(observation_weights.as_deref())?;
     let kept = |mut y: Vec<T>| {
         missing.iter().for_each(|&row| y[row] = T::zero());

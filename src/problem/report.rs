@@ -76,7 +76,9 @@ impl fmt::Display for Report {
         }
         writeln!(f, "work    {iterations} iteration{plural}{start}, {applications} operator applications, {time:.2?}")?;
         writeln!(f, "error   {accuracy}")?;
-        let (chi_square, misfit, penalty) = (Figure(self.chi_square()), Figure(self.misfit), Figure(self.penalty));
+        let chi_square = Figure(self.chi_square());
+        let misfit = Figure(self.misfit);
+        let penalty = Figure(self.penalty);
         write!(f, "fit     χ² = {chi_square} for {observations} observations (misfit {misfit} + ‖w‖² {penalty})")
     }
 }

@@ -1,9 +1,9 @@
 //! Solutions that come back from outside the process.
 
 use super::{Erased, Report, Signature, Solution, Vectors};
-use crate::formulation::Provenance;
 use crate::Result;
 use crate::error::{ensure, ensure_len};
+use crate::formulation::Provenance;
 use crate::gaussian::{Role, Spread};
 use crate::operator::{LinearOperator, product};
 use crate::vector::{Probes, dot, norm};

@@ -21,4 +21,3 @@ impl Signature {
         Self { foreign_to, ..Self::default() }
     }
 }
-

@@ -94,7 +94,8 @@ where
 
     /// The same problem with other noise. The prior keeps its set-up, and a user's G is tested in the new units.
     pub fn with_noise<W2: LinearOperator<V>>(&self, noise: Noise<W2, V::Scalar>) -> Result<Problem<G, W2, A, V>> {
-        let (forward, prior) = (self.operators.forward.operator.clone(), self.prior.clone());
+        let forward = self.operators.forward.operator.clone();
+        let prior = self.prior.clone();
         Problem::assemble(self.spaces(), self.like.clone(), forward, noise, prior, Some(&self.kept.get()))
     }
 

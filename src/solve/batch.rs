@@ -25,11 +25,17 @@ pub(crate) struct Batch<'a, V: Vector + ?Sized> {
 
 impl<'a, V: Vector + ?Sized> Batch<'a, V> {
     /// Collective.
-    pub fn new(model: &'a LinearModel<'a, V>, learnt: &'a Learnt<V>, set_budget: Option<usize>, solves: usize) -> Result<Self> {
+    pub fn new(
+        model: &'a LinearModel<'a, V>,
+        learnt: &'a Learnt<V>,
+        set_budget: Option<usize>,
+        solves: usize,
+    ) -> Result<Self> {
         let budget = model.budget(set_budget)?;
         let room = budget * if set_budget.is_some() { 1.0 } else { BATCH_BUDGETS };
         let shape = model.forward.shape();
-        let entries = 3.0 * shape.rows as f64 + 4.0 * shape.cols as f64 + 5.0 * model.prior.weight_count(shape.cols) as f64;
+        let entries =
+            3.0 * shape.rows as f64 + 4.0 * shape.cols as f64 + 5.0 * model.prior.weight_count(shape.cols) as f64;
         let fitting = (room / entries / size_of::<V::Scalar>() as f64) as usize;
         let whole_lanes = if fitting > LANES { fitting / LANES * LANES } else { fitting };
         // An error on one process must end the very solve that the others are in.
@@ -43,7 +49,10 @@ impl<'a, V: Vector + ?Sized> Batch<'a, V> {
     }
 
     /// Those that `make` gives for the root that the problem keeps of its prior's covariance.
-    pub(super) fn operators_through_root(&self, make: impl FnOnce() -> Result<Operators<'a, V>>) -> Result<&Operators<'a, V>> {
+    pub(super) fn operators_through_root(
+        &self,
+        make: impl FnOnce() -> Result<Operators<'a, V>>,
+    ) -> Result<&Operators<'a, V>> {
         once(&self.through_root, make)
     }
 }

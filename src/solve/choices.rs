@@ -75,7 +75,9 @@ impl Choices<'_> {
             rules.needs
         );
         let method = match self.method {
-            Some(Method::Svd) if inputs.role.is_some() => fail!(Unsupported, "the SVD serves only a flat prior; use LSQR or CG"),
+            Some(Method::Svd) if inputs.role.is_some() => {
+                fail!(Unsupported, "the SVD serves only a flat prior; use LSQR or CG")
+            }
             Some(Method::Lsqr) if rules.is_symmetric => {
                 fail!(Unsupported, "the {form} form is a symmetric system, which LSQR does not solve; use CG")
             }

@@ -15,7 +15,9 @@ use super::iterate::Iteration;
 use crate::Result;
 use crate::formulation::{Operators, Posed};
 use crate::gaussian::BoxedOperator;
-use crate::krylov::{Accuracy, Guess, Kind, Penalty, RightHandSide, Solved, Stop, System, Tolerance, Weighting, diagonal_roots};
+use crate::krylov::{
+    Accuracy, Guess, Kind, Penalty, RightHandSide, Solved, Stop, System, Tolerance, Weighting, diagonal_roots,
+};
 use crate::model::Data;
 use crate::operator::{LinearOperator, Product, Transpose, Weights, masked, product};
 use crate::precondition::Preconditioning;
@@ -66,7 +68,8 @@ impl<'a, 'b, V: Vector + ?Sized> Scaled<'a, 'b, V> {
     }
 
     pub async fn solve(&self) -> Result<(Solved<V>, Ran)> {
-        let (space, operators) = (&self.operators.space, self.operators);
+        let space = &self.operators.space;
+        let operators = self.operators;
         let row_weights = self.row_weights()?;
         let lengths = self.column_lengths(&row_weights)?;
         let is_free = |j: &usize| operators.covariance.is_none() || operators.flat.iter().any(|flat| flat.contains(j));
@@ -89,7 +92,10 @@ impl<'a, 'b, V: Vector + ?Sized> Scaled<'a, 'b, V> {
         if !columns_are_mild {
             ran.preconditioning = Preconditioning::Diagonal;
         }
-        if !solved.summary.stop.is_interruption() && solved.summary.stop != Stop::ZeroAnswer && self.plain.right.normal.is_none() {
+        if !solved.summary.stop.is_interruption()
+            && solved.summary.stop != Stop::ZeroAnswer
+            && self.plain.right.normal.is_none()
+        {
             // Under a metric, only the flat columns can be dependent or light.
             let free_units: Vec<f64> = (0..units.len()).map(|j| if is_free(&j) { units[j] } else { 0.0 }).collect();
             let relative = Box::pin(self.verify(&mut solved, &free_units, columns_are_mild)).await?;
@@ -200,7 +206,8 @@ impl<'a, 'b, V: Vector + ?Sized> Scaled<'a, 'b, V> {
             by_data = 0.0;
             for _ in 0..PROBES {
                 let data = self.upload(&times(&convert(rounding), &probes.host(rounding.len())))?;
-                let (moved, _) = self.run(Subproblem { units, data: &data, centre: None, answer: Some(solved) }).await?;
+                let (moved, _) =
+                    self.run(Subproblem { units, data: &data, centre: None, answer: Some(solved) }).await?;
                 by_data += space.length(length(&self.unknown_of(&moved)?))? / own;
             }
         }
@@ -221,7 +228,9 @@ impl<'a, 'b, V: Vector + ?Sized> Scaled<'a, 'b, V> {
         let (corrected, _) = self.run(problem).await?;
         let change = self.unknown_of(&corrected)?;
         self.add(solved, &change)?;
-        (solved.residual, solved.misfit, solved.penalty) = (corrected.residual, corrected.misfit, corrected.penalty);
+        solved.residual = corrected.residual;
+        solved.misfit = corrected.misfit;
+        solved.penalty = corrected.penalty;
         Ok(space.length(length(&change))? / space.length(length(&x))?)
     }
 
@@ -233,7 +242,8 @@ impl<'a, 'b, V: Vector + ?Sized> Scaled<'a, 'b, V> {
 
     /// Runs the solver. The result is in the user's units.
     async fn run(&self, problem: Subproblem<'_, V>) -> Result<(Solved<V>, Ran)> {
-        let (units, is_first) = (problem.units, problem.answer.is_none());
+        let units = problem.units;
+        let is_first = problem.answer.is_none();
         let scaling = Weights::<V>(self.upload(units)?);
         let operator = Product::new(&self.operators.matrix, &scaling)?;
         let is_precision = matches!(self.operators.penalty(), Penalty::Precision(_));
@@ -269,7 +279,12 @@ impl<'a, 'b, V: Vector + ?Sized> Scaled<'a, 'b, V> {
         let accuracy = problem.answer.map(|answer| answer.summary.accuracy);
         let iterate = move |own: Vec<f64>| so_far.clone().unwrap_or_else(|| times(&own, units));
         let mut system = System {
-            right: RightHandSide { data: problem.data, normal: rhs.as_deref(), in_penalty: penalty_data.as_deref(), ..self.plain.right },
+            right: RightHandSide {
+                data: problem.data,
+                normal: rhs.as_deref(),
+                in_penalty: penalty_data.as_deref(),
+                ..self.plain.right
+            },
             kind: Kind::LeastSquares(penalty),
             metric: self.plain.metric.filter(|_| has_metric),
             start: self.plain.start.zip(start.as_deref()).map(|(plain, x)| Guess { x, ..plain }),
@@ -303,7 +318,8 @@ impl<'a, 'b, V: Vector + ?Sized> Scaled<'a, 'b, V> {
 
     /// About the length of each column of [Σ^(−½)GA; L], from its products with random vectors.
     fn column_lengths(&self, row_weights: &[f64]) -> Result<Vec<f64>> {
-        let (operators, like) = (self.operators, self.data.model.like);
+        let operators = self.operators;
+        let like = self.data.model.like;
         let gain = self.data.noise.gain * operators.scalar;
         let mut probes = Probes::from_offset(self.data.model.spaces.observations.held().start);
         let mut of_penalty = Probes::from_offset(operators.space.held().start + 1);

@@ -142,8 +142,8 @@ pub(crate) fn update_together<T: Real, const N: usize>(
         let mut sums = vectorised(
             #[inline(always)]
             || {
-                let (outs, mut sums) =
-                    (outs.each_mut().map(|out| &mut out.as_chunks_mut::<WIDTH>().0[..x.len()]), [[0.0; WIDTH]; N]);
+                let outs = outs.each_mut().map(|out| &mut out.as_chunks_mut::<WIDTH>().0[..x.len()]);
+                let mut sums = [[0.0; WIDTH]; N];
                 for step in 0..x.len() {
                     let (mut entries, x): ([[T; WIDTH]; N], _) = (from_fn(|k| outs[k][step]), x[step]);
                     for lane in 0..WIDTH {
@@ -180,8 +180,9 @@ fn dot<T: Real>(x: &[T], y: &[T], weights: Option<&[T]>) -> f64 {
 
 #[inline(always)]
 fn sum_terms<T: Real>(x: &[T], y: &[T], z: &[T], term: impl Fn(f64, f64, f64) -> f64) -> f64 {
-    let ((x, x_tail), (y, y_tail), (z, z_tail)) =
-        (x.as_chunks::<LANES>(), y.as_chunks::<LANES>(), z.as_chunks::<LANES>());
+    let (x, x_tail) = x.as_chunks::<LANES>();
+    let (y, y_tail) = y.as_chunks::<LANES>();
+    let (z, z_tail) = z.as_chunks::<LANES>();
     let mut sums = [0.0; LANES];
     for ((x, y), z) in x.iter().zip(y).zip(z) {
         for lane in 0..LANES {

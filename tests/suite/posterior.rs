@@ -397,7 +397,11 @@ fn data_without_a_best_scale_get_an_error() {
     let problem = Problem::new(Identity::new(3), Noise::std(1.0).unwrap(), Prior::std(1.0).unwrap()).unwrap();
     assert_fails(problem.tune(&[[0.1, -0.2, 0.1]]), ErrorKind::InvalidInput, &["no signal"]);
     assert_fails(problem.tune(&[[0.0; 3]]), ErrorKind::InvalidInput, &["no scale to find"]);
-    assert_fails(problem.with_prior(Prior::flat()).unwrap().tune(&[BASE_Y]), ErrorKind::Unsupported, &["flat prior has no scale"]);
+    assert_fails(
+        problem.with_prior(Prior::flat()).unwrap().tune(&[BASE_Y]),
+        ErrorKind::Unsupported,
+        &["flat prior has no scale"],
+    );
     let overdetermined = problem.with_forward(base().dense()).unwrap();
     let result = overdetermined.tune_with(&[[10.0, 20.0, 40.0]], Tuning::new().criterion(Criterion::Discrepancy));
     assert_fails(result, ErrorKind::InvalidInput, &["best scale is infinite"]);

@@ -258,7 +258,8 @@ fn refuse_shared_index(arguments: &Arguments, forward: &StoredMatrix, data: &[Ve
     if columns[0] != columns[1] || columns[0].iter().any(|value| value.fract() != 0.0) {
         return Ok(());
     }
-    let (forward, data) = (&arguments.forward, &arguments.data);
+    let forward = &arguments.forward;
+    let data = &arguments.data;
     Err(Failure::BadInput(format!(
         "{forward} and {data} start with a column of the same whole numbers, which could be an index, or data. Say \
          which with --index {forward} {data} or --no-index {forward} {data}"

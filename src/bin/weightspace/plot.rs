@@ -44,7 +44,8 @@ fn draw(
         reports().next().map_or(String::new(), |report| format!("{} on the {} form", report.method, report.form));
     let mut chart = ChartBuilder::on(&page);
     chart.caption(title, ("sans-serif", 22)).margin(16).x_label_area_size(48).y_label_area_size(72);
-    let (bottom, top) = ((low - 0.1).floor(), high.ceil());
+    let bottom = (low - 0.1).floor();
+    let top = high.ceil();
     let mut chart = chart.build_cartesian_2d(0..last + 1 + last / 50, bottom..top)?;
     let bounded = reports().all(|report| report.accuracy.bound().is_some());
     let mut axes = chart.configure_mesh();

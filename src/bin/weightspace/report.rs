@@ -23,7 +23,8 @@ pub struct Run<'a> {
 }
 
 fn as_json(report: &Report) -> Value {
-    let (bound, relative) = (report.accuracy.bound(), report.accuracy.relative());
+    let bound = report.accuracy.bound();
+    let relative = report.accuracy.relative();
     json!({
         "converged": report.stop.converged(),
         "stop": report.stop.to_string(),
@@ -63,7 +64,8 @@ impl Run<'_> {
     }
 
     pub fn write(&self, path: &Path) -> Result {
-        let (mut report, Seconds { read, setup, solve }) = (as_json(self.worst()), &self.seconds);
+        let mut report = as_json(self.worst());
+        let Seconds { read, setup, solve } = &self.seconds;
         report["iterations"] = json!(self.reports().map(|report| report.iterations).max());
         report["seconds"] = json!({ "read": read, "setup": setup, "solve": solve });
         report["columns"] = self.reports().map(as_json).collect();

@@ -148,7 +148,9 @@ fn unfinished(solutions: &[Solution], state: &std::path::Path) -> String {
         ),
     };
     let which = if solutions.len() > 1 { format!("column {}: ", column + 1) } else { String::new() };
-    let (iterations, accuracy, state) = (report.iterations, report.accuracy, state.display());
+    let iterations = report.iterations;
+    let accuracy = report.accuracy;
+    let state = state.display();
     format!(
         "{which}{cause} after {iterations} iterations, with an error of {accuracy}. No answer was written. The state is saved: resume with --start {state}{remedy}"
     )

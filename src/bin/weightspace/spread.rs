@@ -54,7 +54,8 @@ pub fn write(
     if let Some(path) = &arguments.std_out {
         let gaps =
             |solution: &Solution| solution.residual().iter().map(|residual| residual.is_nan()).collect::<Vec<_>>();
-        let (mut columns, mut samples) = (Vec::<Vec<f64>>::new(), 0);
+        let mut columns = Vec::<Vec<f64>>::new();
+        let mut samples = 0;
         for (column, solution) in solutions.iter().enumerate() {
             // The std depends on which observations there are, and not on their values.
             if column > 0 && gaps(solution) == gaps(&solutions[column - 1]) {

@@ -64,7 +64,8 @@ impl Parsed {
             ensure!(i > 0 && j > 0, InvalidFile, "an index is 0, but Matrix Market counts from 1");
             ensure!(i <= shape.rows, InvalidFile, "row {i} is outside the declared {shape}");
             ensure!(j <= shape.cols, InvalidFile, "column {j} is outside the declared {shape}");
-            let (row, column) = ((i - 1) as u32, (j - 1) as u32);
+            let row = (i - 1) as u32;
+            let column = (j - 1) as u32;
             self.entries.push((row, column, value));
             let skew = header.symmetry == Symmetry::Skew;
             if header.symmetry != Symmetry::General && i != j {
@@ -88,20 +89,24 @@ fn plain_entry<'a>(text: &'a [u8], header: &Header) -> Option<(Entry, &'a [u8])>
     }
     #[inline]
     fn index(text: &[u8]) -> Option<(usize, &[u8])> {
-        let (mut value, mut digits) = (0, 0);
+        let mut value = 0;
+        let mut digits = 0;
         while let Some(digit @ 0..10) = text.get(digits).map(|byte| byte.wrapping_sub(b'0')).filter(|_| digits < 18) {
-            (value, digits) = (10 * value + usize::from(digit), digits + 1);
+            value = 10 * value + usize::from(digit);
+            digits = digits + 1;
         }
         (digits > 0 && text.get(digits)?.is_ascii_whitespace()).then(|| (value, after_spaces(&text[digits..])))
     }
-    let (mut entry, mut text) = ((0, 0, 1.0), after_spaces(text));
+    let mut entry = (0, 0, 1.0);
+    let mut text = after_spaces(text);
     if header.sparse {
         (entry.0, text) = index(text)?;
         (entry.1, text) = index(text)?;
     }
     if !header.pattern {
         let (value, len) = fast_float2::parse_partial::<f64, _>(text).ok()?;
-        (entry.2, text) = (value, after_spaces(&text[len..]));
+        entry.2 = value;
+        text = after_spaces(&text[len..]);
     }
     (entry.2.is_finite() && is_line_end(*text.first()?)).then(|| (entry, split_line(text).1))
 }

@@ -31,7 +31,8 @@ pub(super) struct Header {
 impl Header {
     /// The header, and what is left of the block that it ends in.
     pub fn read(blocks: &mut Blocks<impl Read>) -> Result<(Self, Vec<u8>)> {
-        let (mut banner, mut lines) = (None, 0);
+        let mut banner = None;
+        let mut lines = 0;
         for block in blocks {
             let block = block?;
             let mut rest = &block[..];

@@ -22,7 +22,8 @@ use header::{Header, Symmetry};
 pub(super) fn read(text: impl Read + Send, missing: Option<f64>) -> Result<Contents> {
     let mut blocks = Blocks::new(text);
     let (header, first) = Header::read(&mut blocks)?;
-    let (failed, found) = (AtomicBool::new(false), AtomicUsize::new(0));
+    let failed = AtomicBool::new(false);
+    let found = AtomicUsize::new(0);
     let goes_on = |_: &_| !failed.load(Ordering::Relaxed) && found.load(Ordering::Relaxed) <= header.entries;
     let parse = |(index, block): (usize, Result<Vec<u8>>)| {
         let parsed = block.map(|block| Parsed::new(&block, &header, missing));
@@ -43,7 +44,10 @@ pub(super) fn read(text: impl Read + Send, missing: Option<f64>) -> Result<Conte
 
 /// Applies the rules that span blocks, and gives each fault its line in the file.
 fn in_order(parts: impl Iterator<Item = Result<Parsed>>, header: &Header) -> Result<Vec<Parsed>> {
-    let (mut checked, mut lines, mut count, mut triangles) = (Vec::new(), header.lines, 0, [None; 2]);
+    let mut checked = Vec::new();
+    let mut lines = header.lines;
+    let mut count = 0;
+    let mut triangles = [None; 2];
     let declared = header.entries;
     for part in parts {
         let mut part = part.map_err(|error| error.at(format!("after line {lines}")))?;
@@ -63,7 +67,8 @@ fn in_order(parts: impl Iterator<Item = Result<Parsed>>, header: &Header) -> Res
                 lower.max(upper)
             );
         }
-        (lines, count) = (lines + part.lines, count + part.count);
+        lines = lines + part.lines;
+        count = count + part.count;
         checked.push(part);
     }
     ensure!(count == declared, InvalidFile, "line {lines}: the file ends after {count} of its {declared} entries");
@@ -71,7 +76,8 @@ fn in_order(parts: impl Iterator<Item = Result<Parsed>>, header: &Header) -> Res
 }
 
 fn dense(mut stored: impl Iterator<Item = f64>, header: &Header) -> Result<Array> {
-    let (rows, cols) = (header.shape.rows, header.shape.cols);
+    let rows = header.shape.rows;
+    let cols = header.shape.cols;
     let mut values = zeroed::<f64>(rows * cols)?;
     if header.symmetry == Symmetry::General {
         values.iter_mut().zip(stored).for_each(|(value, stored)| *value = stored);
@@ -79,7 +85,8 @@ fn dense(mut stored: impl Iterator<Item = f64>, header: &Header) -> Result<Array
         let skew = header.symmetry == Symmetry::Skew;
         for j in 0..cols {
             for (i, value) in (j + usize::from(skew)..rows).zip(&mut stored) {
-                (values[j * rows + i], values[i * rows + j]) = (value, if skew { -value } else { value });
+                values[j * rows + i] = value;
+                values[i * rows + j] = if skew { -value } else { value };
             }
         }
     }

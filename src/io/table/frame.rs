@@ -123,7 +123,8 @@ impl<'a> Frame<'a> {
 
     /// Whether the first row is a header, although it holds numbers.
     fn starts_with_header(&self, all: &[Row<'_>], asked: &Asked<'_>) -> Result<bool> {
-        let (first, last) = (self.rows[0], self.rows[self.rows.len() - 1]);
+        let first = self.rows[0];
+        let last = self.rows[self.rows.len() - 1];
         let has_corner = first.cell(self.numbers.start).bytes().is_empty();
         let is_beside = |&column: &usize| first.cell(column).bytes().is_empty() || last.cell(column).is_name();
         let columns = self.numbers.clone().skip_while(is_beside);

@@ -59,7 +59,8 @@ pub(super) fn cut(mut text: &[u8], separator: u8) -> (Vec<Cell<'_>>, &[u8]) {
 
 /// The rows, with a blank line as a row of no cells, and the comments with their lines.
 pub(super) fn split(mut text: &[u8], separator: u8) -> (Vec<Row<'_>>, Vec<(usize, &[u8])>) {
-    let (mut rows, mut comments) = (Vec::new(), Vec::new());
+    let mut rows = Vec::new();
+    let mut comments = Vec::new();
     let mut line = 1;
     while !text.is_empty() {
         let (cells, rest) = cut(text, separator);

@@ -94,4 +94,3 @@ pub(super) fn fuse_in_cache<T: Real>(kernel: &(impl RowKernel<T> + ?Sized), firs
         kernel.scatter(first + offset, y, step.z);
     }
 }
-

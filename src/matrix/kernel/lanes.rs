@@ -53,24 +53,30 @@ impl<T: Real> Threaded<'_, T> {
         zs: &mut [&mut [T]],
         between: Between<'_, O>,
     ) -> Result {
-        let (cols, width) = (self.kernel.shape().cols, vs.len().max(zs.len()).next_multiple_of(LANES));
+        let cols = self.kernel.shape().cols;
+        let width = vs.len().max(zs.len()).next_multiple_of(LANES);
         let room = |wanted: bool| zeroed::<f64>(if wanted { (cols + 1) * width } else { 0 });
-        let (gathers, scatters) = (!vs.is_empty(), !zs.is_empty());
-        let (mut v, mut sums) = (room(gathers)?, room(scatters)?);
+        let gathers = !vs.is_empty();
+        let scatters = !zs.is_empty();
+        let mut v = room(gathers)?;
+        let mut sums = room(scatters)?;
         let v = on_cache_lines(&mut v, cols * width);
         for_chunks(v.as_chunks_mut::<LANES>().0, |groups, out| {
             for (group, out) in groups.zip(out) {
-                let (j, first) = (group / (width / LANES), group % (width / LANES) * LANES);
+                let j = group / (width / LANES);
+                let first = group % (width / LANES) * LANES;
                 out.iter_mut().zip(vs.iter().skip(first)).for_each(|(out, v)| *out = v[j].as_f64());
             }
         });
-        let (v, form) = (&*v, self.kernel.form());
+        let v = &*v;
+        let form = self.kernel.form();
         let height = match form {
             Form::Dense(_) => tile_height(cols),
             Form::Sparse(_) => STRIP.next_multiple_of(self.kernel.alignment()),
         };
         over_rows(self.kernel, outputs, (&mut sums, &Pool::default()), &|rows, mut outputs, sums| {
-            let (mut tile, mut buffer) = (vec![0.0; (height.min(rows.len()) + 1) * width], Vec::new());
+            let mut tile = vec![0.0; (height.min(rows.len()) + 1) * width];
+            let mut buffer = Vec::new();
             let z = on_cache_lines(sums, cols * width);
             for block in blocks(rows.clone(), height) {
                 let u = on_cache_lines(&mut tile, block.len() * width);

@@ -41,8 +41,10 @@ fn sweep<S: Widen<T>, T: Real, const DOTS: usize, const ADDS: usize, const CENTR
 ) -> [T; DOTS] {
     let len = if DOTS > 0 { x.len() } else { sum.len() };
     let entry = centred::<S, T, CENTRED>;
-    let (dotted, added) = (dotted.map(|line| &line[..len]), added.map(|line| &line[..len]));
-    let (centre, sum) = (&centre[..if CENTRED { len } else { 0 }], &mut sum[..if ADDS > 0 { len } else { 0 }]);
+    let dotted = dotted.map(|line| &line[..len]);
+    let added = added.map(|line| &line[..len]);
+    let centre = &centre[..if CENTRED { len } else { 0 }];
+    let sum = &mut sum[..if ADDS > 0 { len } else { 0 }];
     // With no dot product the compiler vectorises the plain loop below, and would make gathers of this one.
     let steps = if DOTS > 0 { len / LANES } else { 0 };
     let mut partial = [[T::zero(); LANES]; DOTS];
@@ -55,7 +57,8 @@ fn sweep<S: Widen<T>, T: Real, const DOTS: usize, const ADDS: usize, const CENTR
         for step in 0..steps {
             let centre = if CENTRED { centre[step] } else { [T::zero(); LANES] };
             for k in 0..DOTS {
-                let (line, x) = (dotted[k][step], x[step]);
+                let line = dotted[k][step];
+                let x = x[step];
                 for lane in 0..LANES {
                     partial[k][lane] += entry(line[lane], centre[lane]) * x[lane];
                 }
@@ -303,7 +306,8 @@ impl<'a, S: Widen<T>, T: Real, F: Fn(usize) -> &'a [S] + Sync, const CENTRED: bo
     for ByColumns<'a, F, T, CENTRED>
 {
     fn tile<'b>(&'b self, rows: Range<usize>, columns: Range<usize>, buffer: &'b mut Vec<f64>) -> MatRef<'b, f64> {
-        let (height, scale) = (rows.len(), self.scale.as_f64());
+        let height = rows.len();
+        let scale = self.scale.as_f64();
         buffer.resize(height * columns.len(), 0.0);
         let centre = if CENTRED { &self.centre[rows.clone()] } else { &[] };
         for (j, out) in columns.clone().zip(buffer.chunks_mut(height.max(1))) {
@@ -332,7 +336,8 @@ impl<'a, S: Widen<T>, T: Real, F: Fn(usize) -> &'a [S] + Sync, const CENTRED: bo
                 if let Some(RowSum { terms: [.., (row, _)], .. }) = sums.get(index + SUMS_AHEAD) {
                     columns.iter().for_each(|column| prefetch(column.as_ptr().wrapping_add(*row), false));
                 }
-                let (RowSum { terms, out }, mut total) = (&mut sums[index], [T::zero(); GROUP]);
+                let RowSum { terms, out } = &mut sums[index];
+                let mut total = [T::zero(); GROUP];
                 for &(row, weight) in *terms {
                     let centre = if CENTRED { centre[row] } else { T::zero() };
                     let values: [S; GROUP] = from_fn(|k| columns[k][row]);

@@ -2,9 +2,9 @@
 
 use faer::{Mat, MatRef};
 
-use super::{DenseRows, Form, RowKernel, Threaded, squares};
 use super::lanes::{FEWEST_TO_SHARE, Interleaved, most_lanes};
 use super::threads::{PerRow, Task, over_rows};
+use super::{DenseRows, Form, RowKernel, Threaded, squares};
 use crate::Result;
 use crate::error::ensure_len;
 use crate::operator::{Call, DenseMatrix, Fused, RowSum, StoredMatrix};

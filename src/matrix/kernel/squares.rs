@@ -24,7 +24,8 @@ pub(crate) fn of_columns<T: Real>(kernel: &dyn RowKernel<T>, weights: Option<&[T
     })?;
     let mut sums = zeroed(kernel.shape().cols)?;
     over_rows(kernel, (), (&mut sums, &Pool::default()), &|rows, (), sums| {
-        let (mut buffer, mut block_weights) = (Vec::new(), Vec::new());
+        let mut buffer = Vec::new();
+        let mut block_weights = Vec::new();
         for block in blocks(rows, kernel.cached_rows()) {
             block_weights.clear();
             block_weights.extend(block.clone().map(|row| weights.map_or(1.0, |weights| weights[row].as_f64())));
@@ -54,7 +55,8 @@ fn add_gram(
         for_entries(tile, |i, j, value| room[(j, i)] = weighted(i, value));
         Mat::as_ref(room)
     });
-    let (lower, full) = (BlockStructure::TriangularLower, BlockStructure::Rectangular);
+    let lower = BlockStructure::TriangularLower;
+    let full = BlockStructure::Rectangular;
     matmul(sum, lower, Accum::Add, left, full, tile, full, 1.0, threads);
 }
 
@@ -62,7 +64,8 @@ fn add_gram(
 pub(crate) fn gram<T: Real>(dense: &dyn DenseRows<T>, weights: Option<&[T]>) -> Result<Mat<f64>> {
     let order = dense.shape().cols;
     let add = |rows, mut sum: MatMut<'_, f64>, height, threads| {
-        let (mut buffer, mut room) = (Vec::new(), Mat::new());
+        let mut buffer = Vec::new();
+        let mut room = Mat::new();
         for block in blocks(rows, height) {
             let weighted = weights.map(|weights| move |i: usize, x| weights[block.start + i].as_f64() * x);
             add_gram(sum.as_mut(), dense.tile(block, 0..order, &mut buffer), weighted, &mut room, threads);
@@ -83,7 +86,9 @@ pub(crate) fn gram<T: Real>(dense: &dyn DenseRows<T>, weights: Option<&[T]>) -> 
 /// The lower triangle of A·S²·Aᵀ for a diagonal S of `scales`.
 pub(crate) fn outer_gram<T: Real>(dense: &dyn DenseRows<T>, scales: Option<&PerEntry<T>>) -> Mat<f64> {
     let Shape { rows, cols } = dense.shape();
-    let (mut sum, mut buffer, mut room) = (Mat::zeros(rows, rows), Vec::new(), Mat::new());
+    let mut sum = Mat::zeros(rows, rows);
+    let mut buffer = Vec::new();
+    let mut room = Mat::new();
     for block in blocks(0..cols, SHARED_DEPTH.max((1 << 18) / rows.max(1))) {
         // The square of a scale can underflow where the scaled entry is ordinary.
         let twice = |scale: T, x: f64| scale.as_f64() * (scale.as_f64() * x);
@@ -99,12 +104,15 @@ pub(crate) fn of_rows<T: Real>(dense: &dyn DenseRows<T>, upper: Option<MatRef<'_
     let shape = dense.shape();
     let mut squares = zeroed(shape.rows)?;
     over_rows::<T, f64, _>(dense, &mut squares[..], (&mut [], &Pool::default()), &|rows, squares: &mut [f64], _| {
-        let (mut buffer, mut product, height) = (Vec::new(), Mat::<f64>::new(), tile_height(shape.cols));
+        let mut buffer = Vec::new();
+        let mut product = Mat::<f64>::new();
+        let height = tile_height(shape.cols);
         for (block, squares) in blocks(rows, height).zip(squares.chunks_mut(height)) {
             let mut tile = dense.tile(block.clone(), 0..shape.cols, &mut buffer);
             if let Some(upper) = upper {
                 product.resize_with(block.len(), shape.cols, |_, _| 0.0);
-                let (triangle, full) = (BlockStructure::TriangularUpper, BlockStructure::Rectangular);
+                let triangle = BlockStructure::TriangularUpper;
+                let full = BlockStructure::Rectangular;
                 matmul(product.as_mut(), full, Accum::Replace, tile, full, upper, triangle, 1.0, Par::Seq);
                 tile = product.as_ref();
             }

@@ -37,7 +37,8 @@ impl<T: Send> PerRow for &mut [T] {
 
 impl<A: PerRow, B: PerRow> PerRow for (A, B) {
     fn divide(self, rows: usize) -> (Self, Self) {
-        let (a, b) = (self.0.divide(rows), self.1.divide(rows));
+        let a = self.0.divide(rows);
+        let b = self.1.divide(rows);
         ((a.0, b.0), (a.1, b.1))
     }
 }
@@ -119,7 +120,8 @@ pub(super) fn split_row(
 ) -> usize {
     let before = entries_above(rows.start);
     let target = before + (entries_above(rows.end) - before) / parts * share;
-    let (mut low, mut high) = (rows.start / alignment, rows.end / alignment);
+    let mut low = rows.start / alignment;
+    let mut high = rows.end / alignment;
     while low < high {
         let middle = (low + high) / 2;
         if entries_above(middle * alignment) < target {

@@ -81,8 +81,10 @@ impl<V: Vector + ?Sized> Tester<'_, V> {
 
     pub(super) fn linearity(&mut self, operator: &dyn LinearOperator<V>, tolerance: Option<f64>) -> Result<f64> {
         let shape = operator.shape();
-        let (a, b) = (1.75, -0.375);
-        let (mut x, y) = (self.probe(shape.cols)?, self.probe(shape.cols)?);
+        let a = 1.75;
+        let b = -0.375;
+        let mut x = self.probe(shape.cols)?;
+        let y = self.probe(shape.cols)?;
         let mut expected = self.product(operator, Direction::Forward, &x)?;
         expected.axpby(b, &*self.product(operator, Direction::Forward, &y)?, a);
         x.axpby(b, &y, a);

@@ -53,4 +53,3 @@ pub fn fused_step<T: Real>(operator: &impl LinearOperator<[T]>) -> Result<f64> {
     let trial = tester.plain_trial(operator)?;
     tester.fused(operator, &trial)
 }
-

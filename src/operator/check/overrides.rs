@@ -22,7 +22,9 @@ impl Overrides {
                 }
                 Ok(overrides)
             }
-            other => other.parts().into_iter().try_fold(Self::default(), |all, (_, part)| Ok(all.or(Self::of(part, like)?))),
+            other => {
+                other.parts().into_iter().try_fold(Self::default(), |all, (_, part)| Ok(all.or(Self::of(part, like)?)))
+            }
         }
     }
 
@@ -49,8 +51,10 @@ impl Overrides {
 /// The pages of a long vector of zeros cost nothing until they are touched.
 fn call_on_zeros<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>, method: Optional, like: &V) -> Result {
     let Shape { rows, cols } = operator.shape();
-    let (v, mut z) = (like.zeros_like(cols)?, like.zeros_like(cols)?);
-    let (mut u, mut scratch) = (like.zeros_like(rows)?, like.zeros_like(rows)?);
+    let v = like.zeros_like(cols)?;
+    let mut z = like.zeros_like(cols)?;
+    let mut u = like.zeros_like(rows)?;
+    let mut scratch = like.zeros_like(rows)?;
     let step = Fused::<V> { v: &v, alpha: 0.0, u: &mut u, weights: None, z: &mut z, scratch: &mut scratch };
     match method {
         Optional::Fused => operator.apply_fused(step),

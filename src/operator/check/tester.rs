@@ -43,7 +43,12 @@ impl<'a, V: Vector + ?Sized> Tester<'a, V> {
         self.like.upload(filled(len, || V::Scalar::of(f64::NAN))?)
     }
 
-    pub(super) fn product(&self, operator: &dyn LinearOperator<V>, direction: Direction, input: &V) -> Result<V::Owned> {
+    pub(super) fn product(
+        &self,
+        operator: &dyn LinearOperator<V>,
+        direction: Direction,
+        input: &V,
+    ) -> Result<V::Owned> {
         let method = direction.method();
         let len = direction.shape(operator).rows;
         let onto = |mut output: V::Owned| {

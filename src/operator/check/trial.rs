@@ -115,7 +115,8 @@ impl<V: Vector + ?Sized> Tester<'_, V> {
 
     /// ‖`values`∘`weights`‖, in `f64` and without squares that overflow or vanish.
     pub(super) fn weighted_length(&self, values: &V, weights: &V) -> Result<f64> {
-        let (values, weights) = (host_view(values)?, host_view(weights)?);
+        let values = host_view(values)?;
+        let weights = host_view(weights)?;
         let terms = || values.iter().zip(weights.iter()).map(|(value, weight)| value.as_f64() * weight.as_f64());
         let square: f64 = terms().map(|term| term * term).sum();
         let is_safe = square.is_nan() || (1e-280..1e280).contains(&square);

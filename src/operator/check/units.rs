@@ -67,7 +67,8 @@ pub(super) struct Balanced<V: Vector + ?Sized> {
 impl<V: Vector + ?Sized> Tester<'_, V> {
     /// The one or two trials of an operator in `units`.
     pub(super) fn scaled_trials(&mut self, operator: &dyn LinearOperator<V>, units: &Units) -> Result<Vec<Trial<V>>> {
-        let (there, back_again) = (units.direction, units.direction.opposite());
+        let there = units.direction;
+        let back_again = units.direction.opposite();
         let shape = there.shape(operator);
         let (rows, largest_row) = self.normalised(&units.rows)?;
         let (columns, largest_column) = self.normalised(&units.columns)?;
@@ -151,7 +152,8 @@ impl<V: Vector + ?Sized> Tester<'_, V> {
             }
             let is_symmetric = trial.is_within_rounding();
             let evener = {
-                let (forth, back) = (host_view(&*trial.forth)?, host_view(&*trial.back)?);
+                let forth = host_view(&*trial.forth)?;
+                let back = host_view(&*trial.back)?;
                 let length = |i: usize| sizes.at(i) * forth[i].as_f64().abs().max(back[i].as_f64().abs());
                 let longest = self.largest((0..shape.rows).map(length))?;
                 if longest > 0.0 && (is_symmetric || round == 0) {

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use super::Allowance;
-use super::certified::{Uncertified, Certified};
+use super::certified::{Certified, Uncertified};
 use super::objective::Objective;
 use super::stacked::Stacked;
 use crate::Result;
+use crate::costs::{self, WIDE_FROM};
 use crate::direct::wide::Wide;
 use crate::direct::{Precision, Upper};
 use crate::krylov::{Penalty, Weighting};
 use crate::operator::is_dense;
 use crate::operator::{Entries, Shape, Terms};
-use crate::costs::{self, WIDE_FROM};
 use crate::precondition::{DenseFactor, Hessian, sparse_matrix};
 use crate::vector::Vector;
 
@@ -34,8 +34,10 @@ pub(super) fn cholesky<V: Vector + ?Sized>(
         None => Ok(None),
     };
     // The second pass of the dense factorisation needs a root of the penalty to gain anything.
-    let by_entries = !is_dense(&hessian.operators.stored) || matches!(hessian.operators.penalty(), Penalty::Precision(_));
-    let upper = by_entries.then(|| sparse_matrix::<f64, V>(hessian, allowance.work, allowance.bytes)).transpose()?.flatten();
+    let by_entries =
+        !is_dense(&hessian.operators.stored) || matches!(hessian.operators.penalty(), Penalty::Precision(_));
+    let upper =
+        by_entries.then(|| sparse_matrix::<f64, V>(hessian, allowance.work, allowance.bytes)).transpose()?.flatten();
     if let Some(upper) = upper {
         if let Some(factor) = certified(sparse(upper, allowance))? {
             return Ok(Some(factor));

@@ -10,7 +10,7 @@
 
 use faer::{Mat, MatMut};
 
-use super::objective::{RightHandSide, Objective};
+use super::objective::{Objective, RightHandSide};
 use crate::Result;
 use crate::direct::inverse_norm;
 use crate::direct::wide;

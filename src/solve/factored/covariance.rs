@@ -12,11 +12,11 @@ use super::Allowance;
 use super::objective::{Measured, Objective};
 use super::tracked::Tracked;
 use crate::Result;
+use crate::costs;
 use crate::direct::{HostMatrix, Root, SMALL_ORDER};
+use crate::model::{LinearModel, covariance_of};
 use crate::operator::matrices::times_matrix;
 use crate::operator::{LinearOperator, Product, Transpose, diagonal_of, masked, to_matrix, work_of};
-use crate::costs;
-use crate::model::{LinearModel, covariance_of};
 use crate::vector::{Vector, convert, epsilon, length};
 
 /// Pivots above this, in standard deviations, are well clear of rounding.
@@ -51,8 +51,10 @@ pub(super) struct CovarianceFactor {
 impl CovarianceFactor {
     /// `None` if it would cost more than the `allowance`.
     pub(super) fn new<V: Vector + ?Sized>(model: &LinearModel<'_, V>, allowance: Allowance) -> Result<Option<Self>> {
-        let (forward, like) = (model.forward, model.like);
-        let (rows, cells) = (forward.shape().rows, forward.shape().cols);
+        let forward = model.forward;
+        let like = model.like;
+        let rows = forward.shape().rows;
+        let cells = forward.shape().cols;
         let by_cells = cells <= rows || cells as f64 <= allowance.sizes * SMALL_ORDER as f64;
         let order = if by_cells { cells } else { rows } as f64;
         let products = if by_cells { 1.0 } else { 2.0 } * order * (model.prior_work() + work_of(forward));

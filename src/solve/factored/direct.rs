@@ -101,7 +101,8 @@ impl<'a, 'b, V: Vector + ?Sized> Direct<'a, 'b, V> {
 
         let unit = power_of_two_near(self.data.noise.gain * self.data.innovation.max_abs()?);
         let x: Vec<f64> = increment.to_host()?.iter().map(|x| x.as_f64() / unit).collect();
-        let measured = objective.measure(&self.right_hand_side(unit, None, objective.is_wide)?, &wide::widened(&x), SAMPLES)?;
+        let measured =
+            objective.measure(&self.right_hand_side(unit, None, objective.is_wide)?, &wide::widened(&x), SAMPLES)?;
         let gradient =
             factor.step(&measured.gradient.rounded()).1.energy + factor.hidden_step(&measured.gradient.errors).energy;
         let error =
@@ -170,7 +171,11 @@ impl<'a, 'b, V: Vector + ?Sized> Direct<'a, 'b, V> {
 
     /// The user's start, if it is better than the prior mean. Any start is safe where H is definite.
     fn start(&self, unit: f64) -> Result<Option<Vec<Wide>>> {
-        let start = if self.covariance.is_some() { None } else { self.request.start(self.form, self.request.posed(self.operators))? };
+        let start = if self.covariance.is_some() {
+            None
+        } else {
+            self.request.start(self.form, self.request.posed(self.operators))?
+        };
         let Some(start) = start else { return Ok(None) };
         let start = wide::each_times(&wide::widened(&convert(&start.to_host()?)), |_| 1.0 / unit);
         let at_start = self.objective(false).measure(&self.right_hand_side(unit, None, false)?, &start, 0);
@@ -292,7 +297,8 @@ impl<'a, 'b, V: Vector + ?Sized> Direct<'a, 'b, V> {
         let vector = |values: &[f64]| {
             self.data.model.like.upload(values.iter().map(|value| V::Scalar::of(unit * value)).collect())
         };
-        let has_own_factor = self.data.model.prior.spread.role() == Some(Role::Factor) && self.form.rules().is_above_identity;
+        let has_own_factor =
+            self.data.model.prior.spread.role() == Some(Role::Factor) && self.form.rules().is_above_identity;
         let answer = Answer {
             increment: vector(&measured.increment)?,
             w: has_own_factor.then(|| vector(&wide::rounded(&x))).transpose()?,

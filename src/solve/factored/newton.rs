@@ -4,7 +4,7 @@
 //! steps, and only the rounding of the measurement limits the answer.
 
 use super::certified::{Certified, Norms};
-use super::objective::{RightHandSide, Measured, Objective};
+use super::objective::{Measured, Objective, RightHandSide};
 use crate::Result;
 use crate::direct::wide::{self, Wide};
 use crate::krylov::{Accuracy, Limits, Stop, Summary, Tolerance};

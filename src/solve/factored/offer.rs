@@ -21,14 +21,22 @@ pub(crate) enum Effort {
 }
 
 /// The answer by a factorisation in place of iterations on `form`, if there is one for this `effort`.
-pub(crate) fn solve<V: Vector + ?Sized>(request: &Request<'_, '_, V>, form: Form, effort: Effort) -> Result<Option<Found<V>>> {
+pub(crate) fn solve<V: Vector + ?Sized>(
+    request: &Request<'_, '_, V>,
+    form: Form,
+    effort: Effort,
+) -> Result<Option<Found<V>>> {
     let Some(direct) = direct(request, form, allowance(request, effort))? else { return Ok(None) };
     let found = direct.solve()?;
     Ok(found.inspect(|found| request.count_iterations(found.answer.summary.iterations)))
 }
 
 /// The same for a `method` that the user has asked for.
-pub(crate) fn solve_as_named<V: Vector + ?Sized>(request: &Request<'_, '_, V>, form: Form, method: Method) -> Result<Found<V>> {
+pub(crate) fn solve_as_named<V: Vector + ?Sized>(
+    request: &Request<'_, '_, V>,
+    form: Form,
+    method: Method,
+) -> Result<Found<V>> {
     if let Some(found) = solve(request, form, Effort::LastResort)? {
         return Ok(found);
     }
@@ -45,11 +53,18 @@ pub(crate) fn solve_as_named<V: Vector + ?Sized>(request: &Request<'_, '_, V>, f
         Unsupported,
         "a dense {shape} matrix does not fit in memory, or in the budget; use an iterative method"
     );
-    fail!(Unsupported, "{method} would take too long here, or meets too ill-conditioned a matrix; leave the method to the library")
+    fail!(
+        Unsupported,
+        "{method} would take too long here, or meets too ill-conditioned a matrix; leave the method to the library"
+    )
 }
 
 /// Whether a run should end after these `iterations`, as a factorisation that costs no more is at hand.
-pub(crate) fn takes_over<V: Vector + ?Sized>(request: &Request<'_, '_, V>, form: Form, iterations: usize) -> Result<bool> {
+pub(crate) fn takes_over<V: Vector + ?Sized>(
+    request: &Request<'_, '_, V>,
+    form: Form,
+    iterations: usize,
+) -> Result<bool> {
     let iterations = iterations as f64;
     let sizes = request.choices.sizes();
     let patience = sizes * BOUNDED_PATIENCE;
@@ -68,10 +83,12 @@ pub(crate) fn with_bound<V: Vector + ?Sized>(request: &Request<'_, '_, V>, mut f
     let is_wanted = request.wanted == Wanted::Everything && summary.stop == Stop::Converged;
     if is_wanted
         && request.data.model.prior.spread.role() == Some(Role::Precision)
-        && let Some(direct) = direct(request, found.ran.form, Allowance { work: CHEAP_WORK, ..allowance(request, Effort::Cheap) })?
+        && let Some(direct) =
+            direct(request, found.ran.form, Allowance { work: CHEAP_WORK, ..allowance(request, Effort::Cheap) })?
     {
         let is_met = |bound: &Accuracy| Tolerance::is_met(request.tolerance(), *bound, epsilon::<V>());
-        summary.accuracy = direct.bound_by_precision(&found.answer.increment)?.filter(is_met).unwrap_or(summary.accuracy);
+        summary.accuracy =
+            direct.bound_by_precision(&found.answer.increment)?.filter(is_met).unwrap_or(summary.accuracy);
     }
     Ok(found)
 }

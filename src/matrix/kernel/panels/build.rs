@@ -12,9 +12,9 @@ use rayon::prelude::*;
 use super::{Panels, SPARSE_COST, first_column, layout, tile_of};
 use crate::Result;
 use crate::error::ensure;
-use crate::operator::Shape;
 use crate::matrix::kernel::threads::{split_row, threads_for};
 use crate::matrix::source::Source;
+use crate::operator::Shape;
 use crate::vector::{Real, zeroed};
 
 /// Pairs pay, and take no more memory, up to this many for each entry.
@@ -77,7 +77,9 @@ impl<S, M: Source<S>> Source<S> for Screened<'_, M> {
 
     #[inline]
     fn for_rows(&self, rows: Range<usize>, mut visit: impl FnMut(usize, usize, S)) {
-        let (first, len, cols) = (rows.start, rows.len(), self.shape.cols);
+        let first = rows.start;
+        let len = rows.len();
+        let cols = self.shape.cols;
         self.source.for_rows(rows, |i, j, value| {
             if i.wrapping_sub(first) < len && j < cols { visit(i, j, value) } else { self.note_fault() }
         });
@@ -92,12 +94,15 @@ impl<S: Real> Panels<S> {
     /// Re-orders a matrix of at most 2³² columns.
     pub fn new(source: &impl Source<S>) -> Result<Self> {
         let matrix = &Screened { source, shape: source.shape(), is_faulty: AtomicBool::new(false) };
-        let (shape, count) = (matrix.shape(), matrix.count());
+        let shape = matrix.shape();
+        let count = matrix.count();
         let threads = threads_for(SPARSE_COST * count);
         let (row_bits, long) = layout::row_bits(matrix, threads);
-        let (panels, tiles) = (shape.rows.div_ceil(1 << row_bits), tile_of(shape.cols.saturating_sub(1), row_bits) + 1);
+        let panels = shape.rows.div_ceil(1 << row_bits);
+        let tiles = tile_of(shape.cols.saturating_sub(1), row_bits) + 1;
 
-        let (mut starts, mut width) = (zeroed::<usize>(panels * tiles + 1)?, 1);
+        let mut starts = zeroed::<usize>(panels * tiles + 1)?;
+        let mut width = 1;
         if long && shape.cols > 1 {
             let share = shape.rows.div_ceil(threads).max(1);
             let seen_by_all = AtomicUsize::new(0);
@@ -141,7 +146,8 @@ impl<S: Real> Panels<S> {
         }
         matrix.ensure_sound()?;
 
-        let (mut indices, mut values) = (zeroed(starts[panels * tiles])?, zeroed(width * starts[panels * tiles])?);
+        let mut indices = zeroed(starts[panels * tiles])?;
+        let mut values = zeroed(width * starts[panels * tiles])?;
         let mut layout = Self {
             shape,
             count,
@@ -153,7 +159,9 @@ impl<S: Real> Panels<S> {
             values: Vec::new(),
             spares: Default::default(),
         };
-        let (mut shares, mut first, mut rest) = (Vec::new(), 0, (&mut indices[..], &mut values[..]));
+        let mut shares = Vec::new();
+        let mut first = 0;
+        let mut rest = (&mut indices[..], &mut values[..]);
         for remaining in (1..=threads).rev() {
             let end = if remaining == 1 {
                 panels
@@ -161,13 +169,16 @@ impl<S: Real> Panels<S> {
                 split_row(first..panels, 1, 1, remaining, |panel| layout.start(panel))
             };
             let len = layout.start(end) - layout.start(first);
-            let (indices, values) = (rest.0.split_at_mut(len), rest.1.split_at_mut(width * len));
+            let indices = rest.0.split_at_mut(len);
+            let values = rest.1.split_at_mut(width * len);
             shares.push((first..end, indices.0, values.0));
-            (first, rest) = (end, (indices.1, values.1));
+            first = end;
+            rest = (indices.1, values.1);
         }
         in_parallel(shares, |(panels, indices, values)| layout.fill(matrix, panels, indices, values));
         matrix.ensure_sound()?;
-        (layout.indices, layout.values) = (indices, values);
+        layout.indices = indices;
+        layout.values = values;
         Ok(layout)
     }
 
@@ -179,7 +190,9 @@ impl<S: Real> Panels<S> {
         indices: &mut [u32],
         values: &mut [S],
     ) {
-        let (bits, cols, offset) = (self.row_bits, self.shape.cols, self.start(panels.start));
+        let bits = self.row_bits;
+        let cols = self.shape.cols;
+        let offset = self.start(panels.start);
         let rows = panels.start << bits..self.shape.rows.min(panels.end << bits);
         let tiles = panels.start * self.tiles..panels.end * self.tiles;
         let mut next: Vec<usize> = tiles.clone().map(|tile| self.starts[tile] - offset).collect();
@@ -245,7 +258,8 @@ impl<S: Real> Sorter<S> {
         self.unsorted.extend(indices.iter().copied().zip(values.iter().copied()));
         for &(index, value) in &self.unsorted {
             let slot = &mut self.next[index as usize >> shift];
-            (indices[*slot], values[*slot]) = (index, value);
+            indices[*slot] = index;
+            values[*slot] = value;
             *slot += 1;
         }
     }

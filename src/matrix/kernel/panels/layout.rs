@@ -1,8 +1,8 @@
 //! Chooses the height of a sparse matrix's panels.
 
 use super::tile_of;
-use crate::operator::Shape;
 use crate::matrix::source::Source;
+use crate::operator::Shape;
 
 /// Rows with at least this many entries on average are long.
 const LONG_ROW: usize = 32;
@@ -19,8 +19,10 @@ const SAMPLE: usize = 1 << 15;
 
 /// The logarithm of the panels' height, and whether the rows are long and each has its own.
 pub(super) fn row_bits<S>(matrix: &impl Source<S>, threads: usize) -> (u32, bool) {
-    let (Shape { rows, cols }, count) = (matrix.shape(), matrix.count());
-    let (per_row, is_far) = (count / rows.max(1), cols > FAR_COLUMNS);
+    let Shape { rows, cols } = matrix.shape();
+    let count = matrix.count();
+    let per_row = count / rows.max(1);
+    let is_far = cols > FAR_COLUMNS;
     let is_long = per_row >= if cols <= CACHED_COLUMNS { LONG_ROW / 4 } else { LONG_ROW };
     if is_long && (!is_far || rows_share_lines(matrix, per_row)) {
         return (0, true);
@@ -38,7 +40,8 @@ pub(super) fn row_bits<S>(matrix: &impl Source<S>, threads: usize) -> (u32, bool
 
 /// Whether some rows from the middle meet each of their cache lines of v twice, on average.
 fn rows_share_lines<S>(matrix: &impl Source<S>, per_row: usize) -> bool {
-    let (rows, mut lines) = (matrix.shape().rows, Vec::new());
+    let rows = matrix.shape().rows;
+    let mut lines = Vec::new();
     matrix.for_rows(rows / 2..rows.min(rows / 2 + SAMPLE.div_ceil(per_row)), |_, j, _| lines.push(j / 8));
     let entries = lines.len();
     lines.sort_unstable();

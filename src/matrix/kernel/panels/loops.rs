@@ -21,7 +21,8 @@ impl<S: Real> Panels<S> {
     /// Asserts what the unchecked loops need: whole panels of this matrix, and one entry per column.
     fn assert_block(&self, first: usize, rows: usize, cols: usize) {
         assert!(cols == self.shape.cols && first <= self.shape.rows && rows <= self.shape.rows - first);
-        let (height, end) = (1 << self.row_bits, first + rows);
+        let height = 1 << self.row_bits;
+        let end = first + rows;
         assert!(rows == 0 || first.is_multiple_of(height) && (end.is_multiple_of(height) || end == self.shape.rows));
     }
 
@@ -40,7 +41,8 @@ impl<S: Real> Panels<S> {
             assert!(row.is_none() || len == self.shape.cols && self.width == WIDTH && self.row_bits == 0);
             row.map_or((&[][..], &[][..]), |row| self.tile::<WIDTH>(row))
         };
-        let ((dot_indices, dot_values), (add_indices, add_values)) = (row(dotted, v.len()), row(added, z.len()));
+        let (dot_indices, dot_values) = row(dotted, v.len());
+        let (add_indices, add_values) = row(added, z.len());
         let dot = |sum: &mut [T; WIDTH], j: u32, values: [S; WIDTH]| {
             // SAFETY: j + WIDTH is at most shape.cols by the invariant, which is v's length.
             let v = unsafe { *v.as_ptr().add(j as usize).cast::<[T; WIDTH]>() };
@@ -53,7 +55,8 @@ impl<S: Real> Panels<S> {
         };
         let dot_steps = dot_indices.as_chunks::<STEP>().0.iter().zip(dot_values.as_chunks::<STEP>().0);
         let add_steps = add_indices.as_chunks::<STEP>().0.iter().zip(add_values.as_chunks::<STEP>().0);
-        let (shared, dotted_steps) = (dot_steps.len().min(add_steps.len()), dot_steps.len());
+        let shared = dot_steps.len().min(add_steps.len());
+        let dotted_steps = dot_steps.len();
         let mut sums = [[T::zero(); WIDTH]; 2];
         let mut dot_step = |(indices, values): (&[u32; STEP], &[[S; WIDTH]; STEP])| {
             prefetch(indices.as_ptr().wrapping_add(AHEAD), false);
@@ -65,7 +68,8 @@ impl<S: Real> Panels<S> {
             (0..STEP).for_each(|k| add(indices[k], values[k]));
         }
         dot_steps.skip(shared).for_each(dot_step);
-        let (dot_rest, add_rest) = (dotted_steps * STEP, shared * STEP);
+        let dot_rest = dotted_steps * STEP;
+        let add_rest = shared * STEP;
         dot_indices[dot_rest..]
             .iter()
             .zip(&dot_values[dot_rest..])
@@ -182,16 +186,19 @@ impl<S: Widen<T>, T: Real> RowKernel<T> for Panels<S> {
         }
         let Fused { v, alpha, u, weights, z, .. } = step;
         let mut rows = |v: &[T], z: &mut [T]| {
-            let (mut behind, mut y) = (None, T::zero());
+            let mut behind = None;
+            let mut y = T::zero();
             for (offset, u) in u.iter_mut().enumerate() {
                 let row = Some(first + offset);
                 *u = blend(self.sweep_rows((row, v), (behind, y, z)), T::of(-alpha), *u);
-                (behind, y) = (row, weights.map_or(*u, |weights| weights[offset] * *u));
+                behind = row;
+                y = weights.map_or(*u, |weights| weights[offset] * *u);
             }
             self.sweep_rows((None, &[]), (behind, y, z));
         };
         // A row touches hundreds of small pages of vectors that are too short to be given huge ones.
-        let (cols, bytes) = (v.len(), size_of_val(v));
+        let cols = v.len();
+        let bytes = size_of_val(v);
         let moved = (HUGE_PAGE / 8..4 * HUGE_PAGE).contains(&bytes)
             && self.count >= 64 * cols
             && self

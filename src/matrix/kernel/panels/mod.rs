@@ -78,7 +78,8 @@ impl<S: Real> Panels<S> {
             }
         } else {
             for tile in 0..self.tiles {
-                let ((indices, values), bits) = (self.tile::<1>(panel * self.tiles + tile), self.row_bits);
+                let (indices, values) = self.tile::<1>(panel * self.tiles + tile);
+                let bits = self.row_bits;
                 let first = first_column(tile, bits);
                 for (&index, &[value]) in indices.iter().zip(values) {
                     visit((index & ((1 << bits) - 1)) as usize, first + (index >> bits) as usize, value);
