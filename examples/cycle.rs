@@ -21,21 +21,35 @@ const DRAWN: usize = 200;
 fn forecast(x: &[f64]) -> Vec<f64> {
     let slope = |x: &[f64]| -> Vec<f64> {
         (0..SITES)
-            .map(|i| (x[(i + 1) % SITES] - x[(i + SITES - 2) % SITES]) * x[(i + SITES - 1) % SITES] - x[i] + 8.0)
+            .map(|i| {
+                (x[(i + 1) % SITES] - x[(i + SITES - 2) % SITES]) * x[(i + SITES - 1) % SITES]
+                    - x[i]
+                    + 8.0
+            })
             .collect()
     };
-    let ahead = |slope: &[f64], time: f64| x.iter().zip(slope).map(|(x, slope)| x + time * slope).collect::<Vec<_>>();
+    let ahead = |slope: &[f64], time: f64| {
+        x.iter()
+            .zip(slope)
+            .map(|(x, slope)| x + time * slope)
+            .collect::<Vec<_>>()
+    };
     let first = slope(x);
     let second = slope(&ahead(&first, STEP / 2.0));
     let third = slope(&ahead(&second, STEP / 2.0));
     let fourth = slope(&ahead(&third, STEP));
-    (0..SITES).map(|i| x[i] + STEP / 6.0 * (first[i] + 2.0 * (second[i] + third[i]) + fourth[i])).collect()
+    (0..SITES)
+        .map(|i| x[i] + STEP / 6.0 * (first[i] + 2.0 * (second[i] + third[i]) + fourth[i]))
+        .collect()
 }
 
 fn main() -> Outcome {
     let mut random = rand_xoshiro::Xoshiro256PlusPlus::seed_from_u64(0);
-    let mut noisy =
-        |x: &[f64]| x.iter().map(|x| x + Distribution::<f64>::sample(&StandardNormal, &mut random)).collect::<Vec<_>>();
+    let mut noisy = |x: &[f64]| {
+        x.iter()
+            .map(|x| x + Distribution::<f64>::sample(&StandardNormal, &mut random))
+            .collect::<Vec<_>>()
+    };
     let mut truth = (0..1000).fold(noisy(&[8.0; SITES]), |x, _| forecast(&x));
     let mut members: Vec<Vec<f64>> = (0..MEMBERS).map(|_| noisy(&truth)).collect();
 
@@ -45,8 +59,11 @@ fn main() -> Outcome {
     for _ in 0..CYCLES {
         truth = forecast(&truth);
         let forecasts: Vec<_> = members.iter().map(|member| forecast(member)).collect();
-        let problem =
-            Problem::new(Identity::new(SITES), Noise::std(1.0)?, Prior::ensemble(&forecasts)?.inflated(INFLATION)?)?;
+        let problem = Problem::new(
+            Identity::new(SITES),
+            Noise::std(1.0)?,
+            Prior::ensemble(&forecasts)?.inflated(INFLATION)?,
+        )?;
         let analysis = problem.solve(&noisy(&truth))?;
         let posterior = problem.posterior(&analysis)?;
         members = posterior.ensemble()?;
@@ -55,11 +72,19 @@ fn main() -> Outcome {
         spreads.extend(posterior.std()?.values);
         truths.extend_from_slice(&truth);
     }
-    let mean_rms =
-        |values: &[f64]| values.chunks(SITES).skip(SPIN_UP).map(picture::rms).sum::<f64>() / (CYCLES - SPIN_UP) as f64;
+    let mean_rms = |values: &[f64]| {
+        values
+            .chunks(SITES)
+            .skip(SPIN_UP)
+            .map(picture::rms)
+            .sum::<f64>()
+            / (CYCLES - SPIN_UP) as f64
+    };
     let error = mean_rms(&errors);
     let spread = mean_rms(&spreads);
-    println!("mean analysis RMS error {error:.3}, and spread {spread:.3}, from observations with noise 1");
+    println!(
+        "mean analysis RMS error {error:.3}, and spread {spread:.3}, from observations with noise 1"
+    );
 
     let map = |title: &str, values, scale| Map {
         title: title.into(),
@@ -74,7 +99,14 @@ fn main() -> Outcome {
         "cycle.png",
         2,
         (480, 520),
-        &[map("Truth", &truths, ("x", -12.0..12.0)), map("Analysis error", &errors, ("x", -1.0..1.0))],
+        &[
+            map("Truth", &truths, ("x", -12.0..12.0)),
+            map("Analysis error", &errors, ("x", -1.0..1.0)),
+        ],
     )?;
-    if error <= 0.2 { Ok(()) } else { Err("the filter has lost the truth".into()) }
+    if error <= 0.2 {
+        Ok(())
+    } else {
+        Err("the filter has lost the truth".into())
+    }
 }

@@ -13,7 +13,9 @@ const NOISE: f64 = 0.002;
 
 /// The pairs (blurred pixel, sharp pixel) of a camera that moved along a diagonal.
 fn pairs() -> impl Iterator<Item = (usize, usize)> {
-    let along = |pixel: usize| (0..SHAKE).map(move |k| (pixel / SIDE + k) % SIDE * SIDE + (pixel + k) % SIDE);
+    let along = |pixel: usize| {
+        (0..SHAKE).map(move |k| (pixel / SIDE + k) % SIDE * SIDE + (pixel + k) % SIDE)
+    };
     (0..SIDE * SIDE).flat_map(move |pixel| along(pixel).map(move |source| (pixel, source)))
 }
 
@@ -32,17 +34,28 @@ fn main() -> Outcome {
         },
     );
 
-    let radius = |pixel: usize| f64::hypot((pixel / SIDE) as f64 - 64.0, (pixel % SIDE) as f64 - 64.0);
-    let rings: Vec<f64> = (0..SIDE * SIDE).map(|pixel| (radius(pixel).powi(2) / 400.0).floor() % 2.0).collect();
+    let radius =
+        |pixel: usize| f64::hypot((pixel / SIDE) as f64 - 64.0, (pixel % SIDE) as f64 - 64.0);
+    let rings: Vec<f64> = (0..SIDE * SIDE)
+        .map(|pixel| (radius(pixel).powi(2) / 400.0).floor() % 2.0)
+        .collect();
     let mut photo = vec![0.0; SIDE * SIDE];
     let mut random = rand_xoshiro::Xoshiro256PlusPlus::seed_from_u64(1);
     blur.apply(&rings, &mut photo)?;
-    photo.iter_mut().for_each(|pixel| *pixel += NOISE * random.sample::<f64, _>(rand_distr::StandardNormal));
+    photo
+        .iter_mut()
+        .for_each(|pixel| *pixel += NOISE * random.sample::<f64, _>(rand_distr::StandardNormal));
 
-    let sharpened = Problem::new(blur, Noise::std(NOISE)?, Prior::std(0.5)?.with_mean(0.5)?)?.solve(&photo)?;
+    let sharpened =
+        Problem::new(blur, Noise::std(NOISE)?, Prior::std(0.5)?.with_mean(0.5)?)?.solve(&photo)?;
     println!("{}", sharpened.report());
 
-    let maps = [("Scene", &rings[..]), ("Photo", &photo), ("Sharpened", sharpened.u())].map(|(title, values)| Map {
+    let maps = [
+        ("Scene", &rings[..]),
+        ("Photo", &photo),
+        ("Sharpened", sharpened.u()),
+    ]
+    .map(|(title, values)| Map {
         title: title.into(),
         values,
         columns: SIDE,

@@ -2,7 +2,9 @@
 //! picked the wrong wave.
 
 use weightspace::operator::Dense;
-use weightspace::{GaussNewton, LinearOperator, Loss, Noise, NonlinearModel, Options, Prior, Result, Shape};
+use weightspace::{
+    GaussNewton, LinearOperator, Loss, Noise, NonlinearModel, Options, Prior, Result, Shape,
+};
 
 /// In km/s.
 const SPEED: f64 = 6.0;
@@ -16,7 +18,10 @@ impl NonlinearModel for Network {
     }
 
     fn predict(&self, u: &[f64], times: &mut [f64]) -> Result {
-        self.0.iter().zip(times).for_each(|([x, y], time)| *time = u[2] + f64::hypot(u[0] - x, u[1] - y) / SPEED);
+        self.0
+            .iter()
+            .zip(times)
+            .for_each(|([x, y], time)| *time = u[2] + f64::hypot(u[0] - x, u[1] - y) / SPEED);
         Ok(())
     }
 
@@ -30,14 +35,23 @@ impl NonlinearModel for Network {
 }
 
 fn main() -> Result {
-    let network = Network((1..=9).map(f64::from).map(|k| [(20.0 + 5.0 * k) * k.cos(), 50.0 * k.sin()]).collect());
+    let network = Network(
+        (1..=9)
+            .map(f64::from)
+            .map(|k| [(20.0 + 5.0 * k) * k.cos(), 50.0 * k.sin()])
+            .collect(),
+    );
     let truth = [12.0, -7.0, 3.0];
     let mut times = [0.0; 9];
     network.predict(&truth, &mut times)?;
     times[2] = f64::NAN;
     times[5] += 4.0;
 
-    let plain = GaussNewton::new(&network, Noise::std(0.05)?, Prior::std([100.0, 100.0, 60.0])?)?;
+    let plain = GaussNewton::new(
+        &network,
+        Noise::std(0.05)?,
+        Prior::std([100.0, 100.0, 60.0])?,
+    )?;
     let robust = plain.clone().loss(Loss::student_t(4.0)?);
     println!("truth          {truth:.2?}");
     for (name, search) in [("least squares", plain), ("Student-t", robust)] {

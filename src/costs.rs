@@ -152,13 +152,19 @@ impl Costs {
     }
 
     pub fn dual(&self) -> f64 {
-        self.streaming_dual.unwrap_or(1.5 * self.rows * self.per_column) + self.factoring(self.rows) + 5.0
+        self.streaming_dual
+            .unwrap_or(1.5 * self.rows * self.per_column)
+            + self.factoring(self.rows)
+            + 5.0
     }
 
     /// Forming and ordering a sparse H, if the rows of B are equally long.
     pub fn sparse_analysis(&self, entries: usize) -> f64 {
         let ordering = 250.0 * self.order * (self.order.log2() - 7.0).max(1.0);
-        (SPARSE_PAIR * (entries as f64).powi(2) / self.rows / 2.0 + 60.0 * entries as f64 + ordering) / self.iteration
+        (SPARSE_PAIR * (entries as f64).powi(2) / self.rows / 2.0
+            + 60.0 * entries as f64
+            + ordering)
+            / self.iteration
     }
 
     /// The share of the remaining iterations to stake on that. A large factor may prove too full to use.
@@ -172,7 +178,8 @@ impl Costs {
 
     /// A Nyström approximation of this `rank`, and so many `iterations` with it.
     pub fn nystrom(&self, rank: f64, iterations: f64) -> f64 {
-        let building = rank * self.per_column + of_multiply_adds(8.0 * self.order * rank * rank) / self.iteration;
+        let building = rank * self.per_column
+            + of_multiply_adds(8.0 * self.order * rank * rank) / self.iteration;
         building + (iterations + 3.0) * (1.0 + 2.0 * self.order * rank / self.iteration)
     }
 }

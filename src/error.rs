@@ -88,7 +88,13 @@ struct Details {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Details { kind, message: message.into(), cause: None, unfinished: None, place_in_block: None }))
+        Self(Box::new(Details {
+            kind,
+            message: message.into(),
+            cause: None,
+            unfinished: None,
+            place_in_block: None,
+        }))
     }
 
     /// Wraps the failure of a user's operator or model: any error, or a message.
@@ -123,7 +129,10 @@ impl Error {
 
     /// The vector that is to blame in a block of this `width`, if that is known.
     pub(crate) fn index_in_block(&self, width: usize) -> Option<usize> {
-        self.0.place_in_block.filter(|place| place.1 == width).map(|place| place.0)
+        self.0
+            .place_in_block
+            .filter(|place| place.1 == width)
+            .map(|place| place.0)
     }
 
     /// Attaches unfinished work, whose type belongs to a later layer.
@@ -164,6 +173,10 @@ pub(crate) use {ensure, fail};
 
 /// Checks that `what` has as many entries as `needed_by` says.
 pub(crate) fn ensure_len(what: &str, found: usize, needed: usize, needed_by: &str) -> Result {
-    ensure!(found == needed, Shape, "{what} has length {found}, but must match the {needed} {needed_by}");
+    ensure!(
+        found == needed,
+        Shape,
+        "{what} has length {found}, but must match the {needed} {needed_by}"
+    );
     Ok(())
 }

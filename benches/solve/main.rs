@@ -24,21 +24,30 @@ use memory::Memory;
 use workload::{Forward, Workload};
 
 fn main() -> Result {
-    let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    let arguments: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|argument| argument != "--bench")
+        .collect();
     let [folder, mode, rest @ ..] = &arguments[..] else {
         println!("Run benches/run, which calls this program.");
         return Ok(());
     };
     let (folder, workload) = (Path::new(folder), Workload::read(Path::new(folder))?);
     let (figures, answer) = match &mode[..] {
-        "faer" => lsmr::run(&workload, rest[0].parse().map_err(weightspace::Error::user)?),
+        "faer" => lsmr::run(
+            &workload,
+            rest[0].parse().map_err(weightspace::Error::user)?,
+        ),
         #[cfg(feature = "mpi")]
         "ranks" => return ranks::run(&workload, folder),
         mode => {
             // The peers run warm, in a process that has had the memory before. A second run is as they are.
             let first = run(&workload, mode)?;
-            let (mut figures, answer) =
-                if first.0[0].1 < 3.0 && mode != "tight" { run(&workload, mode)? } else { first.clone() };
+            let (mut figures, answer) = if first.0[0].1 < 3.0 && mode != "tight" {
+                run(&workload, mode)?
+            } else {
+                first.clone()
+            };
             figures[1] = first.0[1];
             (figures, answer)
         }
@@ -51,7 +60,11 @@ type Figures = Vec<(&'static str, f64)>;
 fn finish(folder: &Path, figures: &Figures, answer: Vec<f64>) -> Result {
     println!(
         "{{{}}}",
-        figures.iter().map(|(name, value)| format!("\"{name}\": {value}")).collect::<Vec<_>>().join(", ")
+        figures
+            .iter()
+            .map(|(name, value)| format!("\"{name}\": {value}"))
+            .collect::<Vec<_>>()
+            .join(", ")
     );
     Array::from(answer).write(folder.join("answer.npy"))
 }
@@ -62,7 +75,9 @@ fn run(workload: &Workload, mode: &str) -> Result<(Figures, Vec<f64>)> {
     let options = |_| match mode {
         "plain" => Options::new().acceleration(Acceleration::None),
 
-        "tight" => Options::new().tolerance(1e-9).method(weightspace::Method::Cg),
+        "tight" => Options::new()
+            .tolerance(1e-9)
+            .method(weightspace::Method::Cg),
         _ => Options::new(),
     };
     let memory = Memory::start();
@@ -70,11 +85,17 @@ fn run(workload: &Workload, mode: &str) -> Result<(Figures, Vec<f64>)> {
     let mut figures = Figures::new();
     let mut answer = Vec::new();
     for repeat in 1..=workload.repeats {
-        let problem =
-            Problem::new(forward(workload, &in_operator)?, Noise::std(workload.noise_std)?, prior(workload)?)?;
+        let problem = Problem::new(
+            forward(workload, &in_operator)?,
+            Noise::std(workload.noise_std)?,
+            prior(workload)?,
+        )?;
         let solutions: Vec<Solution> = match &workload.ys[..] {
             [y] => vec![problem.solve_with(black_box(y), options(0))?],
-            ys => problem.solve_many_with(ys, options).into_iter().collect::<Result<_>>()?,
+            ys => problem
+                .solve_many_with(ys, options)
+                .into_iter()
+                .collect::<Result<_>>()?,
         };
         if black_box(repeat) < workload.repeats {
             continue;
@@ -90,28 +111,38 @@ fn run(workload: &Workload, mode: &str) -> Result<(Figures, Vec<f64>)> {
             ("read_once", read_once),
         ];
         let timed = |work: &dyn Fn() -> Result| {
-            Ok::<_, weightspace::Error>(Instant::now()).and_then(|began| work().map(|()| began.elapsed().as_secs_f64()))
+            Ok::<_, weightspace::Error>(Instant::now())
+                .and_then(|began| work().map(|()| began.elapsed().as_secs_f64()))
         };
         let posterior = problem.posterior(&solutions[0])?;
         match mode {
             "std" => figures.push(("extra_seconds", timed(&|| posterior.std().map(drop))?)),
             "samples" => {
-                figures.push(("again_seconds", timed(&|| problem.solve(&workload.ys[0]).map(drop))?));
+                figures.push((
+                    "again_seconds",
+                    timed(&|| problem.solve(&workload.ys[0]).map(drop))?,
+                ));
                 figures.push(("extra_seconds", timed(&|| posterior.samples(64).map(drop))?));
             }
             "tune" => {
                 let scale = Cell::new(0.0);
                 figures.push((
                     "extra_seconds",
-                    timed(&|| problem.tune(&workload.ys).map(|tuned| scale.set(tuned.prior_scale)))?,
+                    timed(&|| {
+                        problem
+                            .tune(&workload.ys)
+                            .map(|tuned| scale.set(tuned.prior_scale))
+                    })?,
                 ));
                 figures.push(("prior_scale", scale.get()));
             }
             _ => {}
         }
         let mean = problem.prior().mean().to_vec(workload.shape.cols);
-        answer =
-            solutions.iter().flat_map(|solution| solution.u().iter().zip(&mean).map(|(u, mean)| u - mean)).collect();
+        answer = solutions
+            .iter()
+            .flat_map(|solution| solution.u().iter().zip(&mean).map(|(u, mean)| u - mean))
+            .collect();
     }
     Ok((figures, answer))
 }
@@ -119,14 +150,21 @@ fn run(workload: &Workload, mode: &str) -> Result<(Figures, Vec<f64>)> {
 /// The blur adds its own time to `seconds`.
 fn forward<'a>(workload: &'a Workload, seconds: &'a Cell<f64>) -> Result<BoxedOperator<'a>> {
     Ok(match &workload.forward {
-        Forward::Dense(values) => Box::new(Dense::row_major(workload.shape.rows, workload.shape.cols, values)?),
+        Forward::Dense(values) => Box::new(Dense::row_major(
+            workload.shape.rows,
+            workload.shape.cols,
+            values,
+        )?),
         Forward::Sparse(matrix) => Box::new(Sparse::new(matrix)?),
-        Forward::Blur(side) => Box::new(Closures::symmetric(side * side, |x: &[f64], y: &mut [f64]| {
-            let began = Instant::now();
-            blur::blur(*side, x, y);
-            seconds.set(seconds.get() + began.elapsed().as_secs_f64());
-            Ok(())
-        })),
+        Forward::Blur(side) => Box::new(Closures::symmetric(
+            side * side,
+            |x: &[f64], y: &mut [f64]| {
+                let began = Instant::now();
+                blur::blur(*side, x, y);
+                seconds.set(seconds.get() + began.elapsed().as_secs_f64());
+                Ok(())
+            },
+        )),
     })
 }
 
@@ -134,9 +172,17 @@ fn prior(workload: &Workload) -> Result<Prior<BoxedOperator<'_>>> {
     Ok(match (&workload.members, &workload.field) {
         (Some(members), _) => Prior::ensemble(members.chunks(workload.shape.cols))?.boxed(),
         (_, Some((mask, lengths))) => {
-            let kept: Vec<bool> = mask.clone().into_values().into_f64().iter().map(|&flag| flag == 1.0).collect();
-            let covariance =
-                Stationary::new(&Grid::new(mask.shape())?.masked(&kept)?, &Correlation::exponential(lengths)?)?;
+            let kept: Vec<bool> = mask
+                .clone()
+                .into_values()
+                .into_f64()
+                .iter()
+                .map(|&flag| flag == 1.0)
+                .collect();
+            let covariance = Stationary::new(
+                &Grid::new(mask.shape())?.masked(&kept)?,
+                &Correlation::exponential(lengths)?,
+            )?;
             Prior::covariance(covariance.with_std(workload.prior_std)?)?.boxed()
         }
         _ => Prior::std(workload.prior_std)?.boxed(),
@@ -145,10 +191,16 @@ fn prior(workload: &Workload) -> Result<Prior<BoxedOperator<'_>>> {
 
 /// The seconds that all cores take to read the operator's bytes, as the user brought them.
 fn read_once(workload: &Workload) -> f64 {
-    let mut arrays: Vec<&[u32]> = workload.members.iter().map(|members| bytemuck::cast_slice(members)).collect();
+    let mut arrays: Vec<&[u32]> = workload
+        .members
+        .iter()
+        .map(|members| bytemuck::cast_slice(members))
+        .collect();
     match &workload.forward {
         Forward::Dense(values) => arrays.push(bytemuck::cast_slice(values)),
-        Forward::Sparse(matrix) => arrays.extend([bytemuck::cast_slice(matrix.data()), matrix.indices()]),
+        Forward::Sparse(matrix) => {
+            arrays.extend([bytemuck::cast_slice(matrix.data()), matrix.indices()])
+        }
         Forward::Blur(_) => {}
     }
     memory::seconds_to_read(&arrays)

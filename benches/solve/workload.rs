@@ -28,30 +28,49 @@ pub struct Workload {
 impl Workload {
     pub fn read(folder: &Path) -> Result<Self> {
         let path = |name: &str| folder.join(format!("{name}.npy"));
-        let numbers =
-            |name: &str| Ok::<_, weightspace::Error>(Reader::new().array(path(name))?.into_values().into_f64());
+        let numbers = |name: &str| {
+            Ok::<_, weightspace::Error>(Reader::new().array(path(name))?.into_values().into_f64())
+        };
         let optional = |name: &str| path(name).exists().then(|| numbers(name)).transpose();
         let settings = numbers("settings")?;
         let shape = Shape::new(settings[0] as usize, settings[1] as usize);
         let forward = match (optional("dense")?, optional("values")?) {
             (Some(values), _) => Forward::Dense(values),
             (_, Some(values)) => {
-                let starts = numbers("starts")?.into_iter().map(|start| start as usize).collect();
-                let columns = numbers("columns")?.into_iter().map(|column| column as u32).collect();
-                Forward::Sparse(CsMatI::new((shape.rows, shape.cols), starts, columns, values))
+                let starts = numbers("starts")?
+                    .into_iter()
+                    .map(|start| start as usize)
+                    .collect();
+                let columns = numbers("columns")?
+                    .into_iter()
+                    .map(|column| column as u32)
+                    .collect();
+                Forward::Sparse(CsMatI::new(
+                    (shape.rows, shape.cols),
+                    starts,
+                    columns,
+                    values,
+                ))
             }
             _ => Forward::Blur(shape.cols.isqrt()),
         };
         Ok(Self {
             shape,
             forward,
-            ys: numbers("ys")?.chunks(shape.rows).map(<[f64]>::to_vec).collect(),
+            ys: numbers("ys")?
+                .chunks(shape.rows)
+                .map(<[f64]>::to_vec)
+                .collect(),
             noise_std: settings[2],
             prior_std: settings[3],
             repeats: settings[4] as usize,
             members: optional("members")?,
             field: optional("lengths")?
-                .map(|lengths| Reader::new().array(path("mask")).map(|mask| (mask, lengths)))
+                .map(|lengths| {
+                    Reader::new()
+                        .array(path("mask"))
+                        .map(|mask| (mask, lengths))
+                })
                 .transpose()?,
         })
     }

@@ -21,9 +21,13 @@ const STATION_STD: f64 = 0.5;
 const FOLDS: usize = 5;
 
 fn main() -> Outcome {
-    let (flags, folders): (Vec<String>, Vec<String>) =
-        std::env::args().skip(1).partition(|argument| argument == "--cross-validate");
-    let survey = folders.first().map_or_else(|| Ok(Survey::synthetic()), |folder| Survey::read(folder.as_ref()))?;
+    let (flags, folders): (Vec<String>, Vec<String>) = std::env::args()
+        .skip(1)
+        .partition(|argument| argument == "--cross-validate");
+    let survey = folders.first().map_or_else(
+        || Ok(Survey::synthetic()),
+        |folder| Survey::read(folder.as_ref()),
+    )?;
     let y = &survey.slowness;
     let [south, west] = survey.corner;
     let [rows, columns] = survey.shape;
@@ -37,8 +41,10 @@ fn main() -> Outcome {
         .masked(&survey.kept)?;
     let paths = Sparse::from_triplets(y.len(), grid.len(), survey.shares.iter().copied())?;
     let mean = y.iter().sum::<f64>() / y.len() as f64;
-    let prior = Prior::covariance(Stationary::new(&grid, &Correlation::exponential(LENGTH)?)?.with_std(PRIOR_STD)?)?
-        .with_mean(mean)?;
+    let prior = Prior::covariance(
+        Stationary::new(&grid, &Correlation::exponential(LENGTH)?)?.with_std(PRIOR_STD)?,
+    )?
+    .with_mean(mean)?;
     if !flags.is_empty() {
         return Ok(cross_validate(&survey, &paths, prior)?);
     }
@@ -46,7 +52,11 @@ fn main() -> Outcome {
     let problem = Problem::new(&paths, Noise::std(NOISE_STD)?, prior.clone())?;
     let first = problem.solve(y)?;
     let spread = rms(&y.iter().map(|y| y - mean).collect::<Vec<_>>());
-    println!("{}\nThe residual is {:.3} of the data's spread.\n", first.report(), rms(first.residual()) / spread);
+    println!(
+        "{}\nThe residual is {:.3} of the data's spread.\n",
+        first.report(),
+        rms(first.residual()) / spread
+    );
 
     let tuned = problem.tune(&[y])?;
     println!(
@@ -57,7 +67,14 @@ fn main() -> Outcome {
     let solution = problem.solve(y)?;
     let std = problem.posterior(&solution)?.sampling_error(0.07).std()?;
 
-    let speed = grid.unmasked(&solution.u().iter().map(|slowness| 1e-3 / slowness).collect::<Vec<_>>(), f64::NAN)?;
+    let speed = grid.unmasked(
+        &solution
+            .u()
+            .iter()
+            .map(|slowness| 1e-3 / slowness)
+            .collect::<Vec<_>>(),
+        f64::NAN,
+    )?;
     let std = grid.unmasked(
         &std.values
             .iter()
@@ -76,7 +93,9 @@ fn main() -> Outcome {
         colour,
     };
     let maps = [
-        map("Phase velocity", &speed, 2.6..3.7, |share| picture::diverging(1.0 - share)),
+        map("Phase velocity", &speed, 2.6..3.7, |share| {
+            picture::diverging(1.0 - share)
+        }),
         map("Its posterior std", &std, 0.0..0.35, picture::sequential),
     ];
     picture::write_maps("tomography.png", 2, (680, 530), &maps)
@@ -98,30 +117,50 @@ fn cross_validate(survey: &Survey, paths: &Sparse, field: Prior<Stationary>) -> 
         .followed_by(Prior::std(STATION_STD)?.with_len(stations)?)?;
 
     let plain = Problem::new(paths, Noise::std(NOISE_STD)?, field)?;
-    let fuller = Problem::new(Stack::horizontal((paths, background, delays))?, Noise::std(NOISE_STD)?, with_terms)?;
+    let fuller = Problem::new(
+        Stack::horizontal((paths, background, delays))?,
+        Noise::std(NOISE_STD)?,
+        with_terms,
+    )?;
     // A timing error is a larger error in slowness on a short path.
-    let by_length: Vec<f64> = (0..y.len()).map(|path| NOISE_STD / 4.0 * (200.0 / survey.length(path)).sqrt()).collect();
+    let by_length: Vec<f64> = (0..y.len())
+        .map(|path| NOISE_STD / 4.0 * (200.0 / survey.length(path)).sqrt())
+        .collect();
     let robust = fuller.with_noise(Noise::std(by_length)?)?;
 
     let mut errors = [Vec::new(), Vec::new(), Vec::new()];
     for fold in 0..FOLDS {
         let held_out: Vec<bool> = (0..y.len()).map(|path| path % FOLDS == fold).collect();
         let options = Options::new().missing(&held_out).tolerance(1e-3);
-        let student = robust.solve_robust(y, Loss::student_t(3.0)?, options.clone().tolerance(0.03))?.solution;
+        let student = robust
+            .solve_robust(y, Loss::student_t(3.0)?, options.clone().tolerance(0.03))?
+            .solution;
         let fits = [
-            (paths as &dyn LinearOperator, plain.solve_with(y, options.clone())?),
+            (
+                paths as &dyn LinearOperator,
+                plain.solve_with(y, options.clone())?,
+            ),
             (fuller.forward(), fuller.solve_with(y, options)?),
             (fuller.forward(), student),
         ];
         for ((forward, fit), errors) in fits.into_iter().zip(&mut errors) {
             let mut predicted = vec![0.0; y.len()];
             forward.apply(fit.u(), &mut predicted)?;
-            errors.extend((fold..y.len()).step_by(FOLDS).map(|path| (predicted[path] - y[path]).abs()));
+            errors.extend(
+                (fold..y.len())
+                    .step_by(FOLDS)
+                    .map(|path| (predicted[path] - y[path]).abs()),
+            );
         }
     }
     println!("Median error on held-out paths, in µs/m:");
-    for (model, mut errors) in
-        ["the field", "+ a background and station delays", "+ Student-t, with noise by length"].into_iter().zip(errors)
+    for (model, mut errors) in [
+        "the field",
+        "+ a background and station delays",
+        "+ Student-t, with noise by length",
+    ]
+    .into_iter()
+    .zip(errors)
     {
         errors.sort_by(f64::total_cmp);
         println!("  {:.2}  {model}", 1e6 * errors[errors.len() / 2]);

@@ -30,24 +30,47 @@ impl Survey {
     pub fn read(folder: &Path) -> Outcome<Self> {
         let numbers = |name: &str| -> Outcome<Vec<f64>> {
             let path = folder.join(format!("australia_{name}.npy"));
-            Ok(npyz::NpyFile::new(File::open(&path).map_err(|error| format!("{}: {error}", path.display()))?)?
-                .into_vec()?)
+            Ok(npyz::NpyFile::new(
+                File::open(&path).map_err(|error| format!("{}: {error}", path.display()))?,
+            )?
+            .into_vec()?)
         };
         let bounds = numbers("cells")?;
-        let corner = [0, 2].map(|k| bounds.chunks(4).map(|cell| cell[k]).fold(f64::INFINITY, f64::min));
-        let place = |cell: &[f64]| [0, 1].map(|axis| ((cell[2 * axis] - corner[axis]) / CELL).round() as usize);
+        let corner = [0, 2].map(|k| {
+            bounds
+                .chunks(4)
+                .map(|cell| cell[k])
+                .fold(f64::INFINITY, f64::min)
+        });
+        let place = |cell: &[f64]| {
+            [0, 1].map(|axis| ((cell[2 * axis] - corner[axis]) / CELL).round() as usize)
+        };
         let places: Vec<_> = bounds.chunks(4).map(place).collect();
-        let shape = [0, 1].map(|axis| places.iter().map(|place| place[axis] + 1).max().unwrap_or(1));
+        let shape = [0, 1].map(|axis| {
+            places
+                .iter()
+                .map(|place| place[axis] + 1)
+                .max()
+                .unwrap_or(1)
+        });
         let mut kept = vec![false; shape[0] * shape[1]];
-        places.iter().for_each(|[row, column]| kept[row * shape[1] + column] = true);
+        places
+            .iter()
+            .for_each(|[row, column]| kept[row * shape[1] + column] = true);
 
         // The file's cells are in another order than the grid's.
         let mut in_order = places.clone();
         in_order.sort_unstable();
-        let matrix = weightspace::sprs::io::read_matrix_market::<f64, usize, _>(folder.join("australia_A.mtx"))?;
-        let shares = matrix
-            .triplet_iter()
-            .map(|(&share, (path, cell))| (path, in_order.partition_point(|place| *place < places[cell]), share));
+        let matrix = weightspace::sprs::io::read_matrix_market::<f64, usize, _>(
+            folder.join("australia_A.mtx"),
+        )?;
+        let shares = matrix.triplet_iter().map(|(&share, (path, cell))| {
+            (
+                path,
+                in_order.partition_point(|place| *place < places[cell]),
+                share,
+            )
+        });
         Ok(Self {
             corner,
             shape,
@@ -64,10 +87,19 @@ impl Survey {
         let corner = [-30.0, 130.0];
         let shape = [36, 48];
         let stations: Vec<[f64; 3]> = (0..90)
-            .map(|_| [random.random_range(1.0..35.0), random.random_range(1.0..47.0), random.random_range(-1.0..1.0)])
+            .map(|_| {
+                [
+                    random.random_range(1.0..35.0),
+                    random.random_range(1.0..47.0),
+                    random.random_range(-1.0..1.0),
+                ]
+            })
             .collect();
         let truth = |cell: usize| {
-            3.2e-4 + 3e-5 * ((cell / shape[1]) as f64 / 3.0).sin() * ((cell % shape[1]) as f64 / 4.0).cos()
+            3.2e-4
+                + 3e-5
+                    * ((cell / shape[1]) as f64 / 3.0).sin()
+                    * ((cell % shape[1]) as f64 / 4.0).cos()
         };
         let mut survey = Self {
             corner,
@@ -77,13 +109,22 @@ impl Survey {
             ends: Vec::new(),
             slowness: Vec::new(),
         };
-        let pairs =
-            (0..stations.len()).flat_map(|a| (0..a).map(move |b| (a, b))).map(|(a, b)| (stations[a], stations[b]));
-        for (path, (a, b)) in pairs.filter(|(a, b)| (3.0..16.0).contains(&(a[0] - b[0]).hypot(a[1] - b[1]))).enumerate()
+        let pairs = (0..stations.len())
+            .flat_map(|a| (0..a).map(move |b| (a, b)))
+            .map(|(a, b)| (stations[a], stations[b]));
+        for (path, (a, b)) in pairs
+            .filter(|(a, b)| (3.0..16.0).contains(&(a[0] - b[0]).hypot(a[1] - b[1])))
+            .enumerate()
         {
-            let along = |k: u8, axis: usize| (a[axis] + (b[axis] - a[axis]) * (f64::from(k) + 0.5) / 50.0) as usize;
-            let cells: Vec<usize> = (0..50).map(|k| along(k, 0) * shape[1] + along(k, 1)).collect();
-            survey.shares.extend(cells.iter().map(|&cell| (path, cell, 0.02)));
+            let along = |k: u8, axis: usize| {
+                (a[axis] + (b[axis] - a[axis]) * (f64::from(k) + 0.5) / 50.0) as usize
+            };
+            let cells: Vec<usize> = (0..50)
+                .map(|k| along(k, 0) * shape[1] + along(k, 1))
+                .collect();
+            survey
+                .shares
+                .extend(cells.iter().map(|&cell| (path, cell, 0.02)));
             survey.ends.push([
                 corner[0] + CELL * a[0],
                 corner[1] + CELL * a[1],
@@ -92,15 +133,21 @@ impl Survey {
             ]);
             let noise = random.random_range(-1.0..1.0) * if path % 12 == 0 { 4e-5 } else { 3e-6 };
             let delay = (a[2] + b[2]) / (1e3 * survey.length(path));
-            survey.slowness.push(cells.into_iter().map(truth).sum::<f64>() / 50.0 + delay + noise);
+            survey
+                .slowness
+                .push(cells.into_iter().map(truth).sum::<f64>() / 50.0 + delay + noise);
         }
         survey
     }
 
     /// The chord of a path, in km.
     pub fn length(&self, path: usize) -> f64 {
-        let [a, b] = [0, 2].map(|end| on_sphere(self.ends[path][end], self.ends[path][end + 1], EARTH_RADIUS));
-        (0..3).map(|axis| (a[axis] - b[axis]).powi(2)).sum::<f64>().sqrt()
+        let [a, b] = [0, 2]
+            .map(|end| on_sphere(self.ends[path][end], self.ends[path][end + 1], EARTH_RADIUS));
+        (0..3)
+            .map(|axis| (a[axis] - b[axis]).powi(2))
+            .sum::<f64>()
+            .sqrt()
     }
 
     /// The two stations of each path, by number, and how many stations there are.
@@ -110,6 +157,12 @@ impl Survey {
             let next = numbers.len();
             *numbers.entry(place.map(f64::to_bits)).or_insert(next)
         };
-        (self.ends.iter().map(|&[a, b, c, d]| [number([a, b]), number([c, d])]).collect(), numbers.len())
+        (
+            self.ends
+                .iter()
+                .map(|&[a, b, c, d]| [number([a, b]), number([c, d])])
+                .collect(),
+            numbers.len(),
+        )
     }
 }

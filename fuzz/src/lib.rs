@@ -16,7 +16,10 @@ pub fn file_with(extension: &str, contents: &[u8]) -> NamedTempFile {
 pub fn accepted<T>(outcome: Result<T>, file: &NamedTempFile) -> Option<T> {
     if let Err(error) = &outcome {
         let message = error.to_string();
-        assert!(message.starts_with(file.path().to_str().unwrap()), "{message:?}");
+        assert!(
+            message.starts_with(file.path().to_str().unwrap()),
+            "{message:?}"
+        );
         assert!(!message.contains(char::is_control), "{message:?}");
     }
     outcome.ok()

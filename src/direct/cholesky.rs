@@ -1,7 +1,9 @@
 //! The inverse of a stored definite matrix, by a dense or sparse Cholesky factor.
 
 use faer::dyn_stack::{MemBuffer, MemStack};
-use faer::sparse::linalg::cholesky::{LltRef, SymbolicCholesky, SymmetricOrdering, factorize_symbolic_cholesky};
+use faer::sparse::linalg::cholesky::{
+    LltRef, SymbolicCholesky, SymmetricOrdering, factorize_symbolic_cholesky,
+};
 use faer::sparse::{SparseColMat, Triplet};
 use faer::{Conj, MatMut, Par, Side};
 
@@ -36,7 +38,9 @@ impl Factor {
     fn dense(order: usize, for_lower: ForLower<'_>) -> Result<Self, Obstacle> {
         let mut lower = zero_matrix(Shape::new(order, order)).map_err(|_| Obstacle::NoRoom)?;
         for_lower(&mut |i, j, value| lower[(i, j)] += value);
-        Lower::of(lower).map(Self::Dense).ok_or(Obstacle::NotDefinite)
+        Lower::of(lower)
+            .map(Self::Dense)
+            .ok_or(Obstacle::NotDefinite)
     }
 
     /// For a matrix with about `count` entries. The pattern shows the factor's size before it is allocated.
@@ -46,17 +50,24 @@ impl Factor {
         }
         let mut triplets = Vec::new();
         for_lower(&mut |i, j, value| triplets.push(Triplet::new(i, j, value)));
-        let lower = SparseColMat::try_new_from_triplets(order, order, &triplets).map_err(|_| Obstacle::NoRoom)?;
+        let lower = SparseColMat::try_new_from_triplets(order, order, &triplets)
+            .map_err(|_| Obstacle::NoRoom)?;
         drop(triplets);
-        let symbolic =
-            factorize_symbolic_cholesky(lower.symbolic(), Side::Lower, SymmetricOrdering::Amd, Default::default())
-                .map_err(|_| Obstacle::NoRoom)?;
+        let symbolic = factorize_symbolic_cholesky(
+            lower.symbolic(),
+            Side::Lower,
+            SymmetricOrdering::Amd,
+            Default::default(),
+        )
+        .map_err(|_| Obstacle::NoRoom)?;
 
         let bytes = 8.0 * symbolic.len_val() as f64;
         let one_copy = BYTES_PER_ENTRY * count as f64;
         let threads = parallelism((symbolic.len_val() as f64).powi(2) / order.max(1) as f64 / 20.0);
         let scratch = symbolic.factorize_numeric_llt_scratch::<f64>(threads, Default::default());
-        if bytes > one_copy + default_budget(one_copy) || !fits_in_memory(bytes + scratch.size_bytes() as f64) {
+        if bytes > one_copy + default_budget(one_copy)
+            || !fits_in_memory(bytes + scratch.size_bytes() as f64)
+        {
             return Err(Obstacle::NoRoom);
         }
         let mut values = zeroed(symbolic.len_val()).map_err(|_| Obstacle::NoRoom)?;
@@ -105,17 +116,26 @@ impl Cholesky {
         };
         let not_definite = || {
             let remedy = "Every combination of observations needs some noise of its own";
-            Error::new(ErrorKind::NotPositive, format!("{name} is not positive definite. {remedy}"))
+            Error::new(
+                ErrorKind::NotPositive,
+                format!("{name} is not positive definite. {remedy}"),
+            )
         };
         let is_dense = entries.stored() / 4 >= n.saturating_mul(n) / 16;
-        let factor =
-            if is_dense { Factor::dense(n, &for_lower) } else { Factor::sparse(n, entries.stored(), &for_lower) };
+        let factor = if is_dense {
+            Factor::dense(n, &for_lower)
+        } else {
+            Factor::sparse(n, entries.stored(), &for_lower)
+        };
         let factor = match factor {
             Ok(factor) => factor,
             Err(Obstacle::NoRoom) => return Ok(None),
             Err(Obstacle::NotDefinite) => return Err(not_definite()),
         };
-        let mut cholesky = Self { factor, condition: 1.0 };
+        let mut cholesky = Self {
+            factor,
+            condition: 1.0,
+        };
 
         // A singular matrix can factor by luck in the rounding: two inverse iterations show it.
         let mut x: Vec<f64> = Probes::new().host(n);
@@ -123,13 +143,22 @@ impl Cholesky {
         let first = norm(&x[..])?;
         cholesky.solve(&mut x);
         cholesky.condition = matrix.norm() * norm(&x[..])? / first;
-        ensure!(n == 0 || cholesky.condition * f64::EPSILON < 0.01, NotPositive, "{}", not_definite());
+        ensure!(
+            n == 0 || cholesky.condition * f64::EPSILON < 0.01,
+            NotPositive,
+            "{}",
+            not_definite()
+        );
         Ok(Some(cholesky))
     }
 
     /// That of the scaled matrix, if the factor is dense.
     pub fn log_determinant(&self) -> Option<f64> {
-        if let Factor::Dense(factor) = &self.factor { Some(factor.log_determinant()) } else { None }
+        if let Factor::Dense(factor) = &self.factor {
+            Some(factor.log_determinant())
+        } else {
+            None
+        }
     }
 
     /// Applies the inverse of the scaled matrix.
@@ -138,7 +167,8 @@ impl Cholesky {
         match &self.factor {
             Factor::Dense(factor) => factor.solve(x),
             Factor::Sparse(symbolic, values) => {
-                let mut memory = MemBuffer::new(symbolic.solve_in_place_scratch::<f64>(1, Par::Seq));
+                let mut memory =
+                    MemBuffer::new(symbolic.solve_in_place_scratch::<f64>(1, Par::Seq));
                 LltRef::new(symbolic, values).solve_in_place_with_conj(
                     Conj::No,
                     x,

@@ -33,9 +33,16 @@ pub(super) struct Echelon {
 pub(super) fn eliminate(mut matrix: Mat<f64>, mut magnitudes: Mat<f64>) -> (Mat<f64>, Echelon) {
     let (height, width) = matrix.shape();
     let tolerance = f64::EPSILON * (8.0 * (height.min(width) as f64).sqrt()).max(64.0);
-    let units: Vec<f64> = matrix.col_iter().map(|column| power_of_two_near(column.norm_max())).collect();
+    let units: Vec<f64> = matrix
+        .col_iter()
+        .map(|column| power_of_two_near(column.norm_max()))
+        .collect();
     for (j, unit) in units.iter().enumerate() {
-        for (entry, magnitude) in matrix.col_as_slice_mut(j).iter_mut().zip(magnitudes.col_as_slice_mut(j)) {
+        for (entry, magnitude) in matrix
+            .col_as_slice_mut(j)
+            .iter_mut()
+            .zip(magnitudes.col_as_slice_mut(j))
+        {
             (*entry, *magnitude) = flushed(*entry / unit, *magnitude / unit, tolerance);
         }
     }
@@ -63,9 +70,14 @@ pub(super) fn eliminate(mut matrix: Mat<f64>, mut magnitudes: Mat<f64>) -> (Mat<
         let loss = magnitudes[(k, k)] / pivot.abs();
         let below = &mut matrix.col_as_slice_mut(k)[k + 1..];
         below.iter_mut().for_each(|entry| *entry /= pivot);
-        let of_quotient = |(multiplier, own): (&f64, &f64)| larger(own / pivot.abs(), multiplier.abs() * loss);
+        let of_quotient =
+            |(multiplier, own): (&f64, &f64)| larger(own / pivot.abs(), multiplier.abs() * loss);
         let step = Step {
-            magnitudes: below.iter().zip(&magnitudes.col_as_slice(k)[k + 1..]).map(of_quotient).collect(),
+            magnitudes: below
+                .iter()
+                .zip(&magnitudes.col_as_slice(k)[k + 1..])
+                .map(of_quotient)
+                .collect(),
             multipliers: below.to_vec(),
             tolerance,
         };
@@ -74,15 +86,26 @@ pub(super) fn eliminate(mut matrix: Mat<f64>, mut magnitudes: Mat<f64>) -> (Mat<
         rank += 1;
     }
 
-    let trapezoid = |array: &Mat<f64>| Mat::from_fn(rank, width, |k, j| if k <= j { array[(k, j)] } else { 0.0 });
-    let echelon =
-        Echelon { upper: trapezoid(&matrix), magnitudes: trapezoid(&magnitudes), columns, units, cancellation };
+    let trapezoid = |array: &Mat<f64>| {
+        Mat::from_fn(rank, width, |k, j| if k <= j { array[(k, j)] } else { 0.0 })
+    };
+    let echelon = Echelon {
+        upper: trapezoid(&matrix),
+        magnitudes: trapezoid(&magnitudes),
+        columns,
+        units,
+        cancellation,
+    };
     // The magnitudes have served, and their memory takes L.
     let mut lower = magnitudes;
     lower.truncate(height, rank);
     for k in 0..rank {
         for (place, &row) in rows.iter().enumerate() {
-            lower[(row, k)] = if place > k { matrix[(place, k)] } else { f64::from(place == k) };
+            lower[(row, k)] = if place > k {
+                matrix[(place, k)]
+            } else {
+                f64::from(place == k)
+            };
         }
     }
     (lower, echelon)
@@ -96,7 +119,9 @@ impl Echelon {
     /// The first pivot over the smallest. Beyond `cancellation`, it shows how the rows' weights differ.
     pub fn pivot_ratio(&self) -> f64 {
         let pivots = (0..self.rank()).map(|k| self.upper[(k, k)].abs());
-        pivots.fold(1.0, |most, pivot| most.max(self.upper[(0, 0)].abs() / pivot))
+        pivots.fold(1.0, |most, pivot| {
+            most.max(self.upper[(0, 0)].abs() / pivot)
+        })
     }
 
     /// The x with U·x = z that is zero outside the pivot columns.
@@ -105,7 +130,10 @@ impl Echelon {
         for k in (0..self.rank()).rev() {
             let column = self.upper.col_as_slice(k);
             let entry = z[k] / column[k];
-            z[..k].iter_mut().zip(column).for_each(|(z, above)| *z -= entry * above);
+            z[..k]
+                .iter_mut()
+                .zip(column)
+                .for_each(|(z, above)| *z -= entry * above);
             x[self.columns[k]] = entry / self.units[self.columns[k]];
         }
         x
@@ -144,7 +172,12 @@ struct Step {
 
 impl Step {
     /// Updates the last columns, one for each of `largest`, which receive the largest entry that is left.
-    fn update_trailing(&self, matrix: &mut Mat<f64>, magnitudes: &mut Mat<f64>, largest: &mut [f64]) {
+    fn update_trailing(
+        &self,
+        matrix: &mut Mat<f64>,
+        magnitudes: &mut Mat<f64>,
+        largest: &mut [f64],
+    ) {
         let pivot_row = matrix.nrows() - self.multipliers.len() - 1;
         let first_column = matrix.ncols() - largest.len();
         let [entries, magnitudes] = [matrix, magnitudes].map(|array| {
@@ -159,7 +192,11 @@ impl Step {
                 *largest = self.update(column, magnitudes);
             }
         };
-        if threaded { columns.into_par_iter().for_each(update) } else { columns.into_iter().for_each(update) }
+        if threaded {
+            columns.into_par_iter().for_each(update)
+        } else {
+            columns.into_iter().for_each(update)
+        }
     }
 
     /// `column` begins at the pivot row. Returns the largest magnitude below that.
@@ -176,8 +213,11 @@ impl Step {
                     entries.zip(self.multipliers.iter().zip(&self.magnitudes))
                 {
                     let of_product = larger(multiplier.abs() * of_head, of_multiplier * head.abs());
-                    (*entry, *magnitude) =
-                        flushed(*entry - multiplier * head, larger(*magnitude, of_product), self.tolerance);
+                    (*entry, *magnitude) = flushed(
+                        *entry - multiplier * head,
+                        larger(*magnitude, of_product),
+                        self.tolerance,
+                    );
                     largest = entry.abs().to_bits().max(largest);
                 }
                 f64::from_bits(largest)
@@ -189,7 +229,11 @@ impl Step {
 /// An entry and its magnitude. One that is only rounding becomes an exact zero.
 #[inline(always)]
 fn flushed(entry: f64, magnitude: f64, tolerance: f64) -> (f64, f64) {
-    if entry.abs() > tolerance * magnitude { (entry, magnitude) } else { (0.0, 0.0) }
+    if entry.abs() > tolerance * magnitude {
+        (entry, magnitude)
+    } else {
+        (0.0, 0.0)
+    }
 }
 
 /// `f64::max` without its care for NaN, which keeps a loop from being vectorised.
@@ -199,5 +243,11 @@ fn larger(a: f64, b: f64) -> f64 {
 }
 
 fn place_of_largest(values: &[f64]) -> usize {
-    (0..values.len()).fold(0, |best, k| if values[k].abs() > values[best].abs() { k } else { best })
+    (0..values.len()).fold(0, |best, k| {
+        if values[k].abs() > values[best].abs() {
+            k
+        } else {
+            best
+        }
+    })
 }

@@ -17,9 +17,20 @@ impl HostMatrix {
     }
 
     fn on_host(&self) -> OnHost<impl Fn(Vec<f64>, bool) -> Vec<f64>> {
-        let product =
-            |x: Vec<f64>, transposed| times(if transposed { self.0.transpose() } else { self.0.as_ref() }, &x);
-        OnHost { shape: self.size(), product }
+        let product = |x: Vec<f64>, transposed| {
+            times(
+                if transposed {
+                    self.0.transpose()
+                } else {
+                    self.0.as_ref()
+                },
+                &x,
+            )
+        };
+        OnHost {
+            shape: self.size(),
+            product,
+        }
     }
 }
 

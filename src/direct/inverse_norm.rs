@@ -12,7 +12,11 @@ const SAFETY: f64 = 4.0;
 /// A limit on ‖W·x‖/‖x‖_P over all x, for the diagonal W of `weights` and the P that `solve` inverts.
 pub(crate) fn inverse_norm(solve: &dyn Fn(MatMut<'_, f64>), weights: &[f64]) -> f64 {
     let order = weights.len();
-    let weigh = |x: &mut [f64]| x.iter_mut().zip(weights).for_each(|(x, weight)| *x *= weight);
+    let weigh = |x: &mut [f64]| {
+        x.iter_mut()
+            .zip(weights)
+            .for_each(|(x, weight)| *x *= weight)
+    };
     let mut x: Vec<f64> = Probes::new().host(order);
     for _ in 0..STEPS {
         let size = length(&x);

@@ -3,7 +3,9 @@
 use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::cholesky::llt::factor::{cholesky_in_place, cholesky_in_place_scratch};
 use faer::linalg::triangular_inverse::invert_lower_triangular;
-use faer::linalg::triangular_solve::{solve_lower_triangular_in_place, solve_upper_triangular_in_place};
+use faer::linalg::triangular_solve::{
+    solve_lower_triangular_in_place, solve_upper_triangular_in_place,
+};
 use faer::{Mat, MatMut, Par};
 
 use crate::matrix::parallelism;
@@ -16,9 +18,19 @@ impl Lower {
     pub fn of(mut matrix: Mat<f64>) -> Option<Self> {
         let order = matrix.nrows();
         let threads = parallelism((matrix.nrows() as f64).powi(3) / 24.0);
-        let mut memory = MemBuffer::new(cholesky_in_place_scratch::<f64>(order, threads, Default::default()));
-        cholesky_in_place(matrix.as_mut(), Default::default(), threads, MemStack::new(&mut memory), Default::default())
-            .ok()?;
+        let mut memory = MemBuffer::new(cholesky_in_place_scratch::<f64>(
+            order,
+            threads,
+            Default::default(),
+        ));
+        cholesky_in_place(
+            matrix.as_mut(),
+            Default::default(),
+            threads,
+            MemStack::new(&mut memory),
+            Default::default(),
+        )
+        .ok()?;
         (0..order).for_each(|j| matrix.col_as_slice_mut(j)[..j].fill(0.0));
         Some(Self(matrix))
     }
@@ -41,6 +53,12 @@ impl Lower {
     }
 
     pub fn log_determinant(&self) -> f64 {
-        2.0 * self.0.diagonal().column_vector().iter().map(|pivot| pivot.ln()).sum::<f64>()
+        2.0 * self
+            .0
+            .diagonal()
+            .column_vector()
+            .iter()
+            .map(|pivot| pivot.ln())
+            .sum::<f64>()
     }
 }

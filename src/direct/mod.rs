@@ -38,5 +38,8 @@ pub(crate) fn times(matrix: MatRef<'_, f64>, x: &[f64]) -> Vec<f64> {
 }
 
 pub(crate) fn failed(what: &str, cause: impl std::fmt::Debug) -> Error {
-    Error::new(ErrorKind::Unsupported, format!("the {what} failed ({cause:?}); use an iterative method"))
+    Error::new(
+        ErrorKind::Unsupported,
+        format!("the {what} failed ({cause:?}); use an iterative method"),
+    )
 }

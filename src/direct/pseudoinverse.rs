@@ -39,10 +39,24 @@ impl<T: Real> Pseudoinverse<T> {
         Tester::<[T]>::new(&[]).user_parts(operator)?;
         let matrix = to_matrix(operator, &[])?;
         let magnitudes = rounding_magnitudes::<T>(&matrix);
-        let not_finite = || Error::new(ErrorKind::NotFinite, "the matrix is not finite; every entry must be");
-        let factored =
-            Shortest::new(Weighted { magnitudes, ..Weighted::plain(matrix) }, None)?.ok_or_else(not_finite)?;
-        Ok(Self { factored, scalar: PhantomData })
+        let not_finite = || {
+            Error::new(
+                ErrorKind::NotFinite,
+                "the matrix is not finite; every entry must be",
+            )
+        };
+        let factored = Shortest::new(
+            Weighted {
+                magnitudes,
+                ..Weighted::plain(matrix)
+            },
+            None,
+        )?
+        .ok_or_else(not_finite)?;
+        Ok(Self {
+            factored,
+            scalar: PhantomData,
+        })
     }
 
     /// The number of independent columns.
@@ -52,14 +66,21 @@ impl<T: Real> Pseudoinverse<T> {
 
     /// All singular values of G in its own units, largest first. Computed on each call.
     pub fn singular_values(&self) -> Result<Vec<f64>> {
-        self.factored.weighted.matrix.0.singular_values().map_err(|error| failed("SVD", error))
+        self.factored
+            .weighted
+            .matrix
+            .0
+            .singular_values()
+            .map_err(|error| failed("SVD", error))
     }
 
     /// G†·y, refined.
     pub fn solve(&self, y: &[T]) -> Result<Vec<T>> {
         ensure_len("the data", y.len(), self.shape().cols, "rows of the matrix")?;
         ensure_finite("the data", y)?;
-        let fitted = self.factored.fit(&Target::exact(&wide::widened(&convert(y))))?;
+        let fitted = self
+            .factored
+            .fit(&Target::exact(&wide::widened(&convert(y))))?;
         Ok(convert(&wide::rounded(&fitted.x)))
     }
 }
@@ -74,9 +95,18 @@ pub(crate) fn rounding_magnitudes<T: Real>(matrix: &Mat<f64>) -> Option<Mat<f64>
     let magnitude = |entry: f64| {
         let is_whole = entry.fract() == 0.0 && entry.abs() <= 2.0 / T::EPSILON;
         let is_short = (entry as f32).to_bits().trailing_zeros() >= 12;
-        entry.abs() * if is_whole || is_short { 1.0 } else { coarseness }
+        entry.abs()
+            * if is_whole || is_short {
+                1.0
+            } else {
+                coarseness
+            }
     };
-    (coarseness > 1.0).then(|| Mat::from_fn(matrix.nrows(), matrix.ncols(), |i, j| magnitude(matrix[(i, j)])))
+    (coarseness > 1.0).then(|| {
+        Mat::from_fn(matrix.nrows(), matrix.ncols(), |i, j| {
+            magnitude(matrix[(i, j)])
+        })
+    })
 }
 
 /// The products are those of the factors, without the refinement of [`solve`](Self::solve).
@@ -93,7 +123,9 @@ impl<T: Real> LinearOperator<[T]> for Pseudoinverse<T> {
 
     fn apply_transpose(&self, x: &[T], y: &mut [T]) -> Result {
         self.shape().ensure_fits(y, x)?;
-        y.copy_from_slice(&convert(&self.factored.inverse_transpose_times(&convert(x))));
+        y.copy_from_slice(&convert(
+            &self.factored.inverse_transpose_times(&convert(x)),
+        ));
         Ok(())
     }
 

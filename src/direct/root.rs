@@ -31,14 +31,24 @@ impl Root {
         let order = matrix.nrows();
         let scale: Vec<f64> = (0..order).map(|i| matrix[(i, i)].max(0.0).sqrt()).collect();
         let inverse = inverse_scale(&scale);
-        let scaled = Mat::from_fn(order, order, |i, j| matrix[(i.max(j), i.min(j))] * inverse[i] * inverse[j]);
+        let scaled = Mat::from_fn(order, order, |i, j| {
+            matrix[(i.max(j), i.min(j))] * inverse[i] * inverse[j]
+        });
         let pivoted = pivoted_cholesky(&scaled).filter(|factor| reproduces(factor, &scaled));
         let is_clipped = pivoted.is_none();
         let factor = pivoted.map_or_else(|| clipped_eigenvectors(&scaled), Ok)?;
-        let least_pivot = factor.col_iter().map(|column| column.norm_max()).fold(1.0, f64::min);
+        let least_pivot = factor
+            .col_iter()
+            .map(|column| column.norm_max())
+            .fold(1.0, f64::min);
         let mut factor = scaled_rows(factor, &scale);
         equalise_repeats(&mut factor, matrix);
-        Ok(Self { scale, factor, is_clipped, least_pivot })
+        Ok(Self {
+            scale,
+            factor,
+            is_clipped,
+            least_pivot,
+        })
     }
 
     /// The standard deviations √Cᵢᵢ.
@@ -54,9 +64,19 @@ impl Root {
     /// A, as an operator.
     pub fn factor(&self) -> OnHost<impl Fn(Vec<f64>, bool) -> Vec<f64>> {
         let product = |x: Vec<f64>, transposed| {
-            times(if transposed { self.factor.transpose() } else { self.factor.as_ref() }, &x)
+            times(
+                if transposed {
+                    self.factor.transpose()
+                } else {
+                    self.factor.as_ref()
+                },
+                &x,
+            )
         };
-        OnHost { shape: Shape::new(self.factor.nrows(), self.factor.ncols()), product }
+        OnHost {
+            shape: Shape::new(self.factor.nrows(), self.factor.ncols()),
+            product,
+        }
     }
 
     /// An X with XᵀA = I, for which Xᵀx is the w that brings A·w nearest to x in standard deviations.
@@ -64,7 +84,8 @@ impl Root {
         let inverse = inverse_scale(&self.scale);
         let qr = scaled_rows(self.factor.clone(), &inverse).qr();
         let mut basis = qr.compute_thin_Q();
-        qr.thin_R().solve_upper_triangular_in_place(basis.transpose_mut());
+        qr.thin_R()
+            .solve_upper_triangular_in_place(basis.transpose_mut());
         scaled_rows(basis, &inverse)
     }
 
@@ -84,13 +105,32 @@ fn pivoted_cholesky(matrix: &Mat<f64>) -> Option<Mat<f64>> {
     let mut rows = vec![0usize; order];
     let mut places = vec![0usize; order];
     let threads = parallelism((order as f64).powi(3) / 1e3);
-    let mut memory = MemBuffer::new(cholesky_in_place_scratch::<usize, f64>(order, threads, Default::default()));
+    let mut memory = MemBuffer::new(cholesky_in_place_scratch::<usize, f64>(
+        order,
+        threads,
+        Default::default(),
+    ));
     let stack = MemStack::new(&mut memory);
-    let (found, _) =
-        cholesky_in_place(lower.as_mut(), &mut rows, &mut places, threads, stack, Default::default()).ok()?;
+    let (found, _) = cholesky_in_place(
+        lower.as_mut(),
+        &mut rows,
+        &mut places,
+        threads,
+        stack,
+        Default::default(),
+    )
+    .ok()?;
     // faer stops at order·ε, which a small matrix's rounding can exceed.
-    let rank = (0..found.rank).take_while(|&k| lower[(k, k)].powi(2) > 8.0 * f64::EPSILON).count();
-    Some(Mat::from_fn(order, rank, |i, k| if places[i] >= k { lower[(places[i], k)] } else { 0.0 }))
+    let rank = (0..found.rank)
+        .take_while(|&k| lower[(k, k)].powi(2) > 8.0 * f64::EPSILON)
+        .count();
+    Some(Mat::from_fn(order, rank, |i, k| {
+        if places[i] >= k {
+            lower[(places[i], k)]
+        } else {
+            0.0
+        }
+    }))
 }
 
 /// Whether `factor`·`factor`ᵀ is `matrix` to rounding, on a random vector.
@@ -105,11 +145,15 @@ fn reproduces(factor: &Mat<f64>, matrix: &Mat<f64>) -> bool {
 /// The rounding that made one eigenvalue negative has made others of its size, of either sign.
 fn clipped_eigenvectors(matrix: &Mat<f64>) -> Result<Mat<f64>> {
     let order = matrix.nrows();
-    let eigen = matrix.self_adjoint_eigen(Side::Lower).map_err(|e| failed("eigendecomposition", e))?;
+    let eigen = matrix
+        .self_adjoint_eigen(Side::Lower)
+        .map_err(|e| failed("eigendecomposition", e))?;
     let values: Vec<f64> = eigen.S().column_vector().iter().copied().collect();
     let cutoff = (-2.0 * values[0]).max(4.0 * f64::EPSILON * values[order - 1]);
     let dropped = values.partition_point(|&value| value <= cutoff);
-    Ok(Mat::from_fn(order, order - dropped, |i, k| eigen.U()[(i, dropped + k)] * values[dropped + k].sqrt()))
+    Ok(Mat::from_fn(order, order - dropped, |i, k| {
+        eigen.U()[(i, dropped + k)] * values[dropped + k].sqrt()
+    }))
 }
 
 /// Unknowns at one site have equal rows in C. Rows of A that differed by rounding would let exact

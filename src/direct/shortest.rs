@@ -64,11 +64,21 @@ pub(crate) struct Target<'a> {
 
 impl<'a> Target<'a> {
     pub fn exact(data: &'a [Wide]) -> Self {
-        Self { data, rounding: &[], rhs: None, correlation: None, correlated_rows: 0, correlation_error: 0.0 }
+        Self {
+            data,
+            rounding: &[],
+            rhs: None,
+            correlation: None,
+            correlated_rows: 0,
+            correlation_error: 0.0,
+        }
     }
 
     fn weigh(&self, x: &[f64]) -> Result<Vec<f64>> {
-        let weighted = self.correlation.map(|correlation| correlation(ColRef::from_slice(x).as_mat())).transpose()?;
+        let weighted = self
+            .correlation
+            .map(|correlation| correlation(ColRef::from_slice(x).as_mat()))
+            .transpose()?;
         Ok(weighted.map_or_else(|| x.to_vec(), |weighted| weighted.col_as_slice(0).to_vec()))
     }
 }
@@ -85,13 +95,18 @@ impl Weighted {
     }
 
     fn weighted(&self, entry: impl Fn(usize, usize) -> f64) -> Mat<f64> {
-        let weighted = |i: usize, j: usize| self.row_weights[i] * entry(i, j) * self.column_weights[j];
+        let weighted =
+            |i: usize, j: usize| self.row_weights[i] * entry(i, j) * self.column_weights[j];
         Mat::from_fn(self.row_weights.len(), self.column_weights.len(), weighted)
     }
 
     /// The size of the terms whose rounding an entry holds.
     pub fn magnitude(&self, i: usize, j: usize) -> f64 {
-        self.matrix.0[(i, j)].abs().max(self.magnitudes.as_ref().map_or(0.0, |magnitudes| magnitudes[(i, j)]))
+        self.matrix.0[(i, j)].abs().max(
+            self.magnitudes
+                .as_ref()
+                .map_or(0.0, |magnitudes| magnitudes[(i, j)]),
+        )
     }
 
     /// K.
@@ -102,28 +117,51 @@ impl Weighted {
     fn times(&self, x: &[Wide], transposed: bool) -> Vec<Wide> {
         let rows = &self.row_weights;
         let columns = &self.column_weights;
-        let (first, last) = if transposed { (rows, columns) } else { (columns, rows) };
+        let (first, last) = if transposed {
+            (rows, columns)
+        } else {
+            (columns, rows)
+        };
         let x = wide::each_times(x, |k| first[k]);
-        wide::each_times(&wide::product(&self.matrix, self.matrix.size(), &x, transposed), |k| last[k])
+        wide::each_times(
+            &wide::product(&self.matrix, self.matrix.size(), &x, transposed),
+            |k| last[k],
+        )
     }
 }
 
 impl Factors {
-    fn new((lower, echelon): (Mat<f64>, Echelon), correlation: Correlation<'_>) -> Result<Option<Self>> {
-        let weighted = correlation.map(|correlation| correlation(lower.as_ref())).transpose()?;
+    fn new(
+        (lower, echelon): (Mat<f64>, Echelon),
+        correlation: Correlation<'_>,
+    ) -> Result<Option<Self>> {
+        let weighted = correlation
+            .map(|correlation| correlation(lower.as_ref()))
+            .transpose()?;
         let normal = Lower::of(lower.transpose() * weighted.as_ref().unwrap_or(&lower));
-        Ok(normal.map(|normal| Self { lower, normal, echelon }))
+        Ok(normal.map(|normal| Self {
+            lower,
+            normal,
+            echelon,
+        }))
     }
 
     /// (LᵀML)⁻¹·z.
     fn solve_normal(&self, mut z: Vec<f64>) -> Vec<f64> {
-        self.normal.solve(MatMut::from_column_major_slice_mut(&mut z, self.echelon.rank(), 1));
+        self.normal.solve(MatMut::from_column_major_slice_mut(
+            &mut z,
+            self.echelon.rank(),
+            1,
+        ));
         z
     }
 
     /// For M = I, the shortest v with (LU)ᵀ·v = g.
     fn solve_transposed(&self, g: &[f64]) -> Vec<f64> {
-        times(self.lower.as_ref(), &self.solve_normal(self.echelon.forward_substitute(g)))
+        times(
+            self.lower.as_ref(),
+            &self.solve_normal(self.echelon.forward_substitute(g)),
+        )
     }
 
     /// For M = I, the coordinates in L of the fit to b.
@@ -140,12 +178,22 @@ impl Shortest {
         if !matrix.is_all_finite() || !magnitudes.is_all_finite() {
             return Ok(None);
         }
-        let Some(factors) = Factors::new(eliminate(matrix, magnitudes), correlation)? else { return Ok(None) };
+        let Some(factors) = Factors::new(eliminate(matrix, magnitudes), correlation)? else {
+            return Ok(None);
+        };
         if factors.echelon.rank() == weighted.column_weights.len() {
-            return Ok(Some(Self { weighted, factors, row_space: None }));
+            return Ok(Some(Self {
+                weighted,
+                factors,
+                row_space: None,
+            }));
         }
         let row_space = Factors::new(factors.echelon.eliminate_transpose(), None)?;
-        Ok(row_space.map(|row_space| Self { weighted, factors, row_space: Some(row_space) }))
+        Ok(row_space.map(|row_space| Self {
+            weighted,
+            factors,
+            row_space: Some(row_space),
+        }))
     }
 
     pub fn rank(&self) -> usize {
@@ -159,7 +207,9 @@ impl Shortest {
 
     /// K†ᵀ·x for M = I.
     pub fn inverse_transpose_times(&self, x: &[f64]) -> Vec<f64> {
-        let Some(row_space) = &self.row_space else { return self.factors.solve_transposed(x) };
+        let Some(row_space) = &self.row_space else {
+            return self.factors.solve_transposed(x);
+        };
         let z = row_space.echelon.back_substitute(row_space.coordinates(x));
         times(self.factors.lower.as_ref(), &self.factors.solve_normal(z))
     }
@@ -179,9 +229,12 @@ impl Shortest {
         if self.row_space.is_some() && cancellation > ILL_POSED_FROM && target.rhs.is_none() {
             let rank_is_arbitrary = cancellation > NO_GAP_FROM && self.rank() < b.len();
             let is_better = |other: &Fitted| {
-                rank_is_arbitrary || 2.0 * length(&wide::rounded(&other.x)) < length(&wide::rounded(&fitted.x))
+                rank_is_arbitrary
+                    || 2.0 * length(&wide::rounded(&other.x)) < length(&wide::rounded(&fitted.x))
             };
-            match truncated::fit(&self.weighted.multiplied_out(), &wide::rounded(&b))?.filter(is_better) {
+            match truncated::fit(&self.weighted.multiplied_out(), &wide::rounded(&b))?
+                .filter(is_better)
+            {
                 Some(shorter) => fitted = shorter,
                 None if rank_is_arbitrary => fitted.error = fitted.error.max(1.0),
                 None => {}
@@ -202,13 +255,19 @@ impl Shortest {
 
     fn refined(&self, b: &[Wide], target: &Target<'_>) -> Result<Fitted> {
         // Products of the matrix with the residual stay within range if that is near 1.
-        let unit = target.rhs.map_or_else(|| power_of_two_near(length(&wide::rounded(b))), |_| 1.0);
+        let unit = target
+            .rhs
+            .map_or_else(|| power_of_two_near(length(&wide::rounded(b))), |_| 1.0);
         let b = wide::each_times(b, |_| 1.0 / unit);
         let no_rhs = vec![0.0; self.weighted.column_weights.len()];
         let rhs = target.rhs.unwrap_or(&no_rhs);
         let (first, mut residual) = self.correction(&wide::rounded(&b), rhs, target)?;
         let size = self.scaled_length(&first);
-        let incompatibility = if size > 0.0 { length(&residual) / size } else { 0.0 };
+        let incompatibility = if size > 0.0 {
+            length(&residual) / size
+        } else {
+            0.0
+        };
 
         // The error of the first solution, by the perturbation theory of least squares.
         let cancellation = self.cancellation();
@@ -219,7 +278,11 @@ impl Shortest {
         let carries_residual = swamping <= unrefined && self.weighted.magnitudes.is_none();
 
         let mut x = wide::widened(&first);
-        let mut r = wide::widened(&if carries_residual { residual.clone() } else { vec![0.0; b.len()] });
+        let mut r = wide::widened(&if carries_residual {
+            residual.clone()
+        } else {
+            vec![0.0; b.len()]
+        });
         let mut change = f64::INFINITY;
         for _ in 0..MOST_REFINEMENTS {
             let mut unmet = b.clone();
@@ -228,11 +291,16 @@ impl Shortest {
             wide::add(&mut unmet, -1.0, &r);
             let mut gradient = wide::widened(rhs);
             if carries_residual {
-                let weighted = target.correlation.map(|_| target.weigh(&wide::rounded(&r))).transpose()?;
-                let weighted = weighted.map_or_else(|| r.clone(), |weighted| wide::widened(&weighted));
+                let weighted = target
+                    .correlation
+                    .map(|_| target.weigh(&wide::rounded(&r)))
+                    .transpose()?;
+                let weighted =
+                    weighted.map_or_else(|| r.clone(), |weighted| wide::widened(&weighted));
                 wide::add(&mut gradient, 1.0, &self.weighted.times(&weighted, true));
             }
-            let (x_step, r_step) = self.correction(&wide::rounded(&unmet), &wide::rounded(&gradient), target)?;
+            let (x_step, r_step) =
+                self.correction(&wide::rounded(&unmet), &wide::rounded(&gradient), target)?;
             wide::add(&mut x, 1.0, &wide::widened(&x_step));
             if carries_residual {
                 wide::add(&mut r, 1.0, &wide::widened(&r_step));
@@ -250,9 +318,11 @@ impl Shortest {
             None => swamping,
         };
         let point = wide::rounded(&x);
-        let error = change + 4.0 * left + self.blur(&point, &residual, target, unit)? + f64::EPSILON;
+        let error =
+            change + 4.0 * left + self.blur(&point, &residual, target, unit)? + f64::EPSILON;
         Ok(Fitted {
-            is_negligible: self.scaled_length(&point) <= 64.0 * f64::EPSILON * length(&wide::rounded(&b)),
+            is_negligible: self.scaled_length(&point)
+                <= 64.0 * f64::EPSILON * length(&wide::rounded(&b)),
             x: wide::each_times(&x, |_| unit),
             error,
             rank: self.rank(),
@@ -262,31 +332,58 @@ impl Shortest {
 
     /// The relative change of `x` that the errors of the data, the entries and the weights can make.
     fn blur(&self, x: &[f64], residual: &[f64], target: &Target<'_>, unit: f64) -> Result<f64> {
-        let Weighted { row_weights, column_weights, .. } = &self.weighted;
+        let Weighted {
+            row_weights,
+            column_weights,
+            ..
+        } = &self.weighted;
         let correlated = &residual[..target.correlated_rows];
         let in_correlation = target.correlation_error * correlated.max_abs()?;
-        let entry_rounding = if self.weighted.magnitudes.is_some() { f64::EPSILON } else { WIDE_EPSILON };
-        let mut sizes: Vec<f64> = residual.iter().map(|residual| f64::EPSILON * residual.abs()).collect();
+        let entry_rounding = if self.weighted.magnitudes.is_some() {
+            f64::EPSILON
+        } else {
+            WIDE_EPSILON
+        };
+        let mut sizes: Vec<f64> = residual
+            .iter()
+            .map(|residual| f64::EPSILON * residual.abs())
+            .collect();
         for (j, (x, weight)) in x.iter().zip(column_weights).enumerate() {
-            let term = |i: usize| row_weights[i] * self.weighted.magnitude(i, j) * (weight * x).abs();
-            sizes.iter_mut().enumerate().for_each(|(i, size)| *size = size.max(entry_rounding * term(i)));
+            let term =
+                |i: usize| row_weights[i] * self.weighted.magnitude(i, j) * (weight * x).abs();
+            sizes
+                .iter_mut()
+                .enumerate()
+                .for_each(|(i, size)| *size = size.max(entry_rounding * term(i)));
         }
-        sizes[..correlated.len()].iter_mut().for_each(|size| *size += in_correlation);
+        sizes[..correlated.len()]
+            .iter_mut()
+            .for_each(|size| *size += in_correlation);
         for ((size, rounding), weight) in sizes.iter_mut().zip(target.rounding).zip(row_weights) {
             *size += weight * rounding.abs() / unit;
         }
         let mut probes = Probes::new();
         let mut worst = 0.0f64;
         for _ in 0..SAMPLES {
-            let error: Vec<f64> =
-                probes.host::<f64>(sizes.len()).iter().zip(&sizes).map(|(probe, size)| probe * size).collect();
-            worst = worst.max(self.relative(&self.correction(&error, &vec![0.0; x.len()], target)?.0, x));
+            let error: Vec<f64> = probes
+                .host::<f64>(sizes.len())
+                .iter()
+                .zip(&sizes)
+                .map(|(probe, size)| probe * size)
+                .collect();
+            worst = worst
+                .max(self.relative(&self.correction(&error, &vec![0.0; x.len()], target)?.0, x));
         }
         Ok(2.0 * worst)
     }
 
     /// The x and r with r + Kx = `unmet` and KᵀMr = −`gradient`.
-    fn correction(&self, unmet: &[f64], gradient: &[f64], target: &Target<'_>) -> Result<(Vec<f64>, Vec<f64>)> {
+    fn correction(
+        &self,
+        unmet: &[f64],
+        gradient: &[f64],
+        target: &Target<'_>,
+    ) -> Result<(Vec<f64>, Vec<f64>)> {
         let Factors { lower, echelon, .. } = &self.factors;
         let mut z = times(lower.transpose(), &target.weigh(unmet)?);
         z.axpby(1.0, &echelon.forward_substitute(gradient), 1.0);
@@ -298,14 +395,21 @@ impl Shortest {
 
     /// The length of `x` in units that make the columns of K alike.
     fn scaled_length(&self, x: &[f64]) -> f64 {
-        length(&x.iter().zip(&self.factors.echelon.units).map(|(x, unit)| x * unit).collect::<Vec<_>>())
+        length(
+            &x.iter()
+                .zip(&self.factors.echelon.units)
+                .map(|(x, unit)| x * unit)
+                .collect::<Vec<_>>(),
+        )
     }
 
     /// The size of `step` beside `x`, in the user's units or the scaled ones, whichever is more.
     fn relative(&self, step: &[f64], x: &[f64]) -> f64 {
         match length(step) {
             0.0 => 0.0,
-            own if own.is_finite() => (own / length(x)).max(self.scaled_length(step) / self.scaled_length(x)),
+            own if own.is_finite() => {
+                (own / length(x)).max(self.scaled_length(step) / self.scaled_length(x))
+            }
             _ => f64::INFINITY,
         }
     }

@@ -3,7 +3,9 @@
 use std::ops::{AddAssign, Mul};
 
 use faer::dyn_stack::{MemBuffer, MemStack};
-use faer::sparse::linalg::cholesky::{LltRef, SymbolicCholesky, SymmetricOrdering, factorize_symbolic_cholesky};
+use faer::sparse::linalg::cholesky::{
+    LltRef, SymbolicCholesky, SymmetricOrdering, factorize_symbolic_cholesky,
+};
 use faer::sparse::{SparseColMat, SymbolicSparseColMat};
 use faer::traits::ComplexField;
 use faer::{Conj, Mat, MatMut, Par, Side};
@@ -16,7 +18,9 @@ use crate::operator::Terms;
 const ORDERING_BYTES: usize = 40;
 
 /// The arithmetic of a factor.
-pub(crate) trait Precision: ComplexField + Copy + From<f64> + AddAssign + Mul<Output = Self> {
+pub(crate) trait Precision:
+    ComplexField + Copy + From<f64> + AddAssign + Mul<Output = Self>
+{
     const ROUNDING: f64;
     /// The time of an operation, beside one in `f64`.
     const COST: f64;
@@ -48,7 +52,12 @@ pub(crate) struct Upper<S> {
 impl<S: Precision> Upper<S> {
     /// KᵀK + Q, from the sorted `rows` of K, its `columns`, and the rows of the symmetric Q that is
     /// `added`. `None` if that takes more than `most_bytes`.
-    pub fn normal(rows: &Terms<f64>, columns: &Terms<f64>, added: &Terms<f64>, most_bytes: f64) -> Option<Self> {
+    pub fn normal(
+        rows: &Terms<f64>,
+        columns: &Terms<f64>,
+        added: &Terms<f64>,
+        most_bytes: f64,
+    ) -> Option<Self> {
         let order = columns.rows();
         let mut starts = vec![0];
         let mut indices = Vec::new();
@@ -80,8 +89,12 @@ impl<S: Precision> Upper<S> {
                 return None;
             }
         }
-        let pattern = SymbolicSparseColMat::new_unsorted_checked(order, order, starts, None, indices);
-        Some(Self { matrix: SparseColMat::new(pattern, values), diagonal })
+        let pattern =
+            SymbolicSparseColMat::new_unsorted_checked(order, order, starts, None, indices);
+        Some(Self {
+            matrix: SparseColMat::new(pattern, values),
+            diagonal,
+        })
     }
 
     /// Gershgorin's limit on the norm of W·H·W, for the diagonal W that `weight` gives.
@@ -100,11 +113,19 @@ impl<S: Precision> Upper<S> {
     /// Orders the matrix by minimum degree. `None` if its factor would take more than `most_bytes`.
     pub fn analysed(self, most_bytes: f64) -> Option<Analysed<S>> {
         let pattern = self.matrix.symbolic();
-        let symbolic =
-            factorize_symbolic_cholesky(pattern, Side::Upper, SymmetricOrdering::Amd, Default::default()).ok()?;
+        let symbolic = factorize_symbolic_cholesky(
+            pattern,
+            Side::Upper,
+            SymmetricOrdering::Amd,
+            Default::default(),
+        )
+        .ok()?;
         // As much again is work space.
         let bytes = 2.0 * size_of::<S>() as f64 * symbolic.len_val() as f64;
-        (bytes <= most_bytes).then_some(Analysed { upper: self.matrix, symbolic })
+        (bytes <= most_bytes).then_some(Analysed {
+            upper: self.matrix,
+            symbolic,
+        })
     }
 }
 
@@ -127,8 +148,10 @@ impl<S: Precision> Analysed<S> {
         let mut values = Vec::new();
         values.try_reserve_exact(symbolic.len_val()).ok()?;
         values.resize(symbolic.len_val(), S::from(0.0));
-        let mut memory =
-            MemBuffer::try_new(symbolic.factorize_numeric_llt_scratch::<S>(threads, Default::default())).ok()?;
+        let mut memory = MemBuffer::try_new(
+            symbolic.factorize_numeric_llt_scratch::<S>(threads, Default::default()),
+        )
+        .ok()?;
         let stack = MemStack::new(&mut memory);
         symbolic
             .factorize_numeric_llt(
@@ -154,9 +177,17 @@ impl<S: Precision> SparseLower<S> {
     /// X ← H⁻¹·X.
     pub fn solve(&self, mut x: MatMut<'_, f64>) {
         let mut own = Mat::from_fn(x.nrows(), x.ncols(), |i, j| S::from(x[(i, j)]));
-        let mut memory = MemBuffer::new(self.symbolic.solve_in_place_scratch::<S>(x.ncols(), Par::Seq));
+        let mut memory = MemBuffer::new(
+            self.symbolic
+                .solve_in_place_scratch::<S>(x.ncols(), Par::Seq),
+        );
         let stack = MemStack::new(&mut memory);
-        LltRef::new(&self.symbolic, &self.values).solve_in_place_with_conj(Conj::No, own.as_mut(), Par::Seq, stack);
+        LltRef::new(&self.symbolic, &self.values).solve_in_place_with_conj(
+            Conj::No,
+            own.as_mut(),
+            Par::Seq,
+            stack,
+        );
         faer::zip!(&mut x, &own).for_each(|faer::unzip!(x, own)| *x = own.rounded());
     }
 }

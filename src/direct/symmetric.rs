@@ -26,7 +26,11 @@ pub(crate) struct StoredSymmetric {
 impl StoredSymmetric {
     /// Fails unless the matrix is symmetric to rounding and has a diagonal that could be valid.
     pub fn new(name: &str, shape: Shape, entries: &dyn Entries) -> Result<Self> {
-        ensure!(shape.rows == shape.cols, Shape, "{name} is {shape}, but must be square");
+        ensure!(
+            shape.rows == shape.cols,
+            Shape,
+            "{name} is {shape}, but must be square"
+        );
         let n = shape.rows;
         let mut diagonal = vec![0.0; n];
         entries.for_each(0..n, &mut |i, j, value| {
@@ -35,7 +39,11 @@ impl StoredSymmetric {
             }
         });
         if let Some(i) = diagonal.iter().position(|&value| value < 0.0) {
-            fail!(NotPositive, "{name} is not positive semidefinite: its diagonal is {:e} at index {i}", diagonal[i]);
+            fail!(
+                NotPositive,
+                "{name} is not positive semidefinite: its diagonal is {:e} at index {i}",
+                diagonal[i]
+            );
         }
         let scale: Vec<f64> = diagonal.iter().map(|value| value.sqrt()).collect();
         let inverse = inverse_scale(&scale);
@@ -75,7 +83,11 @@ impl StoredSymmetric {
                 "{name} is not positive semidefinite: entry ({i}, {j}) is not zero, but its diagonal is"
             );
         }
-        Ok(Self { scale, row_sums, is_diagonal })
+        Ok(Self {
+            scale,
+            row_sums,
+            is_diagonal,
+        })
     }
 
     /// An upper limit for the eigenvalues of the scaled matrix.
@@ -115,7 +127,10 @@ impl StoredSymmetric {
 
 /// 1/scale, and zero for a zero.
 pub(super) fn inverse_scale(scale: &[f64]) -> Vec<f64> {
-    scale.iter().map(|&scale| if scale > 0.0 { 1.0 / scale } else { 0.0 }).collect()
+    scale
+        .iter()
+        .map(|&scale| if scale > 0.0 { 1.0 / scale } else { 0.0 })
+        .collect()
 }
 
 /// The j at which row i differs most from column i, with Cᵢⱼ and Cⱼᵢ.
@@ -130,11 +145,18 @@ fn worst_asymmetry(entries: &dyn Entries, inverse: &[f64], i: usize) -> (usize, 
         }
     });
     let gap = |j: usize| (pairs[j][0] - pairs[j][1]).abs() * inverse[j];
-    let j = (0..pairs.len()).max_by(|&a, &b| gap(a).total_cmp(&gap(b))).unwrap_or(i);
+    let j = (0..pairs.len())
+        .max_by(|&a, &b| gap(a).total_cmp(&gap(b)))
+        .unwrap_or(i);
     (j, pairs[j][0], pairs[j][1])
 }
 
 /// The factors that scale a matrix with this diagonal to a unit one, and zero for a zero.
 pub(crate) fn inverse_roots(diagonal: &[f64]) -> Vec<f64> {
-    inverse_scale(&diagonal.iter().map(|entry| entry.sqrt()).collect::<Vec<_>>())
+    inverse_scale(
+        &diagonal
+            .iter()
+            .map(|entry| entry.sqrt())
+            .collect::<Vec<_>>(),
+    )
 }

@@ -17,15 +17,24 @@ const FITS_WITHIN: f64 = 1e3 * CUTOFF;
 pub(super) fn fit(matrix: &Mat<f64>, b: &[f64]) -> Result<Option<Fitted>> {
     let svd = matrix.thin_svd().map_err(|error| failed("SVD", error))?;
     let all = svd.S().column_vector();
-    let values: Vec<f64> = all.iter().copied().take_while(|&value| value > CUTOFF * all[0]).collect();
+    let values: Vec<f64> = all
+        .iter()
+        .copied()
+        .take_while(|&value| value > CUTOFF * all[0])
+        .collect();
     let rank = values.len();
     let along = times(svd.U().subcols(0, rank).transpose(), b);
-    let coefficients: Vec<f64> = along.iter().zip(&values).map(|(along, value)| along / value).collect();
+    let coefficients: Vec<f64> = along
+        .iter()
+        .zip(&values)
+        .map(|(along, value)| along / value)
+        .collect();
     let x = times(svd.V().subcols(0, rank), &coefficients);
 
     let fits = |i: usize| {
         let terms = || x.iter().enumerate().map(|(j, x)| matrix[(i, j)] * x);
-        (b[i] - terms().sum::<f64>()).abs() <= FITS_WITHIN * (b[i].abs() + terms().map(f64::abs).sum::<f64>())
+        (b[i] - terms().sum::<f64>()).abs()
+            <= FITS_WITHIN * (b[i].abs() + terms().map(f64::abs).sum::<f64>())
     };
     Ok((0..b.len()).all(fits).then(|| Fitted {
         x: wide::widened(&x),

@@ -18,7 +18,11 @@ pub(crate) fn rounded(values: &[Wide]) -> Vec<f64> {
 
 /// Each of `values` times its factor.
 pub(crate) fn each_times(values: &[Wide], factor: impl Fn(usize) -> f64) -> Vec<Wide> {
-    values.iter().enumerate().map(|(i, &value)| value * Wide::from(factor(i))).collect()
+    values
+        .iter()
+        .enumerate()
+        .map(|(i, &value)| value * Wide::from(factor(i)))
+        .collect()
 }
 
 /// `sums` ← `sums` + `sign`·`terms`.
@@ -29,7 +33,12 @@ pub(crate) fn add(sums: &mut [Wide], sign: f64, terms: &[Wide]) {
 }
 
 /// G·x, or Gᵀ·x if `transposed`, with the entries of G taken as exact.
-pub(crate) fn product(entries: &dyn Entries, shape: Shape, x: &[Wide], transposed: bool) -> Vec<Wide> {
+pub(crate) fn product(
+    entries: &dyn Entries,
+    shape: Shape,
+    x: &[Wide],
+    transposed: bool,
+) -> Vec<Wide> {
     let mut sums = vec![Wide::from(0.0); if transposed { shape.cols } else { shape.rows }];
     entries.for_each(0..shape.rows, &mut |i, j, value| {
         let (output, input) = if transposed { (j, i) } else { (i, j) };

@@ -49,7 +49,14 @@ fn quick_length(least: usize) -> usize {
         }) == 1
     };
     let step = if least > 64 { 8 } else { 2 };
-    if least <= 1 { 1 } else { (least.next_multiple_of(step)..).step_by(step).find(is_smooth).unwrap_or(least) }
+    if least <= 1 {
+        1
+    } else {
+        (least.next_multiple_of(step)..)
+            .step_by(step)
+            .find(is_smooth)
+            .unwrap_or(least)
+    }
 }
 
 /// Calls `work(work space, item)` for each item, on all threads if `threaded`.
@@ -61,7 +68,10 @@ fn for_each<I: Send, W>(
 ) {
     if threaded {
         let least = items.len() / (4 * rayon::current_num_threads());
-        items.into_par_iter().with_min_len(least.max(1)).for_each_init(space, work);
+        items
+            .into_par_iter()
+            .with_min_len(least.max(1))
+            .for_each_init(space, work);
     } else {
         let mut space = space();
         items.into_iter().for_each(|item| work(&mut space, item));
@@ -72,22 +82,38 @@ impl Circulant {
     /// A torus on which cells of the `grid` that are `reaches` apart do not meet the other way round.
     pub fn around(grid: &Grid, reaches: [usize; 3]) -> Result<Self> {
         let side = |k: usize| {
-            if grid.axes[k].periodic { grid.axes[k].len } else { quick_length(grid.axes[k].len + reaches[k]) }
+            if grid.axes[k].periodic {
+                grid.axes[k].len
+            } else {
+                quick_length(grid.axes[k].len + reaches[k])
+            }
         };
         Self::new(std::array::from_fn(side))
     }
 
     pub fn new(torus: [usize; 3]) -> Result<Self> {
         let cells = torus.iter().map(|&side| side as f64).product::<f64>();
-        ensure!(cells <= 2f64.powi(33), Shape, "the padded grid {torus:?} has more than 2³³ cells");
+        ensure!(
+            cells <= 2f64.powi(33),
+            Shape,
+            "the padded grid {torus:?} has more than 2³³ cells"
+        );
         // The plans take memory too, and cannot report a lack of it.
         drop(zeroed::<Complex>(cells as usize)?);
         let mut real = RealFftPlanner::new();
         let mut complex = FftPlanner::new();
-        let others = [0, 1].map(|axis| [complex.plan_fft_forward(torus[axis]), complex.plan_fft_inverse(torus[axis])]);
+        let others = [0, 1].map(|axis| {
+            [
+                complex.plan_fft_forward(torus[axis]),
+                complex.plan_fft_inverse(torus[axis]),
+            ]
+        });
         Ok(Self {
             torus,
-            last: (real.plan_fft_forward(torus[2]), real.plan_fft_inverse(torus[2])),
+            last: (
+                real.plan_fft_forward(torus[2]),
+                real.plan_fft_inverse(torus[2]),
+            ),
             others,
             spares: Pool::default(),
         })
@@ -120,12 +146,18 @@ impl Circulant {
         let share = 1.0 / self.cells() as f64;
         let mut spectrum = zeroed::<Complex>(plane * self.frequencies())?;
         let keep = |out: &mut [Complex], line: &mut [Complex]| {
-            out.iter_mut().zip(line).for_each(|(out, value)| *out = *value * share)
+            out.iter_mut()
+                .zip(line)
+                .for_each(|(out, value)| *out = *value * share)
         };
         let parts = spectrum.chunks_mut(self.part_len()).collect();
-        self.transform((kernel, self.torus), (&mut [], [0; 3]), 1.0, parts, |part: &mut &mut [Complex], at, line| {
-            keep(&mut part[at..], line)
-        })?;
+        self.transform(
+            (kernel, self.torus),
+            (&mut [], [0; 3]),
+            1.0,
+            parts,
+            |part: &mut &mut [Complex], at, line| keep(&mut part[at..], line),
+        )?;
         Ok(spectrum)
     }
 
@@ -137,17 +169,22 @@ impl Circulant {
         input: (&[T], [usize; 3]),
         output: (&mut [T], [usize; 3]),
     ) -> Result {
-        let parts = (0..self.torus[0] * self.torus[1] * self.frequencies()).step_by(self.part_len()).collect();
+        let parts = (0..self.torus[0] * self.torus[1] * self.frequencies())
+            .step_by(self.part_len())
+            .collect();
         self.transform(input, output, gain, parts, |first: &mut usize, at, line| {
             vectorised(
                 #[inline(always)]
                 || match spectrum {
-                    Spectrum::Real(values) => {
-                        line.iter_mut().zip(&values[*first + at..]).for_each(|(entry, value)| *entry *= value)
-                    }
+                    Spectrum::Real(values) => line
+                        .iter_mut()
+                        .zip(&values[*first + at..])
+                        .for_each(|(entry, value)| *entry *= value),
                     Spectrum::Complex(values) => {
                         let pairs = line.iter_mut().zip(&values[*first + at..]);
-                        pairs.for_each(|(entry, value)| *entry *= if transposed { value.conj() } else { *value });
+                        pairs.for_each(|(entry, value)| {
+                            *entry *= if transposed { value.conj() } else { *value }
+                        });
                     }
                 },
             );
@@ -170,7 +207,9 @@ impl Circulant {
         if plane == 1 {
             let mut lines = Lines::new(self, 1);
             lines.forward(self, input, 0);
-            parts.iter_mut().for_each(|part| act(part, 0, &mut lines.spectra));
+            parts
+                .iter_mut()
+                .for_each(|part| act(part, 0, &mut lines.spectra));
             lines.back(self, 0, gain, output);
             return Ok(());
         }
@@ -179,57 +218,85 @@ impl Circulant {
         let stages = |bundles: &mut [f64]| {
             // Bundle after bundle, and in each, frequency after frequency.
             let bundles: &mut [[Complex; BUNDLE]] = bytemuck::cast_slice_mut(bundles);
-            let items = input.chunks(BUNDLE * from[2]).zip(bundles.chunks_mut(frequencies)).collect();
+            let items = input
+                .chunks(BUNDLE * from[2])
+                .zip(bundles.chunks_mut(frequencies))
+                .collect();
             for_each(
                 threaded,
                 items,
                 || Lines::new(self, BUNDLE),
                 |lines, (input, bundle): (&[T], &mut [[Complex; BUNDLE]])| {
-                    input.chunks(from[2]).enumerate().for_each(|(line, input)| lines.forward(self, input, line));
-                    bundle
-                        .iter_mut()
+                    input
+                        .chunks(from[2])
                         .enumerate()
-                        .for_each(|(k, out)| *out = std::array::from_fn(|line| lines.spectra[line * frequencies + k]));
+                        .for_each(|(line, input)| lines.forward(self, input, line));
+                    bundle.iter_mut().enumerate().for_each(|(k, out)| {
+                        *out = std::array::from_fn(|line| lines.spectra[line * frequencies + k])
+                    });
                 },
             );
-            self.spares.with(&[], 2 * lines_out * frequencies, |planes| {
-                let (planes, bundles): (&mut [Complex], &[_]) = (bytemuck::cast_slice_mut(planes), bundles);
-                let items = planes.chunks_mut(lines_out).zip(parts).enumerate().collect();
-                for_each(
-                    threaded,
-                    items,
-                    || Plane::new(self, from, to),
-                    |work, (k, (out, mut part)): (usize, (&mut [Complex], P))| {
-                        let gathered = work.gathered.as_chunks_mut::<BUNDLE>().0.iter_mut();
-                        gathered.zip(bundles[k..].iter().step_by(frequencies)).for_each(|(out, bundle)| *out = *bundle);
-                        work.convolve(self, out, |at, line| act(&mut part, at, line));
-                    },
-                );
-                let items = output.chunks_mut((BUNDLE * to[2]).max(1)).enumerate().collect();
-                for_each(
-                    threaded,
-                    items,
-                    || Lines::new(self, BUNDLE),
-                    |lines, (bundle, output): (usize, &mut [T])| {
-                        let count = output.len() / to[2];
-                        for (k, plane) in planes.chunks(lines_out).enumerate() {
-                            plane[bundle * BUNDLE..][..count]
-                                .iter()
+            self.spares
+                .with(&[], 2 * lines_out * frequencies, |planes| {
+                    let (planes, bundles): (&mut [Complex], &[_]) =
+                        (bytemuck::cast_slice_mut(planes), bundles);
+                    let items = planes
+                        .chunks_mut(lines_out)
+                        .zip(parts)
+                        .enumerate()
+                        .collect();
+                    for_each(
+                        threaded,
+                        items,
+                        || Plane::new(self, from, to),
+                        |work, (k, (out, mut part)): (usize, (&mut [Complex], P))| {
+                            let gathered = work.gathered.as_chunks_mut::<BUNDLE>().0.iter_mut();
+                            gathered
+                                .zip(bundles[k..].iter().step_by(frequencies))
+                                .for_each(|(out, bundle)| *out = *bundle);
+                            work.convolve(self, out, |at, line| act(&mut part, at, line));
+                        },
+                    );
+                    let items = output
+                        .chunks_mut((BUNDLE * to[2]).max(1))
+                        .enumerate()
+                        .collect();
+                    for_each(
+                        threaded,
+                        items,
+                        || Lines::new(self, BUNDLE),
+                        |lines, (bundle, output): (usize, &mut [T])| {
+                            let count = output.len() / to[2];
+                            for (k, plane) in planes.chunks(lines_out).enumerate() {
+                                plane[bundle * BUNDLE..][..count]
+                                    .iter()
+                                    .enumerate()
+                                    .for_each(|(line, &value)| {
+                                        lines.spectra[line * frequencies + k] = value
+                                    });
+                            }
+                            output
+                                .chunks_mut(to[2])
                                 .enumerate()
-                                .for_each(|(line, &value)| lines.spectra[line * frequencies + k] = value);
-                        }
-                        output
-                            .chunks_mut(to[2])
-                            .enumerate()
-                            .for_each(|(line, output)| lines.back(self, line, gain, output));
-                    },
-                );
-                Ok(())
-            })
+                                .for_each(|(line, output)| lines.back(self, line, gain, output));
+                        },
+                    );
+                    Ok(())
+                })
         };
-        let run = || self.spares.with(&[], 2 * lines_in.next_multiple_of(BUNDLE) * frequencies, stages);
+        let run = || {
+            self.spares.with(
+                &[],
+                2 * lines_in.next_multiple_of(BUNDLE) * frequencies,
+                stages,
+            )
+        };
         // Inside the pool, its threads stay awake from one stage to the next.
-        if threaded { rayon::scope(|_| run()) } else { run() }
+        if threaded {
+            rayon::scope(|_| run())
+        } else {
+            run()
+        }
     }
 }
 
@@ -242,7 +309,11 @@ struct Lines {
 
 impl Lines {
     fn new(circulant: &Circulant, count: usize) -> Self {
-        let scratch = circulant.last.0.get_scratch_len().max(circulant.last.1.get_scratch_len());
+        let scratch = circulant
+            .last
+            .0
+            .get_scratch_len()
+            .max(circulant.last.1.get_scratch_len());
         Self {
             real: vec![0.0; circulant.torus[2]],
             spectra: vec![ZERO; count * circulant.frequencies()],
@@ -251,18 +322,32 @@ impl Lines {
     }
 
     fn forward<T: Real>(&mut self, circulant: &Circulant, input: &[T], line: usize) {
-        self.real.iter_mut().zip(input).for_each(|(real, value)| *real = value.as_f64());
+        self.real
+            .iter_mut()
+            .zip(input)
+            .for_each(|(real, value)| *real = value.as_f64());
         self.real[input.len()..].fill(0.0);
-        let spectrum = &mut self.spectra[line * circulant.frequencies()..][..circulant.frequencies()];
+        let spectrum =
+            &mut self.spectra[line * circulant.frequencies()..][..circulant.frequencies()];
         // It fails only on wrong lengths.
-        _ = circulant.last.0.process_with_scratch(&mut self.real, spectrum, &mut self.scratch);
+        _ = circulant
+            .last
+            .0
+            .process_with_scratch(&mut self.real, spectrum, &mut self.scratch);
     }
 
     fn back<T: Real>(&mut self, circulant: &Circulant, line: usize, gain: f64, output: &mut [T]) {
-        let spectrum = &mut self.spectra[line * circulant.frequencies()..][..circulant.frequencies()];
+        let spectrum =
+            &mut self.spectra[line * circulant.frequencies()..][..circulant.frequencies()];
         // It complains of the rounding in the imaginary parts at either end, and rightly ignores them.
-        _ = circulant.last.1.process_with_scratch(spectrum, &mut self.real, &mut self.scratch);
-        output.iter_mut().zip(&self.real).for_each(|(output, real)| *output = T::of(gain * real));
+        _ = circulant
+            .last
+            .1
+            .process_with_scratch(spectrum, &mut self.real, &mut self.scratch);
+        output
+            .iter_mut()
+            .zip(&self.real)
+            .for_each(|(output, real)| *output = T::of(gain * real));
     }
 }
 
@@ -279,7 +364,13 @@ struct Plane {
 
 impl Plane {
     fn new(circulant: &Circulant, from: [usize; 3], to: [usize; 3]) -> Self {
-        let scratch = circulant.others.iter().flatten().map(|fft| fft.get_inplace_scratch_len()).max().unwrap_or(0);
+        let scratch = circulant
+            .others
+            .iter()
+            .flatten()
+            .map(|fft| fft.get_inplace_scratch_len())
+            .max()
+            .unwrap_or(0);
         let lens = [
             (from[0] * from[1]).next_multiple_of(BUNDLE),
             from[0].max(to[0]) * circulant.torus[1],
@@ -287,14 +378,37 @@ impl Plane {
             scratch,
         ];
         let [gathered, rows, columns, scratch] = lens.map(|len| vec![ZERO; len]);
-        Self { from, to, gathered, rows, columns, scratch }
+        Self {
+            from,
+            to,
+            gathered,
+            rows,
+            columns,
+            scratch,
+        }
     }
 
-    fn convolve(&mut self, circulant: &Circulant, out: &mut [Complex], mut act: impl FnMut(usize, &mut [Complex])) {
-        let Self { from, to, gathered, rows, columns, scratch } = self;
+    fn convolve(
+        &mut self,
+        circulant: &Circulant,
+        out: &mut [Complex],
+        mut act: impl FnMut(usize, &mut [Complex]),
+    ) {
+        let Self {
+            from,
+            to,
+            gathered,
+            rows,
+            columns,
+            scratch,
+        } = self;
         let [height, width, _] = circulant.torus;
         let [[down, up], [forth, back]] = &circulant.others;
-        for (row, gathered) in rows.chunks_mut(width).zip(gathered.chunks(from[1])).take(from[0]) {
+        for (row, gathered) in rows
+            .chunks_mut(width)
+            .zip(gathered.chunks(from[1]))
+            .take(from[0])
+        {
             row[..from[1]].copy_from_slice(gathered);
             row[from[1]..].fill(ZERO);
         }
@@ -324,7 +438,9 @@ impl Plane {
         }
         if to[0] > 0 {
             back.process_with_scratch(&mut rows[..to[0] * width], scratch);
-            out.chunks_mut(to[1]).zip(rows.chunks(width)).for_each(|(out, row)| out.copy_from_slice(&row[..to[1]]));
+            out.chunks_mut(to[1])
+                .zip(rows.chunks(width))
+                .for_each(|(out, row)| out.copy_from_slice(&row[..to[1]]));
         }
     }
 }

@@ -51,14 +51,26 @@ impl<T: Real> Convolution<T> {
             shape.len(),
             grid.dimensions
         );
-        let lens = Grid::new(shape).map_err(|error| error.at("the kernel"))?.lens();
-        ensure_len("the kernel", kernel.len(), lens.iter().product(), "cells of its shape")?;
+        let lens = Grid::new(shape)
+            .map_err(|error| error.at("the kernel"))?
+            .lens();
+        ensure_len(
+            "the kernel",
+            kernel.len(),
+            lens.iter().product(),
+            "cells of its shape",
+        )?;
         ensure_finite("the kernel", kernel)?;
         let shift = |cell: usize| {
-            std::array::from_fn(|axis| indices_of(cell, lens)[axis] as isize - (lens[axis] as isize - 1) / 2)
+            std::array::from_fn(|axis| {
+                indices_of(cell, lens)[axis] as isize - (lens[axis] as isize - 1) / 2
+            })
         };
         let lands = |shift: &[isize; 3]| {
-            grid.axes.iter().zip(shift).all(|(axis, shift)| axis.periodic || shift.unsigned_abs() < axis.len)
+            grid.axes
+                .iter()
+                .zip(shift)
+                .all(|(axis, shift)| axis.periodic || shift.unsigned_abs() < axis.len)
         };
         let taps: Vec<_> = (0..kernel.len())
             .map(|cell| (shift(cell), kernel[cell]))
@@ -66,37 +78,49 @@ impl<T: Real> Convolution<T> {
             .collect();
         let mut embedding = None;
         if taps.len() > MOST_DIRECT {
-            let circulant =
-                Circulant::around(grid, std::array::from_fn(|axis| (lens[axis] / 2).min(grid.axes[axis].len - 1)))?;
+            let circulant = Circulant::around(
+                grid,
+                std::array::from_fn(|axis| (lens[axis] / 2).min(grid.axes[axis].len - 1)),
+            )?;
             let torus = circulant.torus;
             let mut column = zeroed::<f64>(circulant.cells())?;
             for (shift, weight) in &taps {
-                let cell = (0..3)
-                    .fold(0, |cell, axis| cell * torus[axis] + shift[axis].rem_euclid(torus[axis] as isize) as usize);
+                let cell = (0..3).fold(0, |cell, axis| {
+                    cell * torus[axis] + shift[axis].rem_euclid(torus[axis] as isize) as usize
+                });
                 column[cell] += weight.as_f64();
             }
             let spectrum = Spectrum::Complex(circulant.spectrum(&column)?);
             embedding = Some(Arc::new((circulant, spectrum)));
         }
-        Ok(Self { field: Weighted::new(grid), taps: Arc::new(taps), embedding })
+        Ok(Self {
+            field: Weighted::new(grid),
+            taps: Arc::new(taps),
+            embedding,
+        })
     }
 
     fn product(&self, x: &[T], y: &mut [T], transposed: bool) -> Result {
         self.shape().ensure_fits(x, y)?;
         let lens = self.field.grid.lens();
         self.field.spread(x, |x, _| {
-            self.field.collect(y, |y, _| match self.embedding.as_deref() {
-                Some((circulant, spectrum)) => circulant.apply((spectrum, transposed), 1.0, (x, lens), (y, lens)),
-                None => {
-                    let line = |(line, y): (usize, &mut [T])| self.line(x, line, y, if transposed { 1 } else { -1 });
-                    if x.len() * self.taps.len() < 1 << 18 {
-                        y.chunks_mut(lens[2]).enumerate().for_each(line);
-                    } else {
-                        y.par_chunks_mut(lens[2]).enumerate().for_each(line);
+            self.field
+                .collect(y, |y, _| match self.embedding.as_deref() {
+                    Some((circulant, spectrum)) => {
+                        circulant.apply((spectrum, transposed), 1.0, (x, lens), (y, lens))
                     }
-                    Ok(())
-                }
-            })
+                    None => {
+                        let line = |(line, y): (usize, &mut [T])| {
+                            self.line(x, line, y, if transposed { 1 } else { -1 })
+                        };
+                        if x.len() * self.taps.len() < 1 << 18 {
+                            y.chunks_mut(lens[2]).enumerate().for_each(line);
+                        } else {
+                            y.par_chunks_mut(lens[2]).enumerate().for_each(line);
+                        }
+                        Ok(())
+                    }
+                })
         })
     }
 
@@ -107,18 +131,28 @@ impl<T: Real> Convolution<T> {
         y.fill(T::zero());
         for &(shift, weight) in self.taps.iter() {
             let [down, across, along] = shift.map(|shift| sign * shift);
-            let Some((i, j)) = first.moved(line / second.len, down).zip(second.moved(line % second.len, across)) else {
+            let Some((i, j)) = first
+                .moved(line / second.len, down)
+                .zip(second.moved(line % second.len, across))
+            else {
                 continue;
             };
             let source = &x[(i * second.len + j) * len..][..len];
             let turn = along.rem_euclid(len as isize) as usize;
             let (head, tail) = y.split_at_mut(len - turn);
             // Of the two parts of the turned line, one has come round the end.
-            for (y, source, wanted) in [(head, &source[turn..], along >= 0), (tail, &source[..turn], along < 0)] {
+            for (y, source, wanted) in [
+                (head, &source[turn..], along >= 0),
+                (tail, &source[..turn], along < 0),
+            ] {
                 if wanted || last.periodic {
                     vectorised(
                         #[inline(always)]
-                        || y.iter_mut().zip(source).for_each(|(y, &x)| *y += weight * x),
+                        || {
+                            y.iter_mut()
+                                .zip(source)
+                                .for_each(|(y, &x)| *y += weight * x)
+                        },
                     );
                 }
             }
@@ -141,7 +175,11 @@ impl<T: Real> LinearOperator<[T]> for Convolution<T> {
 
     fn work(&self) -> Option<f64> {
         let direct = (2 + self.taps.len() / 2) as f64 * self.field.grid.cells() as f64;
-        Some(self.embedding.as_ref().map_or(direct, |embedding| 2.0 * embedding.0.work()))
+        Some(
+            self.embedding
+                .as_ref()
+                .map_or(direct, |embedding| 2.0 * embedding.0.work()),
+        )
     }
 
     fn structure(&self) -> Structure<'_, [T]> {

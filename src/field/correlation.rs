@@ -76,35 +76,73 @@ impl Correlation {
     }
 
     /// Your own function of r. It must be positive semidefinite in the dimensions that it is used in.
-    pub fn custom(length: impl Into<PerEntry>, function: impl Fn(f64) -> f64 + Send + Sync + 'static) -> Result<Self> {
+    pub fn custom(
+        length: impl Into<PerEntry>,
+        function: impl Fn(f64) -> f64 + Send + Sync + 'static,
+    ) -> Result<Self> {
         let length = length.into();
-        length.ensure_each("the correlation length", |length| length > 0.0, "it must be positive")?;
-        Ok(Self { function: Arc::new(function), length, support: None, reach: f64::INFINITY })
+        length.ensure_each(
+            "the correlation length",
+            |length| length > 0.0,
+            "it must be positive",
+        )?;
+        Ok(Self {
+            function: Arc::new(function),
+            length,
+            support: None,
+            reach: f64::INFINITY,
+        })
     }
 
     /// Declares that the function is zero from this r on, which scattered points need. Cutting off
     /// one that is not zero there usually makes it invalid.
     pub fn zero_from(self, r: f64) -> Result<Self> {
-        ensure!(r.is_finite() && r > 0.0, InvalidInput, "the support is {r}; it must be positive and finite");
-        Ok(Self { support: Some(r), reach: self.reach.min(r), ..self })
+        ensure!(
+            r.is_finite() && r > 0.0,
+            InvalidInput,
+            "the support is {r}; it must be positive and finite"
+        );
+        Ok(Self {
+            support: Some(r),
+            reach: self.reach.min(r),
+            ..self
+        })
     }
 
     /// For a function that falls steadily to zero.
-    fn falling(length: PerEntry, function: impl Fn(f64) -> f64 + Send + Sync + 'static) -> Result<Self> {
-        let reach = (1..).map(f64::from).find(|&r| function(r) < NEGLIGIBLE).unwrap_or(f64::INFINITY);
-        Ok(Self { reach, ..Self::custom(length, function)? })
+    fn falling(
+        length: PerEntry,
+        function: impl Fn(f64) -> f64 + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let reach = (1..)
+            .map(f64::from)
+            .find(|&r| function(r) < NEGLIGIBLE)
+            .unwrap_or(f64::INFINITY);
+        Ok(Self {
+            reach,
+            ..Self::custom(length, function)?
+        })
     }
 
     /// ρ at the distance `r`, in lengths.
     #[inline]
     pub fn at(&self, r: f64) -> f64 {
-        if r.abs() >= self.reach { 0.0 } else { (self.function)(r.abs()) }
+        if r.abs() >= self.reach {
+            0.0
+        } else {
+            (self.function)(r.abs())
+        }
     }
 
     /// The length along each of three axes, of which the last `dimensions` are in use.
     pub(super) fn lengths(&self, dimensions: usize) -> Result<[f64; 3]> {
-        self.length.ensure_len("the list of correlation lengths", dimensions, "axes")?;
-        Ok(std::array::from_fn(|axis| (axis + dimensions).checked_sub(3).map_or(1.0, |axis| self.length.at(axis))))
+        self.length
+            .ensure_len("the list of correlation lengths", dimensions, "axes")?;
+        Ok(std::array::from_fn(|axis| {
+            (axis + dimensions)
+                .checked_sub(3)
+                .map_or(1.0, |axis| self.length.at(axis))
+        }))
     }
 }
 
@@ -119,7 +157,10 @@ fn gaussian_mixture(smoothness: f64) -> Vec<(f64, f64)> {
         .map(|x| (weight(x), (-x).exp() / 4.0))
         .collect();
     let total: f64 = terms.iter().map(|term| term.0).sum();
-    terms.into_iter().map(|(weight, rate)| (weight / total, rate)).collect()
+    terms
+        .into_iter()
+        .map(|(weight, rate)| (weight / total, rate))
+        .collect()
 }
 
 debug_as!([] Correlation, |this| length: this.length);

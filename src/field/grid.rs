@@ -41,19 +41,48 @@ pub(super) struct Axis {
 impl Grid {
     /// A grid with this many cells along each axis, one unit apart.
     pub fn new(shape: &[usize]) -> Result<Self> {
-        ensure!((1..=3).contains(&shape.len()), Shape, "the grid has {} axes; it must have 1, 2 or 3", shape.len());
-        let cells = shape.iter().fold(1usize, |cells, &len| cells.saturating_mul(len));
-        ensure!((1..=MOST_CELLS).contains(&cells), Shape, "the grid {shape:?} must have from 1 to 2³² cells");
-        let mut axes = [Axis { len: 1, spacing: 1.0, origin: 0.0, periodic: false }; 3];
-        axes[3 - shape.len()..].iter_mut().zip(shape).for_each(|(axis, &len)| axis.len = len);
-        Ok(Self { axes, dimensions: shape.len(), kept: None })
+        ensure!(
+            (1..=3).contains(&shape.len()),
+            Shape,
+            "the grid has {} axes; it must have 1, 2 or 3",
+            shape.len()
+        );
+        let cells = shape
+            .iter()
+            .fold(1usize, |cells, &len| cells.saturating_mul(len));
+        ensure!(
+            (1..=MOST_CELLS).contains(&cells),
+            Shape,
+            "the grid {shape:?} must have from 1 to 2³² cells"
+        );
+        let mut axes = [Axis {
+            len: 1,
+            spacing: 1.0,
+            origin: 0.0,
+            periodic: false,
+        }; 3];
+        axes[3 - shape.len()..]
+            .iter_mut()
+            .zip(shape)
+            .for_each(|(axis, &len)| axis.len = len);
+        Ok(Self {
+            axes,
+            dimensions: shape.len(),
+            kept: None,
+        })
     }
 
     /// The distance between cells: one, or one for each axis. A negative one makes the axis run backwards.
     pub fn spacing(self, spacing: impl Into<PerEntry>) -> Result<Self> {
         let spacing = spacing.into();
-        spacing.ensure_each("the spacing", |spacing| spacing != 0.0, "it must not be zero")?;
-        self.with_each("the spacing", &spacing, |axis, spacing| axis.spacing = spacing)
+        spacing.ensure_each(
+            "the spacing",
+            |spacing| spacing != 0.0,
+            "it must not be zero",
+        )?;
+        self.with_each("the spacing", &spacing, |axis, spacing| {
+            axis.spacing = spacing
+        })
     }
 
     /// The position of the first cell: one coordinate, or one for each axis.
@@ -65,7 +94,10 @@ impl Grid {
 
     fn with_each(mut self, what: &str, values: &PerEntry, set: fn(&mut Axis, f64)) -> Result<Self> {
         values.ensure_len(what, self.dimensions, "axes of the grid")?;
-        self.axes[3 - self.dimensions..].iter_mut().enumerate().for_each(|(k, axis)| set(axis, values.at(k)));
+        self.axes[3 - self.dimensions..]
+            .iter_mut()
+            .enumerate()
+            .for_each(|(k, axis)| set(axis, values.at(k)));
         Ok(self)
     }
 
@@ -80,21 +112,34 @@ impl Grid {
     /// Keeps the cells whose flag is true, such as the sea.
     pub fn masked(mut self, kept: &[bool]) -> Result<Self> {
         ensure_len("the mask", kept.len(), self.cells(), "cells of the grid")?;
-        self.kept = Some(Arc::new((0..kept.len()).filter(|&cell| kept[cell]).collect()));
+        self.kept = Some(Arc::new(
+            (0..kept.len()).filter(|&cell| kept[cell]).collect(),
+        ));
         Ok(self)
     }
 
     /// The number of kept cells, which is the length of a field.
-    #[expect(clippy::len_without_is_empty, reason = "only a mask of all false leaves none")]
+    #[expect(
+        clippy::len_without_is_empty,
+        reason = "only a mask of all false leaves none"
+    )]
     pub fn len(&self) -> usize {
         self.kept.as_ref().map_or(self.cells(), |kept| kept.len())
     }
 
     /// A `field` on all cells, with `gap` in the masked ones.
     pub fn unmasked<T: Real>(&self, field: &[T], gap: T) -> Result<Vec<T>> {
-        ensure_len("the field", field.len(), self.len(), "kept cells of the grid")?;
+        ensure_len(
+            "the field",
+            field.len(),
+            self.len(),
+            "kept cells of the grid",
+        )?;
         let mut full = filled(self.cells(), || gap)?;
-        field.iter().enumerate().for_each(|(entry, &value)| full[self.cell_of(entry)] = value);
+        field
+            .iter()
+            .enumerate()
+            .for_each(|(entry, &value)| full[self.cell_of(entry)] = value);
         Ok(full)
     }
 
@@ -124,13 +169,19 @@ impl Grid {
     /// The entry of a field that holds the cell at these indices, unless it is masked.
     pub(super) fn entry_at(&self, indices: [usize; 3]) -> Option<usize> {
         let cell = (indices[0] * self.axes[1].len + indices[1]) * self.axes[2].len + indices[2];
-        self.kept.as_ref().map_or(Some(cell), |kept| kept.binary_search(&cell).ok())
+        self.kept
+            .as_ref()
+            .map_or(Some(cell), |kept| kept.binary_search(&cell).ok())
     }
 }
 
 /// The indices along each axis of a cell.
 pub(super) fn indices_of(cell: usize, lens: [usize; 3]) -> [usize; 3] {
-    [cell / lens[2] / lens[1], cell / lens[2] % lens[1], cell % lens[2]]
+    [
+        cell / lens[2] / lens[1],
+        cell / lens[2] % lens[1],
+        cell % lens[2],
+    ]
 }
 
 impl Axis {
@@ -141,7 +192,9 @@ impl Axis {
         if self.periodic {
             Some(moved.rem_euclid(self.len as isize) as usize)
         } else {
-            usize::try_from(moved).ok().filter(|&moved| moved < self.len)
+            usize::try_from(moved)
+                .ok()
+                .filter(|&moved| moved < self.len)
         }
     }
 }

@@ -61,12 +61,20 @@ pub(super) struct Weighted<T: Real> {
 
 impl<T: Real> Weighted<T> {
     pub fn new(grid: &Grid) -> Self {
-        Self { grid: grid.clone(), std: PerEntry::All(T::one()), spares: Pool::default() }
+        Self {
+            grid: grid.clone(),
+            std: PerEntry::All(T::one()),
+            spares: Pool::default(),
+        }
     }
 
     /// The factor, if it is the same for all cells and none is masked. Nothing is then copied.
     fn uniform(&self) -> Option<f64> {
-        if let (PerEntry::All(std), None) = (&self.std, &self.grid.kept) { Some(std.as_f64()) } else { None }
+        if let (PerEntry::All(std), None) = (&self.std, &self.grid.kept) {
+            Some(std.as_f64())
+        } else {
+            None
+        }
     }
 
     /// Lends `read` the `field` on all cells, and a factor that it still lacks.
@@ -76,10 +84,9 @@ impl<T: Real> Weighted<T> {
         }
         self.spares.with(field, self.grid.cells(), |full| {
             full.fill(T::zero());
-            field
-                .iter()
-                .enumerate()
-                .for_each(|(entry, &value)| full[self.grid.cell_of(entry)] = self.std.at(entry) * value);
+            field.iter().enumerate().for_each(|(entry, &value)| {
+                full[self.grid.cell_of(entry)] = self.std.at(entry) * value
+            });
             read(full, 1.0)
         })
     }
@@ -91,50 +98,76 @@ impl<T: Real> Weighted<T> {
         }
         self.spares.with(&[], self.grid.cells(), |full| {
             write(full, 1.0)?;
-            field
-                .iter_mut()
-                .enumerate()
-                .for_each(|(entry, value)| *value = self.std.at(entry) * full[self.grid.cell_of(entry)]);
+            field.iter_mut().enumerate().for_each(|(entry, value)| {
+                *value = self.std.at(entry) * full[self.grid.cell_of(entry)]
+            });
             Ok(())
         })
     }
 
     fn variances(&self, unit: f64) -> Vec<f64> {
-        (0..self.grid.len()).map(|entry| unit * self.std.at(entry).as_f64().powi(2)).collect()
+        (0..self.grid.len())
+            .map(|entry| unit * self.std.at(entry).as_f64().powi(2))
+            .collect()
     }
 }
 
 /// The eigenvalues of the `correlation` on a torus with these `steps` between cells, in lengths.
-fn eigenvalues(circulant: &Circulant, steps: [f64; 3], correlation: &Correlation) -> Result<Vec<f64>> {
+fn eigenvalues(
+    circulant: &Circulant,
+    steps: [f64; 3],
+    correlation: &Correlation,
+) -> Result<Vec<f64>> {
     let torus = circulant.torus;
     let mut kernel = zeroed::<f64>(circulant.cells())?;
-    let square = |axis: usize, index: usize| (index.min(torus[axis] - index) as f64 * steps[axis]).powi(2);
-    kernel.par_chunks_mut(torus[2]).enumerate().for_each(|(line, values)| {
-        let [i, j, _] = indices_of(line * torus[2], torus);
-        for k in 0..=torus[2] / 2 {
-            values[k] = correlation.at((square(0, i) + square(1, j) + square(2, k)).sqrt());
-            values[(torus[2] - k) % torus[2]] = values[k];
-        }
-    });
+    let square =
+        |axis: usize, index: usize| (index.min(torus[axis] - index) as f64 * steps[axis]).powi(2);
+    kernel
+        .par_chunks_mut(torus[2])
+        .enumerate()
+        .for_each(|(line, values)| {
+            let [i, j, _] = indices_of(line * torus[2], torus);
+            for k in 0..=torus[2] / 2 {
+                values[k] = correlation.at((square(0, i) + square(1, j) + square(2, k)).sqrt());
+                values[(torus[2] - k) % torus[2]] = values[k];
+            }
+        });
     if let Some(cell) = first_not_finite(&kernel) {
-        let r =
-            indices_of(cell, torus).iter().enumerate().map(|(axis, &index)| square(axis, index)).sum::<f64>().sqrt();
-        fail!(NotFinite, "the correlation function is {} at r = {r}; it must be finite", kernel[cell]);
+        let r = indices_of(cell, torus)
+            .iter()
+            .enumerate()
+            .map(|(axis, &index)| square(axis, index))
+            .sum::<f64>()
+            .sqrt();
+        fail!(
+            NotFinite,
+            "the correlation function is {} at r = {r}; it must be finite",
+            kernel[cell]
+        );
     }
-    Ok(circulant.spectrum(&kernel)?.into_iter().map(|value| value.re).collect())
+    Ok(circulant
+        .spectrum(&kernel)?
+        .into_iter()
+        .map(|value| value.re)
+        .collect())
 }
 
 /// The most negative eigenvalue as a share of the largest, unless rounding explains it.
 fn negativity(eigenvalues: &[f64]) -> Option<f64> {
-    let (least, most) =
-        eigenvalues.iter().fold((0.0f64, 0.0f64), |(least, most), &value| (least.min(value), most.max(value)));
+    let (least, most) = eigenvalues
+        .iter()
+        .fold((0.0f64, 0.0f64), |(least, most), &value| {
+            (least.min(value), most.max(value))
+        });
     (least < -ROUNDING * most).then_some(least / most)
 }
 
 /// The distance between cells along each axis, in correlation lengths.
 fn steps(grid: &Grid, correlation: &Correlation) -> Result<[f64; 3]> {
     let lengths = correlation.lengths(grid.dimensions)?;
-    Ok(std::array::from_fn(|axis| (grid.axes[axis].spacing.abs() / lengths[axis]).min(1e100)))
+    Ok(std::array::from_fn(|axis| {
+        (grid.axes[axis].spacing.abs() / lengths[axis]).min(1e100)
+    }))
 }
 
 /// A torus for the grid, with up to `padding` times each axis added, as far as the correlation reaches.
@@ -156,7 +189,10 @@ impl<T: Real> Stationary<T> {
     pub fn new(grid: &Grid, correlation: &Correlation) -> Result<Self> {
         let steps = steps(grid, correlation)?;
         // A slice of the grid across all its periodic axes is a torus, whose spectrum is exact.
-        let around = Circulant::new(grid.axes.map(|axis| if axis.periodic { axis.len } else { 1 }))?;
+        let around = Circulant::new(
+            grid.axes
+                .map(|axis| if axis.periodic { axis.len } else { 1 }),
+        )?;
         if let Some(share) = negativity(&eigenvalues(&around, steps, correlation)?) {
             fail!(
                 NotPositive,
@@ -176,8 +212,12 @@ impl<T: Real> Stationary<T> {
     /// The same correlation with this standard deviation: one, or one for each kept cell.
     pub fn with_std(mut self, std: impl Into<PerEntry<T>>) -> Result<Self> {
         self.field.std = std.into();
-        self.field.std.ensure_len("the std", self.field.grid.len(), "kept cells of the grid")?;
-        self.field.std.ensure_each("the std", |std| std >= T::zero(), "it must not be negative")?;
+        self.field
+            .std
+            .ensure_len("the std", self.field.grid.len(), "kept cells of the grid")?;
+        self.field
+            .std
+            .ensure_each("the std", |std| std >= T::zero(), "it must not be negative")?;
         Ok(self)
     }
 
@@ -192,15 +232,27 @@ impl<T: Real> Stationary<T> {
             let padded = grid
                 .axes
                 .iter()
-                .map(|axis| if axis.periodic || axis.len == 1 { 1 } else { 1 + padding })
+                .map(|axis| {
+                    if axis.periodic || axis.len == 1 {
+                        1
+                    } else {
+                        1 + padding
+                    }
+                })
                 .product::<usize>();
             if padding > 1 && padded * grid.cells() > MOST_PADDED {
                 break;
             }
             let circulant = embed(grid, &self.correlation, padding)?;
-            let mut values = eigenvalues(&circulant, steps(grid, &self.correlation)?, &self.correlation)?;
+            let mut values = eigenvalues(
+                &circulant,
+                steps(grid, &self.correlation)?,
+                &self.correlation,
+            )?;
             let Some(negative) = negativity(&values) else {
-                values.iter_mut().for_each(|value| *value = (value.max(0.0) / circulant.cells() as f64).sqrt());
+                values
+                    .iter_mut()
+                    .for_each(|value| *value = (value.max(0.0) / circulant.cells() as f64).sqrt());
                 let embedding = Arc::new((circulant, Spectrum::Real(values)));
                 return Ok(StationaryFactor {
                     field: self.field.clone(),
@@ -228,7 +280,9 @@ impl<T: Real> LinearOperator<[T]> for Stationary<T> {
         let (circulant, spectrum) = &*self.embedding;
         let lens = self.field.grid.lens();
         self.field.spread(x, |x, before| {
-            self.field.collect(y, |y, after| circulant.apply((spectrum, false), before * after, (x, lens), (y, lens)))
+            self.field.collect(y, |y, after| {
+                circulant.apply((spectrum, false), before * after, (x, lens), (y, lens))
+            })
         })
     }
 
@@ -258,7 +312,12 @@ impl<T: Real> LinearOperator<[T]> for StationaryFactor<T> {
         self.shape().ensure_fits(x, y)?;
         let (circulant, spectrum) = &*self.embedding;
         self.field.collect(y, |y, std| {
-            circulant.apply((spectrum, false), std, (x, circulant.torus), (y, self.field.grid.lens()))
+            circulant.apply(
+                (spectrum, false),
+                std,
+                (x, circulant.torus),
+                (y, self.field.grid.lens()),
+            )
         })
     }
 
@@ -266,7 +325,12 @@ impl<T: Real> LinearOperator<[T]> for StationaryFactor<T> {
         self.shape().ensure_fits(x, y)?;
         let (circulant, spectrum) = &*self.embedding;
         self.field.spread(y, |y, std| {
-            circulant.apply((spectrum, false), std, (y, self.field.grid.lens()), (x, circulant.torus))
+            circulant.apply(
+                (spectrum, false),
+                std,
+                (y, self.field.grid.lens()),
+                (x, circulant.torus),
+            )
         })
     }
 

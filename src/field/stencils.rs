@@ -23,7 +23,11 @@ impl Grid {
         self.differences_along(3 - self.dimensions..3, 1)
     }
 
-    fn differences_along<T: Real>(&self, axes: impl Iterator<Item = usize>, order: usize) -> Result<Sparse<T>> {
+    fn differences_along<T: Real>(
+        &self,
+        axes: impl Iterator<Item = usize>,
+        order: usize,
+    ) -> Result<Sparse<T>> {
         ensure!(
             (1..=8).contains(&order),
             InvalidInput,
@@ -40,12 +44,18 @@ impl Grid {
                 let mut weight = (-1.0 / axis.spacing).powi(order as i32);
                 for step in 0..=order {
                     let neighbour = axis.moved(first[index], step as isize).and_then(|moved| {
-                        self.entry_at(std::array::from_fn(|k| if k == index { moved } else { first[k] }))
+                        self.entry_at(std::array::from_fn(|k| {
+                            if k == index { moved } else { first[k] }
+                        }))
                     });
                     triplets.extend(neighbour.map(|column| (rows, column, T::of(weight))));
                     weight *= -((order - step) as f64) / (step + 1) as f64;
                 }
-                if triplets.len() - start > order { rows += 1 } else { triplets.truncate(start) }
+                if triplets.len() - start > order {
+                    rows += 1
+                } else {
+                    triplets.truncate(start)
+                }
             }
         }
         Sparse::from_triplets(rows, self.len(), triplets)
@@ -58,7 +68,9 @@ impl Grid {
     pub fn interpolation<T: Real>(&self, points: &[impl AsRef<[f64]>]) -> Result<Sparse<T>> {
         let mut triplets = Vec::new();
         for (row, point) in points.iter().map(AsRef::as_ref).enumerate() {
-            let corners = self.corners(point).map_err(|error| error.at(format!("point {row}, {point:?}")))?;
+            let corners = self
+                .corners(point)
+                .map_err(|error| error.at(format!("point {row}, {point:?}")))?;
             triplets.extend(corners.map(|(column, weight)| (row, column, T::of(weight))));
         }
         Sparse::from_triplets(points.len(), self.len(), triplets)
@@ -67,23 +79,47 @@ impl Grid {
     fn corners(&self, point: &[f64]) -> Result<impl Iterator<Item = (usize, f64)> + use<>> {
         ensure_len("it", point.len(), self.dimensions, "axes of the grid")?;
         let mut sides = [[(0, 1.0), (0, 0.0)]; 3];
-        for (k, (side, axis)) in sides.iter_mut().zip(&self.axes).skip(3 - self.dimensions).enumerate() {
+        for (k, (side, axis)) in sides
+            .iter_mut()
+            .zip(&self.axes)
+            .skip(3 - self.dimensions)
+            .enumerate()
+        {
             let place = (point[k] - axis.origin) / axis.spacing;
             let last = (axis.len - 1) as f64;
             let first = axis.origin;
             let end = axis.origin + last * axis.spacing;
-            let inside = place.is_finite() && (axis.periodic || (-EDGE..=last + EDGE).contains(&place));
-            ensure!(inside, InvalidInput, "it is outside the grid, whose axis {k} runs from {first} to {end}");
-            let place = if axis.periodic { place.rem_euclid(axis.len as f64) } else { place.clamp(0.0, last) };
-            *side =
-                [(place as usize % axis.len, 1.0 - place.fract()), ((place as usize + 1) % axis.len, place.fract())];
+            let inside =
+                place.is_finite() && (axis.periodic || (-EDGE..=last + EDGE).contains(&place));
+            ensure!(
+                inside,
+                InvalidInput,
+                "it is outside the grid, whose axis {k} runs from {first} to {end}"
+            );
+            let place = if axis.periodic {
+                place.rem_euclid(axis.len as f64)
+            } else {
+                place.clamp(0.0, last)
+            };
+            *side = [
+                (place as usize % axis.len, 1.0 - place.fract()),
+                ((place as usize + 1) % axis.len, place.fract()),
+            ];
         }
         let corners: [_; 8] = std::array::from_fn(|corner| {
             let [a, b, c] = std::array::from_fn(|axis| sides[axis][corner >> (2 - axis) & 1]);
-            self.entry_at([a.0, b.0, c.0]).zip(Some(a.1 * b.1 * c.1).filter(|&weight| weight > 0.0))
+            self.entry_at([a.0, b.0, c.0])
+                .zip(Some(a.1 * b.1 * c.1).filter(|&weight| weight > 0.0))
         });
         let total: f64 = corners.iter().flatten().map(|corner| corner.1).sum();
-        ensure!(total > 0.0, InvalidInput, "all the cells around it are masked; leave it out");
-        Ok(corners.into_iter().flatten().map(move |(column, weight)| (column, weight / total)))
+        ensure!(
+            total > 0.0,
+            InvalidInput,
+            "all the cells around it are masked; leave it out"
+        );
+        Ok(corners
+            .into_iter()
+            .flatten()
+            .map(move |(column, weight)| (column, weight / total)))
     }
 }

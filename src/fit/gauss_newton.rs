@@ -88,38 +88,63 @@ impl<T: Real> Data<'_, T> {
     }
 }
 
-impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T]>> GaussNewton<M, W, A, T> {
+impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T]>>
+    GaussNewton<M, W, A, T>
+{
     /// Checks that the parts fit. The search begins at the prior mean.
     pub fn new(model: M, noise: Noise<W, T>, prior: Prior<A, T>) -> Result<Self> {
         noise.prepare::<[T]>(model.shape().rows, &[])?;
         prior.prepare::<[T]>(model.shape().cols, &[])?;
         let most_steps = (500, Stop::IterationCap);
-        Ok(Self { model, noise, prior, loss: None, first_guess: None, most_steps, tests_jacobian: true })
+        Ok(Self {
+            model,
+            noise,
+            prior,
+            loss: None,
+            first_guess: None,
+            most_steps,
+            tests_jacobian: true,
+        })
     }
 
     /// Minimise `loss` in place of the squared misfit. The noise must be independent.
     pub fn loss(self, loss: Loss) -> Self {
-        Self { loss: Some(loss), ..self }
+        Self {
+            loss: Some(loss),
+            ..self
+        }
     }
 
     /// Linearise first at `u`, not at the prior mean.
     pub fn first_guess(self, u: impl Into<Vec<T>>) -> Self {
-        Self { first_guess: Some(u.into()), ..self }
+        Self {
+            first_guess: Some(u.into()),
+            ..self
+        }
     }
 
     /// Fail as not converged after `steps`. The default is 500.
     pub fn step_cap(self, steps: usize) -> Self {
-        Self { most_steps: (steps, Stop::IterationCap), ..self }
+        Self {
+            most_steps: (steps, Stop::IterationCap),
+            ..self
+        }
     }
 
     /// Stop after `steps`, and succeed with the point reached.
     pub fn step_budget(self, steps: usize) -> Self {
-        Self { most_steps: (steps, Stop::IterationBudget), ..self }
+        Self {
+            most_steps: (steps, Stop::IterationBudget),
+            ..self
+        }
     }
 
     /// Skip the Taylor test at the first point, for a Jacobian that is knowingly approximate.
     pub fn approximate_jacobian(self) -> Self {
-        Self { tests_jacobian: false, ..self }
+        Self {
+            tests_jacobian: false,
+            ..self
+        }
     }
 
     /// The fit to `y`, with default options.
@@ -133,7 +158,11 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
     /// The options apply to each linear solve, so an iteration budget is an inner budget. A time
     /// budget or an observer's stop ends the whole fit.
     pub fn solve_with(&self, y: &[T], mut options: Options<'_, Choices<'_>>) -> Result<Fit<T>> {
-        ensure!(self.most_steps.0 > 0, InvalidInput, "Gauss–Newton needs a cap or budget of at least one step");
+        ensure!(
+            self.most_steps.0 > 0,
+            InvalidInput,
+            "Gauss–Newton needs a cap or budget of at least one step"
+        );
         ensure!(
             options.choices.start.is_none() && !options.choices.reading.is_innovation,
             Unsupported,
@@ -145,9 +174,15 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
         let mut noise = self.noise.erased::<[T]>();
         noise.examine(rows, &[], crate::gaussian::Freshness::Verified)?;
         let weights = noise.weights::<[T]>(rows, observations.weights(None).as_deref(), &[])?;
-        let data = Data { observations, weights };
+        let data = Data {
+            observations,
+            weights,
+        };
         let mut flags = vec![false; rows];
-        data.observations.missing.iter().for_each(|&row| flags[row] = true);
+        data.observations
+            .missing
+            .iter()
+            .for_each(|&row| flags[row] = true);
         let mut options = options.missing(&flags).innovation();
         options.choices.reading.missing.marker = None;
         options.choices.start_may_persist = true;
@@ -163,9 +198,12 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
             let report = target.report().clone();
             let step = self.step_length(&point, &target, &data)?;
             let unresolved = report.accuracy.bound().unwrap_or(0.0) * 2.0 + rounding;
-            let arrived = report.stop.converged() && step <= tolerance * report.chi_square().sqrt() + unresolved;
+            let arrived = report.stop.converged()
+                && step <= tolerance * report.chi_square().sqrt() + unresolved;
             let slack = (rounding + unresolved) * point.cost.sqrt() + 8.0 * T::EPSILON * point.cost;
-            let next = self.line_search(&point, &target, &data, |share| slack - 2.0 * ARMIJO * share * step * step)?;
+            let next = self.line_search(&point, &target, &data, |share| {
+                slack - 2.0 * ARMIJO * share * step * step
+            })?;
 
             let stop = match next {
                 _ if arrived || ends_fit(report.stop) => Some(report.stop),
@@ -175,15 +213,31 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
             steps.push(report);
             point = next.unwrap_or(point);
             if let Some(stop) = stop {
-                let Point { u, state, mut residual, factors, cost } = point;
-                data.observations.missing.iter().for_each(|&row| residual[row] = T::nan());
+                let Point {
+                    u,
+                    state,
+                    mut residual,
+                    factors,
+                    cost,
+                } = point;
+                data.observations
+                    .missing
+                    .iter()
+                    .for_each(|&row| residual[row] = T::nan());
                 let mut solution = state.unwrap_or_else(|| self.between(None, &target, 0.0));
                 solution.vectors.u = u;
                 solution.vectors.residual = residual;
-                let weights = data.observations.weights(factors.as_deref()).unwrap_or_else(|| vec![T::one(); rows]);
+                let weights = data
+                    .observations
+                    .weights(factors.as_deref())
+                    .unwrap_or_else(|| vec![T::one(); rows]);
                 solution.weights = factors.is_some().then(|| weights.clone());
                 // The posterior is asked of the user's own linearisation, which only resembles the last step's.
-                solution.signature.slack = if arrived { LINEARISED_WITHIN.max(10.0 * tolerance) } else { 1.0 };
+                solution.signature.slack = if arrived {
+                    LINEARISED_WITHIN.max(10.0 * tolerance)
+                } else {
+                    1.0
+                };
                 return Fit { solution, weights, objective: 0.5 * cost, steps, stop }.or_error(match stop {
                     Stop::IterationCap => "raise the step cap or the inner budget, or give a better first guess",
                     _ => "no step lowers the objective. Check the Jacobian here with `check_jacobian`, or loosen the tolerance",
@@ -195,11 +249,17 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
     fn first_point(&self, data: &Data<'_, T>) -> Result<Point<T>> {
         let layout = &self.prior.layout;
         let cols = self.model.shape().cols;
-        let u = self.first_guess.clone().unwrap_or_else(|| layout.restore(vec![T::zero(); cols]));
+        let u = self
+            .first_guess
+            .clone()
+            .unwrap_or_else(|| layout.restore(vec![T::zero(); cols]));
         ensure_len("the first guess", u.len(), cols, "unknowns of the model")?;
         ensure_finite("the first guess", &layout.increment(&u))?;
         let mut point = self.point(u, None, data)?;
-        ensure_finite("the output of `predict` at the first point", &point.residual)?;
+        ensure_finite(
+            "the output of `predict` at the first point",
+            &point.residual,
+        )?;
         if self.tests_jacobian {
             taylor_test(&self.model, &point.u)?;
         }
@@ -211,8 +271,10 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
     }
 
     fn point(&self, u: Vec<T>, state: Option<Solution<T>>, data: &Data<'_, T>) -> Result<Point<T>> {
-        let mut residual =
-            Observations { values: data.observations.values.clone(), missing: data.observations.missing.clone() };
+        let mut residual = Observations {
+            values: data.observations.values.clone(),
+            missing: data.observations.missing.clone(),
+        };
         residual.subtract(&prediction(&self.model, &u)?);
         let residual = residual.values;
         let (misfit, factors) = match self.loss {
@@ -224,7 +286,13 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
             }
         };
         let cost = misfit + self.penalty(&u, state.as_ref())?;
-        Ok(Point { u, state, residual, factors, cost })
+        Ok(Point {
+            u,
+            state,
+            residual,
+            factors,
+            cost,
+        })
     }
 
     fn penalty(&self, u: &[T], state: Option<&Solution<T>>) -> Result<f64> {
@@ -233,15 +301,26 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
         }
         let Some(state) = state else { return Ok(0.0) };
         let layout = &self.prior.layout;
-        let (mut x, dual) =
-            state.vectors.w.as_ref().map_or_else(|| (layout.increment(u), state.iterated_b()), |w| (w.clone(), w));
+        let (mut x, dual) = state.vectors.w.as_ref().map_or_else(
+            || (layout.increment(u), state.iterated_b()),
+            |w| (w.clone(), w),
+        );
         for flat in layout.flat_blocks() {
-            x[if state.vectors.w.is_some() { flat.weights.clone() } else { flat.cells.clone() }].fill(T::zero());
+            x[if state.vectors.w.is_some() {
+                flat.weights.clone()
+            } else {
+                flat.cells.clone()
+            }]
+            .fill(T::zero());
         }
         dot(&x[..], dual)
     }
 
-    fn linear_solve(&self, point: &Point<T>, options: Options<'_, Choices<'_>>) -> Result<Solution<T>> {
+    fn linear_solve(
+        &self,
+        point: &Point<T>,
+        options: Options<'_, Choices<'_>>,
+    ) -> Result<Solution<T>> {
         let jacobian = jacobian_at(&self.model, &point.u)?;
         let mut innovation = product(&jacobian, &self.prior.layout.increment(&point.u)[..])?;
         innovation.axpby(1.0, &point.residual, 1.0);
@@ -250,19 +329,25 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
             Some(state) => options.start(state),
             None => options,
         };
-        Problem::new(jacobian, self.noise.clone(), self.prior.clone())?.erased()?.solve(
-            &innovation,
-            options,
-            point.factors.as_deref(),
-        )
+        Problem::new(jacobian, self.noise.clone(), self.prior.clone())?
+            .erased()?
+            .solve(&innovation, options, point.factors.as_deref())
     }
 
     /// The distance to `target` in posterior standard deviations of the linearised problem.
-    fn step_length(&self, point: &Point<T>, target: &Solution<T>, data: &Data<'_, T>) -> Result<f64> {
+    fn step_length(
+        &self,
+        point: &Point<T>,
+        target: &Solution<T>,
+        data: &Data<'_, T>,
+    ) -> Result<f64> {
         if point.cost.is_infinite() {
             return Ok(f64::INFINITY);
         }
-        let mut change = Observations { values: point.residual.clone(), missing: data.observations.missing.clone() };
+        let mut change = Observations {
+            values: point.residual.clone(),
+            missing: data.observations.missing.clone(),
+        };
         change.subtract(target.residual());
         let step = self.combine(point.state.as_ref(), &point.u, target, [-1.0, 1.0]);
         Ok((data.square(&change.values, point.factors.as_deref())?
@@ -281,7 +366,9 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
         for share in (0..MOST_HALVINGS).map(|halvings| 0.5f64.powi(halvings as i32)) {
             let state = self.between(Some(point), target, share);
             let next = self.point(state.vectors.u.clone(), Some(state), data)?;
-            if next.cost.is_finite() && (point.cost.is_infinite() || next.cost <= point.cost + allowed(share)) {
+            if next.cost.is_finite()
+                && (point.cost.is_infinite() || next.cost <= point.cost + allowed(share))
+            {
                 return Ok(Some(next));
             }
         }
@@ -291,13 +378,21 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
     /// `share` of the way to `target` from `point`, or from the prior mean if it has no w or b.
     fn between(&self, point: Option<&Point<T>>, target: &Solution<T>, share: f64) -> Solution<T> {
         match point.filter(|point| point.state.is_some() || self.prior.is_known_from_u()) {
-            Some(point) => self.combine(point.state.as_ref(), &point.u, target, [1.0 - share, share]),
+            Some(point) => {
+                self.combine(point.state.as_ref(), &point.u, target, [1.0 - share, share])
+            }
             None => self.combine(None, &target.vectors.u, target, [0.0, share]),
         }
     }
 
     /// The solution whose u − m, w and b are a·(those of `state` at `u`) + b·(those of `target`).
-    fn combine(&self, state: Option<&Solution<T>>, u: &[T], target: &Solution<T>, [a, b]: [f64; 2]) -> Solution<T> {
+    fn combine(
+        &self,
+        state: Option<&Solution<T>>,
+        u: &[T],
+        target: &Solution<T>,
+        [a, b]: [f64; 2],
+    ) -> Solution<T> {
         let mix = |result: &mut [T], old: Option<&Vec<T>>| match old {
             Some(old) => result.axpby(a, old, b),
             None => result.scale(b),
@@ -308,9 +403,21 @@ impl<T: Real, M: NonlinearModel<T>, W: LinearOperator<[T]>, A: LinearOperator<[T
         mix(&mut increment, Some(&layout.increment(u)));
         result.vectors.u = layout.restore(increment);
         mix(&mut result.vectors.b, state.map(Solution::iterated_b));
-        result.vectors.w.iter_mut().for_each(|w| mix(w, state.and_then(|state| state.vectors.w.as_ref())));
-        result.vectors.iterated_b.iter_mut().for_each(|b| mix(b, state.map(Solution::iterated_b)));
-        result.vectors.z.iter_mut().for_each(|z| mix(z, state.and_then(|state| state.vectors.z.as_ref())));
+        result
+            .vectors
+            .w
+            .iter_mut()
+            .for_each(|w| mix(w, state.and_then(|state| state.vectors.w.as_ref())));
+        result
+            .vectors
+            .iterated_b
+            .iter_mut()
+            .for_each(|b| mix(b, state.map(Solution::iterated_b)));
+        result
+            .vectors
+            .z
+            .iter_mut()
+            .for_each(|z| mix(z, state.and_then(|state| state.vectors.z.as_ref())));
         result
     }
 }

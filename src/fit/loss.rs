@@ -54,7 +54,11 @@ impl Loss {
 }
 
 fn positive(what: &str, value: f64) -> Result<f64> {
-    ensure!(value > 0.0 && value.is_finite(), InvalidInput, "{what} is {value}; it must be positive and finite");
+    ensure!(
+        value > 0.0 && value.is_finite(),
+        InvalidInput,
+        "{what} is {value}; it must be positive and finite"
+    );
     Ok(value)
 }
 

@@ -39,7 +39,10 @@ impl<T: Real> Fit<T> {
         if !matches!(self.stop, Stop::IterationCap | Stop::PrecisionLimit) {
             return Ok(self);
         }
-        let message = format!("not converged after {} linear solves: {remedy}", self.steps.len());
+        let message = format!(
+            "not converged after {} linear solves: {remedy}",
+            self.steps.len()
+        );
         Err(Error::new(ErrorKind::NotConverged, message).carrying(self.solution.widened()))
     }
 }

@@ -32,14 +32,25 @@ impl<T: Real, M: NonlinearModel<T>> NonlinearModel<T> for &M {
 /// F(u).
 pub(super) fn prediction<T: Real>(model: &impl NonlinearModel<T>, u: &[T]) -> Result<Vec<T>> {
     let mut y = u.zeros_like(model.shape().rows)?;
-    model.predict(u, &mut y).map_err(|error| error.at("`predict`")).map(|()| y)
+    model
+        .predict(u, &mut y)
+        .map_err(|error| error.at("`predict`"))
+        .map(|()| y)
 }
 
 /// The Jacobian at u, with its shape checked.
-pub(super) fn jacobian_at<T: Real>(model: &impl NonlinearModel<T>, u: &[T]) -> Result<impl LinearOperator<[T]>> {
+pub(super) fn jacobian_at<T: Real>(
+    model: &impl NonlinearModel<T>,
+    u: &[T],
+) -> Result<impl LinearOperator<[T]>> {
     let jacobian = model.jacobian(u).map_err(|error| error.at("`jacobian`"))?;
     if jacobian.shape() != model.shape() {
-        fail!(Shape, "the Jacobian is {}, but the model is {}", jacobian.shape(), model.shape());
+        fail!(
+            Shape,
+            "the Jacobian is {}, but the model is {}",
+            jacobian.shape(),
+            model.shape()
+        );
     }
     Ok(jacobian)
 }
@@ -58,10 +69,17 @@ pub fn check_jacobian<T: Real>(model: &impl NonlinearModel<T>, u: &[T]) -> Resul
 pub(super) fn taylor_test<T: Real>(model: &impl NonlinearModel<T>, u: &[T]) -> Result<f64> {
     // Each unknown moves in proportion to its size, so that units do not matter.
     let size = |u: &T| if u.is_finite() { u.abs() } else { T::zero() };
-    let fallback = Some(u.iter().map(size).fold(T::zero(), T::max)).filter(|most| !most.is_zero()).unwrap_or(T::one());
+    let fallback = Some(u.iter().map(size).fold(T::zero(), T::max))
+        .filter(|most| !most.is_zero())
+        .unwrap_or(T::one());
     let moved = |(u, probe): (&T, T)| probe * if u.is_zero() { fallback } else { size(u) };
-    let direction: Vec<T> = u.iter().zip(Probes::new().host(u.len())).map(moved).collect();
-    let slope = product(&jacobian_at(model, u)?, &direction[..]).map_err(|error| error.at("the Jacobian"))?;
+    let direction: Vec<T> = u
+        .iter()
+        .zip(Probes::new().host(u.len()))
+        .map(moved)
+        .collect();
+    let slope = product(&jacobian_at(model, u)?, &direction[..])
+        .map_err(|error| error.at("the Jacobian"))?;
 
     let difference = |h: f64| -> Result<Vec<T>> {
         let at = |h: f64| {
@@ -73,8 +91,16 @@ pub(super) fn taylor_test<T: Real>(model: &impl NonlinearModel<T>, u: &[T]) -> R
         difference.axpby(-0.5 / h, &at(-h)?, 0.5 / h);
         Ok(difference)
     };
-    let scale = if slope.max_abs()? > 0.0 { norm(&slope[..])? } else { norm(&difference(0.1)?[..])? };
-    let (tolerance, best_step) = if T::EPSILON > f64::EPSILON { (3e-3, 1e-2) } else { (1e-5, 1e-5) };
+    let scale = if slope.max_abs()? > 0.0 {
+        norm(&slope[..])?
+    } else {
+        norm(&difference(0.1)?[..])?
+    };
+    let (tolerance, best_step) = if T::EPSILON > f64::EPSILON {
+        (3e-3, 1e-2)
+    } else {
+        (1e-5, 1e-5)
+    };
     let mut least = f64::INFINITY;
     for factor in [1.0, 1e-1, 1e1, 1e-2, 1e2, 1e-4, 1e-6, 1e-8, 1e3, 1e5] {
         let mut gap = difference(best_step * factor)?;

@@ -32,12 +32,21 @@ impl<T: Real> LinearRegression<T> {
     pub fn fit(x: &impl LinearOperator<[T]>, y: &[T]) -> Result<Self> {
         ensure_len("the data", y.len(), x.shape().rows, "rows of the matrix")?;
         let inverse = Pseudoinverse::new(x)?;
-        Ok(Self { coefficients: inverse.solve(y)?, rank: inverse.rank(), singular_values: inverse.singular_values()? })
+        Ok(Self {
+            coefficients: inverse.solve(y)?,
+            rank: inverse.rank(),
+            singular_values: inverse.singular_values()?,
+        })
     }
 
     /// X·c for new samples.
     pub fn predict(&self, x: &impl LinearOperator<[T]>) -> Result<Vec<T>> {
-        ensure_len("a row of the matrix", x.shape().cols, self.coefficients.len(), "coefficients")?;
+        ensure_len(
+            "a row of the matrix",
+            x.shape().cols,
+            self.coefficients.len(),
+            "coefficients",
+        )?;
         product(x, &self.coefficients[..])
     }
 

@@ -13,7 +13,9 @@ use crate::vector::{Real, Vector};
 
 const MOST_PASSES: usize = 1000;
 
-impl<V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: LinearOperator<V>> Problem<G, W, A, V> {
+impl<V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: LinearOperator<V>>
+    Problem<G, W, A, V>
+{
     /// Minimises `loss` in place of the squared misfit. The noise must be independent.
     ///
     /// Each pass reweights the observations and starts from the last one. The fit ends when no
@@ -41,15 +43,21 @@ impl<V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: LinearOp
         let mut tolerance = Tolerance::relative(options.limits.tolerance, V::Scalar::EPSILON);
         if solution.report().accuracy.bound().is_none() {
             // Nothing limits how far a change of weight moves the answer, so the test is tighter.
-            tolerance = (tolerance / 100.0).max(V::Scalar::EPSILON.sqrt()).min(tolerance);
+            tolerance = (tolerance / 100.0)
+                .max(V::Scalar::EPSILON.sqrt())
+                .min(tolerance);
         }
         let mut steps = Vec::new();
         let mut used = None;
         loop {
             let report = solution.report().clone();
             let (cost, weights) = loss.assess(solution.residual(), std);
-            let close = |(new, old): (&V::Scalar, &V::Scalar)| (new.as_f64() - old.as_f64()).abs() <= tolerance;
-            let settled = used.as_ref().is_some_and(|used: &Vec<_>| weights.iter().zip(used).all(close));
+            let close = |(new, old): (&V::Scalar, &V::Scalar)| {
+                (new.as_f64() - old.as_f64()).abs() <= tolerance
+            };
+            let settled = used
+                .as_ref()
+                .is_some_and(|used: &Vec<_>| weights.iter().zip(used).all(close));
             let stop = report.stop;
             let objective = 0.5 * (cost + report.penalty);
             steps.push(report);
@@ -65,7 +73,14 @@ impl<V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: LinearOp
                 let remedy = "the weights still change. Loosen the tolerance, or check that the noise std is realistic";
                 solution.signature.slack = largest_change(&weights, used.as_deref());
                 solution.weights = Some(weights.clone());
-                return Fit { solution, weights, objective, steps, stop }.or_error(remedy);
+                return Fit {
+                    solution,
+                    weights,
+                    objective,
+                    steps,
+                    stop,
+                }
+                .or_error(remedy);
             }
             // Positive weights leave the null space as it was.
             let mut next = options.clone().start(&solution);
@@ -78,7 +93,13 @@ impl<V: Vector + ?Sized, G: LinearOperator<V>, W: LinearOperator<V>, A: LinearOp
 
 /// How far the weights are from those that the last solve `used`, as a share. No weights are all ones.
 fn largest_change<T: Real>(weights: &[T], used: Option<&[T]>) -> f64 {
-    let change =
-        |(row, weight): (usize, &T)| (used.map_or(1.0, |used| used[row].as_f64()) / weight.as_f64() - 1.0).abs();
-    weights.iter().enumerate().filter(|(_, weight)| !weight.is_zero()).map(change).fold(0.0, f64::max)
+    let change = |(row, weight): (usize, &T)| {
+        (used.map_or(1.0, |used| used[row].as_f64()) / weight.as_f64() - 1.0).abs()
+    };
+    weights
+        .iter()
+        .enumerate()
+        .filter(|(_, weight)| !weight.is_zero())
+        .map(change)
+        .fold(0.0, f64::max)
 }

@@ -6,7 +6,9 @@
 
 use super::interface::Decoding;
 use super::operators::{Design, PenaltyOperator, Transform};
-use super::{Answer, Formulation, Operators, Posed, Rules, Splitting, Start, Wanted, least_squares};
+use super::{
+    Answer, Formulation, Operators, Posed, Rules, Splitting, Start, Wanted, least_squares,
+};
 use crate::Result;
 use crate::gaussian::{Role, Spread};
 use crate::krylov::{Solved, System};
@@ -29,16 +31,29 @@ pub(super) const RULES: Rules = Rules {
 pub(super) struct Constrained;
 
 impl<V: Vector + ?Sized> Formulation<V> for Constrained {
-    fn operators<'a>(&self, model: &'a LinearModel<'a, V>, budget: f64) -> Result<Operators<'a, V>> {
+    fn operators<'a>(
+        &self,
+        model: &'a LinearModel<'a, V>,
+        budget: f64,
+    ) -> Result<Operators<'a, V>> {
         let design = Design {
             metric: Some(covariance_of(model)?),
-            flat: model.prior.layout.flat_blocks().map(|block| block.cells.clone()).collect(),
+            flat: model
+                .prior
+                .layout
+                .flat_blocks()
+                .map(|block| block.cells.clone())
+                .collect(),
             ..Design::new(Transform::Scalar(1.0), PenaltyOperator::Unit)
         };
         Operators::new(model, design, budget)
     }
 
-    fn system<'a>(&self, posed: Posed<'a, V>, matrix: &'a dyn LinearOperator<V>) -> Result<System<'a, V>> {
+    fn system<'a>(
+        &self,
+        posed: Posed<'a, V>,
+        matrix: &'a dyn LinearOperator<V>,
+    ) -> Result<System<'a, V>> {
         let mut system = least_squares::system(posed, matrix)?;
         if let Some(covariance) = &posed.operators.covariance {
             system.metric = Some(covariance.metric(posed.queue(&posed.operators.queues.prior)));
@@ -54,11 +69,24 @@ impl<V: Vector + ?Sized> Formulation<V> for Constrained {
         }
     }
 
-    fn decode<'a>(&self, posed: Posed<'a, V>, solved: Solved<V>, wanted: Wanted) -> Decoding<'a, V> {
+    fn decode<'a>(
+        &self,
+        posed: Posed<'a, V>,
+        solved: Solved<V>,
+        wanted: Wanted,
+    ) -> Decoding<'a, V> {
         Box::pin(async move {
             let (answer, b) = least_squares::decode(posed, solved, wanted).await?;
-            let w = if wanted == Wanted::Everything { posed.weights_of(&b)? } else { None };
-            Ok(Answer { w, iterated_b: Some(b), ..answer })
+            let w = if wanted == Wanted::Everything {
+                posed.weights_of(&b)?
+            } else {
+                None
+            };
+            Ok(Answer {
+                w,
+                iterated_b: Some(b),
+                ..answer
+            })
         })
     }
 }

@@ -55,7 +55,8 @@ pub(super) type Decoding<'a, V> = Pin<Box<dyn Future<Output = Result<Answer<V>>>
 /// The provided methods are those of a least-squares form.
 pub(crate) trait Formulation<V: Vector + ?Sized> {
     /// What all data vectors share. It may spend `budget` bytes. Collective.
-    fn operators<'a>(&self, model: &'a LinearModel<'a, V>, budget: f64) -> Result<Operators<'a, V>>;
+    fn operators<'a>(&self, model: &'a LinearModel<'a, V>, budget: f64)
+    -> Result<Operators<'a, V>>;
 
     /// The matrix of the system.
     fn matrix<'a>(&self, posed: Posed<'a, V>) -> Result<SharedOperator<'a, V>> {
@@ -63,7 +64,11 @@ pub(crate) trait Formulation<V: Vector + ?Sized> {
     }
 
     /// The system on that `matrix`, with all that limits its accuracy. Collective.
-    fn system<'a>(&self, posed: Posed<'a, V>, matrix: &'a dyn LinearOperator<V>) -> Result<System<'a, V>> {
+    fn system<'a>(
+        &self,
+        posed: Posed<'a, V>,
+        matrix: &'a dyn LinearOperator<V>,
+    ) -> Result<System<'a, V>> {
         least_squares::system(posed, matrix)
     }
 
@@ -71,7 +76,8 @@ pub(crate) trait Formulation<V: Vector + ?Sized> {
     fn encode(&self, posed: Posed<'_, V>, start: &Start<'_>) -> Result<Option<V::Owned>>;
 
     /// The answer that the solver's unknown stands for. Collective.
-    fn decode<'a>(&self, posed: Posed<'a, V>, solved: Solved<V>, wanted: Wanted) -> Decoding<'a, V>;
+    fn decode<'a>(&self, posed: Posed<'a, V>, solved: Solved<V>, wanted: Wanted)
+    -> Decoding<'a, V>;
 
     /// The error of a converged `answer`, where the solver's own figure does not hold for it.
     fn error(&self, _posed: Posed<'_, V>, _answer: &Answer<V>) -> Result<Option<Accuracy>> {

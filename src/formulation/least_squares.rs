@@ -13,11 +13,17 @@ pub(super) fn system<'a, V: Vector + ?Sized>(
     posed: Posed<'a, V>,
     matrix: &'a dyn LinearOperator<V>,
 ) -> Result<System<'a, V>> {
-    let Posed { operators, data, .. } = posed;
+    let Posed {
+        operators, data, ..
+    } = posed;
     let Data { model, noise, .. } = data;
     let rows = &model.spaces.observations;
-    let mut system = System::new(matrix, &*data.innovation, Kind::LeastSquares(operators.penalty()))
-        .split(rows.clone(), operators.space.clone());
+    let mut system = System::new(
+        matrix,
+        &*data.innovation,
+        Kind::LeastSquares(operators.penalty()),
+    )
+    .split(rows.clone(), operators.space.clone());
     system.matrix = Matrix {
         operand: Operand {
             operator: matrix,
@@ -53,11 +59,21 @@ pub(super) async fn decode<V: Vector + ?Sized>(
     solved: Solved<V>,
     wanted: Wanted,
 ) -> Result<(Answer<V>, V::Owned)> {
-    let Solved { x, summary, misfit, penalty, residual, adjoint_residual, warm, .. } = solved;
+    let Solved {
+        x,
+        summary,
+        misfit,
+        penalty,
+        residual,
+        adjoint_residual,
+        warm,
+        ..
+    } = solved;
     let scalar = posed.operators.scalar;
     let increment = posed.increment_at(x.primal()).await?;
     // Where B is a plain multiple of G, the solver's last measurement has made b already.
-    let is_multiple = posed.operators.factor.is_none() && (posed.data.noise.gain * scalar).log2().abs() < 24.0;
+    let is_multiple =
+        posed.operators.factor.is_none() && (posed.data.noise.gain * scalar).log2().abs() < 24.0;
     let b = match (wanted, adjoint_residual.filter(|_| is_multiple)) {
         (Wanted::Increment, _) => residual.zeros_like(0)?,
         (Wanted::Everything, Some((unit, mut b))) => {
@@ -66,6 +82,17 @@ pub(super) async fn decode<V: Vector + ?Sized>(
         }
         (Wanted::Everything, None) => posed.adjoint_residual(&residual).await?,
     };
-    let answer = Answer { increment, w: None, b, iterated_b: None, z: None, residual, misfit, penalty, summary, warm };
+    let answer = Answer {
+        increment,
+        w: None,
+        b,
+        iterated_b: None,
+        z: None,
+        residual,
+        misfit,
+        penalty,
+        summary,
+        warm,
+    };
     Ok((answer, x.dual))
 }

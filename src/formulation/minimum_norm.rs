@@ -27,15 +27,28 @@ pub(super) const RULES: Rules = Rules {
 pub(super) struct MinimumNorm;
 
 impl<V: Vector + ?Sized> Formulation<V> for MinimumNorm {
-    fn operators<'a>(&self, model: &'a LinearModel<'a, V>, budget: f64) -> Result<Operators<'a, V>> {
-        Operators::new(model, Design::new(Transform::Scalar(1.0), PenaltyOperator::None), budget)
+    fn operators<'a>(
+        &self,
+        model: &'a LinearModel<'a, V>,
+        budget: f64,
+    ) -> Result<Operators<'a, V>> {
+        Operators::new(
+            model,
+            Design::new(Transform::Scalar(1.0), PenaltyOperator::None),
+            budget,
+        )
     }
 
     fn encode(&self, posed: Posed<'_, V>, start: &Start<'_>) -> Result<Option<V::Owned>> {
         usable(posed, &start.increment(posed)?)
     }
 
-    fn decode<'a>(&self, posed: Posed<'a, V>, solved: Solved<V>, wanted: Wanted) -> Decoding<'a, V> {
+    fn decode<'a>(
+        &self,
+        posed: Posed<'a, V>,
+        solved: Solved<V>,
+        wanted: Wanted,
+    ) -> Decoding<'a, V> {
         Box::pin(async move { Ok(least_squares::decode(posed, solved, wanted).await?.0) })
     }
 }

@@ -41,7 +41,13 @@ pub(super) enum PenaltyOperator<'a, V: Vector + ?Sized> {
 
 impl<'a, V: Vector + ?Sized> Design<'a, V> {
     pub fn new(transform: Transform<'a, V>, penalty: PenaltyOperator<'a, V>) -> Self {
-        Self { transform, penalty, metric: None, flat: Vec::new(), shortcut: None }
+        Self {
+            transform,
+            penalty,
+            metric: None,
+            flat: Vec::new(),
+            shortcut: None,
+        }
     }
 }
 
@@ -50,7 +56,9 @@ impl<'a, V: Vector + ?Sized> Transform<'a, V> {
     pub fn of_prior(model: &'a LinearModel<'a, V>) -> Self {
         match &model.prior.spread {
             // Another process may have another number.
-            Spread::Std(PerEntry::All(std)) if !model.spaces.state.is_split() => Self::Scalar(std.as_f64()),
+            Spread::Std(PerEntry::All(std)) if !model.spaces.state.is_split() => {
+                Self::Scalar(std.as_f64())
+            }
             Spread::Std(stds) => Self::Stds(stds),
             Spread::Operator(_, factor) => Self::Factor(Rc::new(**factor)),
             Spread::Flat => Self::Scalar(1.0),
@@ -96,33 +104,61 @@ pub(crate) struct Operators<'a, V: Vector + ?Sized> {
 
 impl<'a, V: Vector + ?Sized> Operators<'a, V> {
     /// Collective.
-    pub(super) fn new(model: &'a LinearModel<'a, V>, design: Design<'a, V>, budget: f64) -> Result<Self> {
-        let Design { transform, penalty, metric, flat, shortcut } = design;
+    pub(super) fn new(
+        model: &'a LinearModel<'a, V>,
+        design: Design<'a, V>,
+        budget: f64,
+    ) -> Result<Self> {
+        let Design {
+            transform,
+            penalty,
+            metric,
+            flat,
+            shortcut,
+        } = design;
         let spaces = &model.spaces;
         let is_in_weights = matches!(transform, Transform::Factor(_));
         let (scalar, stds, factor) = match transform {
             Transform::Scalar(scalar) => (scalar, None, None),
-            Transform::Stds(stds) => (1.0, Some(stds), Some(diagonal(model, |cell| stds.at(cell))?)),
+            Transform::Stds(stds) => (
+                1.0,
+                Some(stds),
+                Some(diagonal(model, |cell| stds.at(cell))?),
+            ),
             Transform::Factor(factor) => (1.0, None, Some(factor)),
         };
         let forward: SharedOperator<'a, V> = Rc::new(model.forward);
-        let work = shortcut.as_ref().map_or_else(|| work_of(&forward) + model.prior_work(), |(own, _)| work_of(own));
-        let spent = spaces.observations.max(shortcut.as_ref().map_or(0.0, |(_, bytes)| *bytes))?;
+        let work = shortcut.as_ref().map_or_else(
+            || work_of(&forward) + model.prior_work(),
+            |(own, _)| work_of(own),
+        );
+        let spent = spaces
+            .observations
+            .max(shortcut.as_ref().map_or(0.0, |(_, bytes)| *bytes))?;
         let local = match (shortcut, &factor) {
             (Some((shortcut, _)), _) => shortcut,
             (None, Some(factor)) => Rc::new(Product::new(forward.clone(), factor.clone())?),
             (None, None) => forward.clone(),
         };
-        let space = if is_in_weights { spaces.replicated(local.shape().cols) } else { spaces.state.clone() };
+        let space = if is_in_weights {
+            spaces.replicated(local.shape().cols)
+        } else {
+            spaces.state.clone()
+        };
         let mut operators = Self {
             scalar,
-            factor: factor.map(|factor| spaces.summed(factor, is_in_weights && spaces.state.is_split())),
+            factor: factor
+                .map(|factor| spaces.summed(factor, is_in_weights && spaces.state.is_split())),
             covariance: metric,
             penalty,
             flat,
             mask: None,
             matrix: spaces.summed(local.clone(), !space.is_split()),
-            stored: if stds.is_some() { forward } else { local.clone() },
+            stored: if stds.is_some() {
+                forward
+            } else {
+                local.clone()
+            },
             stds,
             space,
             local,
@@ -145,7 +181,8 @@ impl<'a, V: Vector + ?Sized> Operators<'a, V> {
     /// The entries of x that a unit penalty holds.
     pub fn penalised(&self) -> impl Iterator<Item = usize> {
         let has_prior = !matches!(self.penalty, PenaltyOperator::None);
-        (0..self.space.held().len()).filter(move |j| has_prior && !self.flat.iter().any(|flat| flat.contains(j)))
+        (0..self.space.held().len())
+            .filter(move |j| has_prior && !self.flat.iter().any(|flat| flat.contains(j)))
     }
 
     /// Ones in those entries, and zeros in the others.

@@ -53,29 +53,49 @@ impl<'a, V: Vector + ?Sized> Posed<'a, V> {
 
     /// u − m for the solver's unknown `x`.
     pub(super) async fn increment_at(self, x: &V) -> Result<V::Owned> {
-        let Some(factor) = &self.operators.factor else { return scaled(self.operators.scalar, x) };
+        let Some(factor) = &self.operators.factor else {
+            return scaled(self.operators.scalar, x);
+        };
         let mut increment = x.zeros_like(factor.shape().rows)?;
-        let operand = Operand { queue: self.queue(&self.operators.queues.prior), ..Operand::alone(factor) };
+        let operand = Operand {
+            queue: self.queue(&self.operators.queues.prior),
+            ..Operand::alone(factor)
+        };
         operand.apply(x, &mut increment).await?;
         ensure_finite_output("apply", &*increment).map(|()| increment)
     }
 
     /// b = GᵀΣ⁻¹r, for the `residual` r. Collective.
     pub(super) async fn adjoint_residual(self, residual: &V) -> Result<V::Owned> {
-        let Data { model, noise, forward, .. } = self.data;
+        let Data {
+            model,
+            noise,
+            forward,
+            ..
+        } = self.data;
         let weighted = noise.weigh(&*scaled(noise.gain, residual)?)?;
         let mut b = residual.zeros_like(forward.shape().cols)?;
         // A block product for all who wait must not be counted as this solve's alone.
-        let whole = model.spaces.summed(Rc::new(model.forward), !model.spaces.state.is_split());
+        let whole = model
+            .spaces
+            .summed(Rc::new(model.forward), !model.spaces.state.is_split());
         let queue = self.queue(&self.operators.queues.forward);
-        Operand { operator: &whole, queue, tally: Some(&forward.products) }.apply_transpose(&weighted, &mut b).await?;
+        Operand {
+            operator: &whole,
+            queue,
+            tally: Some(&forward.products),
+        }
+        .apply_transpose(&weighted, &mut b)
+        .await?;
         b.scale(noise.gain);
         Ok(b)
     }
 
     /// w = Aᵀb, if the prior has a factor.
     pub(super) fn weights_of(self, b: &V) -> Result<Option<V::Owned>> {
-        factor_of(self.data.model)?.map(|factor| product(&Transpose::new(factor), b)).transpose()
+        factor_of(self.data.model)?
+            .map(|factor| product(&Transpose::new(factor), b))
+            .transpose()
     }
 }
 

@@ -19,7 +19,9 @@ use crate::vector::{Real, Vector};
 pub(super) const RULES: Rules = Rules {
     name: "precision",
     needs: "a precision, a regulariser, or a std above zero",
-    serves: |inputs| inputs.has_positive_std || matches!(inputs.role, Some(Role::Precision | Role::Regulariser)),
+    serves: |inputs| {
+        inputs.has_positive_std || matches!(inputs.role, Some(Role::Precision | Role::Regulariser))
+    },
     is_default: |inputs| matches!(inputs.role, Some(Role::Precision | Role::Regulariser)),
     splitting: Splitting::Observations,
     is_above_identity: false,
@@ -31,19 +33,31 @@ pub(super) const RULES: Rules = Rules {
 pub(super) struct Precision;
 
 impl<V: Vector + ?Sized> Formulation<V> for Precision {
-    fn operators<'a>(&self, model: &'a LinearModel<'a, V>, budget: f64) -> Result<Operators<'a, V>> {
+    fn operators<'a>(
+        &self,
+        model: &'a LinearModel<'a, V>,
+        budget: f64,
+    ) -> Result<Operators<'a, V>> {
         let penalty = match &model.prior.spread {
-            Spread::Std(std) => {
-                PenaltyOperator::Regulariser(diagonal(model, |cell| V::Scalar::of(std.at(cell).as_f64().recip()))?)
+            Spread::Std(std) => PenaltyOperator::Regulariser(diagonal(model, |cell| {
+                V::Scalar::of(std.at(cell).as_f64().recip())
+            })?),
+            Spread::Operator(Role::Precision, precision) => {
+                PenaltyOperator::Precision(Rc::new(**precision))
             }
-            Spread::Operator(Role::Precision, precision) => PenaltyOperator::Precision(Rc::new(**precision)),
-            Spread::Operator(_, regulariser) => PenaltyOperator::Regulariser(Rc::new(**regulariser)),
+            Spread::Operator(_, regulariser) => {
+                PenaltyOperator::Regulariser(Rc::new(**regulariser))
+            }
             Spread::Flat => PenaltyOperator::None,
         };
         Operators::new(model, Design::new(Transform::Scalar(1.0), penalty), budget)
     }
 
-    fn system<'a>(&self, posed: Posed<'a, V>, matrix: &'a dyn LinearOperator<V>) -> Result<System<'a, V>> {
+    fn system<'a>(
+        &self,
+        posed: Posed<'a, V>,
+        matrix: &'a dyn LinearOperator<V>,
+    ) -> Result<System<'a, V>> {
         let mut system = least_squares::system(posed, matrix)?;
         system.is_definite = matches!(posed.data.model.prior.spread, Spread::Std(_));
         Ok(system)
@@ -53,7 +67,12 @@ impl<V: Vector + ?Sized> Formulation<V> for Precision {
         usable(posed, &start.increment(posed)?)
     }
 
-    fn decode<'a>(&self, posed: Posed<'a, V>, solved: Solved<V>, wanted: Wanted) -> Decoding<'a, V> {
+    fn decode<'a>(
+        &self,
+        posed: Posed<'a, V>,
+        solved: Solved<V>,
+        wanted: Wanted,
+    ) -> Decoding<'a, V> {
         Box::pin(async move { Ok(least_squares::decode(posed, solved, wanted).await?.0) })
     }
 }

@@ -8,7 +8,9 @@ use std::rc::Rc;
 
 use super::interface::Decoding;
 use super::operators::{Design, PenaltyOperator, Transform};
-use super::{Answer, Formulation, Operators, Posed, Rules, Splitting, Start, Wanted, least_squares};
+use super::{
+    Answer, Formulation, Operators, Posed, Rules, Splitting, Start, Wanted, least_squares,
+};
 use crate::Result;
 use crate::gaussian::{Role, Spread};
 use crate::krylov::{INNER_SOLVE_ERROR, Solved, System};
@@ -19,7 +21,9 @@ use crate::vector::{Vector, epsilon};
 pub(super) const RULES: Rules = Rules {
     name: "pseudoinverse",
     needs: "a covariance or a factor, and no flat block",
-    serves: |inputs| matches!(inputs.role, Some(Role::Factor | Role::Covariance)) && !inputs.has_flat_part,
+    serves: |inputs| {
+        matches!(inputs.role, Some(Role::Factor | Role::Covariance)) && !inputs.has_flat_part
+    },
     is_default: |_| false,
     splitting: Splitting::Observations,
     is_above_identity: true,
@@ -36,24 +40,46 @@ pub(crate) fn through<'a, V: Vector + ?Sized>(
     budget: f64,
 ) -> Result<Operators<'a, V>> {
     let mut design = Design::new(Transform::Factor(root), PenaltyOperator::Unit);
-    design.flat.extend(Some(flat).filter(|flat| !flat.is_empty()));
+    design
+        .flat
+        .extend(Some(flat).filter(|flat| !flat.is_empty()));
     Operators::new(model, design, budget)
 }
 
 pub(super) struct Pseudoinverse;
 
 impl<V: Vector + ?Sized> Formulation<V> for Pseudoinverse {
-    fn operators<'a>(&self, model: &'a LinearModel<'a, V>, budget: f64) -> Result<Operators<'a, V>> {
+    fn operators<'a>(
+        &self,
+        model: &'a LinearModel<'a, V>,
+        budget: f64,
+    ) -> Result<Operators<'a, V>> {
         match model.prior.operator() {
-            Some(_) => through(model, Rc::new(model.prior.root(model.like)?.factor()), 0..0, budget),
-            None => Operators::new(model, Design::new(Transform::of_prior(model), PenaltyOperator::Unit), budget),
+            Some(_) => through(
+                model,
+                Rc::new(model.prior.root(model.like)?.factor()),
+                0..0,
+                budget,
+            ),
+            None => Operators::new(
+                model,
+                Design::new(Transform::of_prior(model), PenaltyOperator::Unit),
+                budget,
+            ),
         }
     }
 
-    fn system<'a>(&self, posed: Posed<'a, V>, matrix: &'a dyn LinearOperator<V>) -> Result<System<'a, V>> {
+    fn system<'a>(
+        &self,
+        posed: Posed<'a, V>,
+        matrix: &'a dyn LinearOperator<V>,
+    ) -> Result<System<'a, V>> {
         let mut system = least_squares::system(posed, matrix)?;
         // A root of C differs from it by rounding, which the bound knows nothing of.
-        system.rounding.inexact = system.rounding.inexact.max(INNER_SOLVE_ERROR * epsilon::<V>());
+        system.rounding.inexact = system
+            .rounding
+            .inexact
+            .max(INNER_SOLVE_ERROR * epsilon::<V>());
         Ok(system)
     }
 
@@ -64,10 +90,18 @@ impl<V: Vector + ?Sized> Formulation<V> for Pseudoinverse {
         }
     }
 
-    fn decode<'a>(&self, posed: Posed<'a, V>, solved: Solved<V>, wanted: Wanted) -> Decoding<'a, V> {
+    fn decode<'a>(
+        &self,
+        posed: Posed<'a, V>,
+        solved: Solved<V>,
+        wanted: Wanted,
+    ) -> Decoding<'a, V> {
         Box::pin(async move {
             let (answer, x) = least_squares::decode(posed, solved, wanted).await?;
-            Ok(Answer { w: posed.operators.factor.is_none().then_some(x), ..answer })
+            Ok(Answer {
+                w: posed.operators.factor.is_none().then_some(x),
+                ..answer
+            })
         })
     }
 }

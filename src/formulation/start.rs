@@ -49,9 +49,15 @@ impl Start<'_> {
     /// Whether it has no part in the null space of the equations for `data`. An iterate of the same
     /// operators on fewer observations has none.
     pub fn is_safe_for<V: Vector + ?Sized>(&self, data: &Data<'_, V>) -> bool {
-        let Self::Solution(earlier) = self else { return false };
+        let Self::Solution(earlier) = self else {
+            return false;
+        };
         let Provenance { pairing, missing } = earlier.provenance();
-        *pairing == Some(data.model.pairing.id) && data.missing.iter().all(|row| missing.binary_search(row).is_ok())
+        *pairing == Some(data.model.pairing.id)
+            && data
+                .missing
+                .iter()
+                .all(|row| missing.binary_search(row).is_ok())
     }
 
     pub(super) fn part(&self, part: Part) -> Option<Vec<f64>> {
@@ -85,7 +91,10 @@ impl Start<'_> {
     }
 
     /// Tᵀ·b, which is the x of any form with a unit penalty. Collective.
-    pub(super) fn through_b<V: Vector + ?Sized>(&self, posed: Posed<'_, V>) -> Result<Option<V::Owned>> {
+    pub(super) fn through_b<V: Vector + ?Sized>(
+        &self,
+        posed: Posed<'_, V>,
+    ) -> Result<Option<V::Owned>> {
         let model = posed.data.model;
         let mut b = self.part(Part::B).ok_or_else(needs_a_solution)?;
         // In a flat block, the solver's unknown is u − m itself.
@@ -97,14 +106,22 @@ impl Start<'_> {
         }
         let b = usable(posed, &b)?;
         let is_usable = model.spaces.everywhere(b.is_some())?;
-        b.filter(|_| is_usable).map(|b| posed.operators.adjoint_transform(&b)).transpose()
+        b.filter(|_| is_usable)
+            .map(|b| posed.operators.adjoint_transform(&b))
+            .transpose()
     }
 }
 
 /// A start that overflows in this precision is no use.
-pub(super) fn usable<V: Vector + ?Sized>(posed: Posed<'_, V>, values: &[f64]) -> Result<Option<V::Owned>> {
+pub(super) fn usable<V: Vector + ?Sized>(
+    posed: Posed<'_, V>,
+    values: &[f64],
+) -> Result<Option<V::Owned>> {
     let values: Vec<V::Scalar> = convert(values);
-    first_not_finite(&values).is_none().then(|| posed.data.model.like.upload(values)).transpose()
+    first_not_finite(&values)
+        .is_none()
+        .then(|| posed.data.model.like.upload(values))
+        .transpose()
 }
 
 pub(super) fn needs_a_solution() -> Error {

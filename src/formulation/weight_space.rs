@@ -8,7 +8,9 @@ use std::rc::Rc;
 use super::interface::Decoding;
 use super::operators::{Design, PenaltyOperator, Transform};
 use super::start::usable;
-use super::{Answer, Formulation, Operators, Part, Posed, Rules, Splitting, Start, Wanted, least_squares};
+use super::{
+    Answer, Formulation, Operators, Part, Posed, Rules, Splitting, Start, Wanted, least_squares,
+};
 use crate::Result;
 use crate::costs::{PRODUCT_FORMED_UP_TO, ROWS_SKIPPED_FROM};
 use crate::gaussian::{Role, Spread, once};
@@ -33,9 +35,18 @@ pub(super) const RULES: Rules = Rules {
 pub(super) struct WeightSpace;
 
 impl<V: Vector + ?Sized> Formulation<V> for WeightSpace {
-    fn operators<'a>(&self, model: &'a LinearModel<'a, V>, budget: f64) -> Result<Operators<'a, V>> {
+    fn operators<'a>(
+        &self,
+        model: &'a LinearModel<'a, V>,
+        budget: f64,
+    ) -> Result<Operators<'a, V>> {
         let design = Design {
-            flat: model.prior.layout.flat_blocks().map(|block| block.weights.clone()).collect(),
+            flat: model
+                .prior
+                .layout
+                .flat_blocks()
+                .map(|block| block.weights.clone())
+                .collect(),
             shortcut: observed_factor(model, budget)?,
             ..Design::new(Transform::of_prior(model), PenaltyOperator::Unit)
         };
@@ -46,16 +57,27 @@ impl<V: Vector + ?Sized> Formulation<V> for WeightSpace {
         if let Spread::Std(std) = &posed.data.model.prior.spread {
             return start.over_std(posed, std, 1);
         }
-        match start.part(Part::W).filter(|w| w.len() == posed.operators.space.held().len()) {
+        match start
+            .part(Part::W)
+            .filter(|w| w.len() == posed.operators.space.held().len())
+        {
             Some(w) => usable(posed, &w),
             None => start.through_b(posed),
         }
     }
 
-    fn decode<'a>(&self, posed: Posed<'a, V>, solved: Solved<V>, wanted: Wanted) -> Decoding<'a, V> {
+    fn decode<'a>(
+        &self,
+        posed: Posed<'a, V>,
+        solved: Solved<V>,
+        wanted: Wanted,
+    ) -> Decoding<'a, V> {
         Box::pin(async move {
             let (answer, w) = least_squares::decode(posed, solved, wanted).await?;
-            Ok(Answer { w: Some(w), ..answer })
+            Ok(Answer {
+                w: Some(w),
+                ..answer
+            })
         })
     }
 }
@@ -66,18 +88,31 @@ fn observed_factor<'a, V: Vector + ?Sized>(
     model: &'a LinearModel<'a, V>,
     budget: f64,
 ) -> Result<Option<(SharedOperator<'a, V>, f64)>> {
-    let Spread::Operator(_, factor) = &model.prior.spread else { return Ok(None) };
+    let Spread::Operator(_, factor) = &model.prior.spread else {
+        return Ok(None);
+    };
     let spaces = &model.spaces;
     let cells = model.forward.shape().cols;
     let shape = Shape::new(model.forward.shape().rows, factor.shape().cols);
     let dense = dense_of(**factor).filter(|_| model.like.as_host().is_some());
-    let is_sparse = |entries: &&dyn Entries| entries.stored() <= PRODUCT_FORMED_UP_TO.saturating_mul(cells);
-    let entries = model.forward.entries().filter(is_sparse).filter(|_| !model.forward.structure().involves_user());
-    let terms = |entries| model.pairing.terms.get_or_init(|| Terms::new(entries, shape.rows));
+    let is_sparse =
+        |entries: &&dyn Entries| entries.stored() <= PRODUCT_FORMED_UP_TO.saturating_mul(cells);
+    let entries = model
+        .forward
+        .entries()
+        .filter(is_sparse)
+        .filter(|_| !model.forward.structure().involves_user());
+    let terms = |entries| {
+        model
+            .pairing
+            .terms
+            .get_or_init(|| Terms::new(entries, shape.rows))
+    };
 
     let bytes = shape.rows as f64 * shape.cols as f64 * size_of::<V::Scalar>() as f64;
-    let pays =
-        spaces.everywhere(dense.is_some() && bytes <= budget && spaces.observations.total() <= spaces.state.total())?;
+    let pays = spaces.everywhere(
+        dense.is_some() && bytes <= budget && spaces.observations.total() <= spaces.state.total(),
+    )?;
     let Some(dense) = dense else { return Ok(None) };
     let form = || {
         let rows = match (entries, stored_of(model.forward)) {
@@ -91,9 +126,10 @@ fn observed_factor<'a, V: Vector + ?Sized>(
         return Ok(Some((Rc::new(Hosted(formed)), bytes)));
     }
     match entries {
-        Some(entries) if entries.stored().saturating_mul(ROWS_SKIPPED_FROM) <= cells => {
-            Ok(Some((Rc::new(Hosted(Observed::new(terms(entries), dense))), 0.0)))
-        }
+        Some(entries) if entries.stored().saturating_mul(ROWS_SKIPPED_FROM) <= cells => Ok(Some((
+            Rc::new(Hosted(Observed::new(terms(entries), dense))),
+            0.0,
+        ))),
         _ => Ok(None),
     }
 }

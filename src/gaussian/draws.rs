@@ -40,7 +40,11 @@ pub(crate) struct Drawer<'a, T: Real> {
 }
 
 impl<'a, T: Real> Drawer<'a, T> {
-    pub fn of_noise(noise: &'a Noise<Borrowed<'_, [T]>, T>, len: usize, limits: DrawLimits) -> Result<Self> {
+    pub fn of_noise(
+        noise: &'a Noise<Borrowed<'_, [T]>, T>,
+        len: usize,
+        limits: DrawLimits,
+    ) -> Result<Self> {
         // The data are weighted by Σ⁻¹, so every direction of the noise matters.
         let root = |operator: &dyn Fn() -> BoxedOperator<'a, [T]>, inverse| {
             Term::root(operator, inverse, limits, &|_| Ok(0.0))
@@ -50,11 +54,21 @@ impl<'a, T: Real> Drawer<'a, T> {
             (Kind::LowRank(deviations, _), Some(factor)) => {
                 vec![Term::Std(&deviations.std), Term::Factor(Box::new(factor))]
             }
-            (Kind::Whitener, Some(whitener)) => vec![root(&|| Box::new(LowRank::new(Transpose::new(whitener))), true)?],
-            (kind, Some(operator)) => vec![root(&|| Box::new(operator), matches!(kind, Kind::Precision))?],
+            (Kind::Whitener, Some(whitener)) => vec![root(
+                &|| Box::new(LowRank::new(Transpose::new(whitener))),
+                true,
+            )?],
+            (kind, Some(operator)) => vec![root(
+                &|| Box::new(operator),
+                matches!(kind, Kind::Precision),
+            )?],
             (_, None) => Vec::new(),
         };
-        Ok(Self { len, terms, scale: noise.scale })
+        Ok(Self {
+            len,
+            terms,
+            scale: noise.scale,
+        })
     }
 
     /// A flat block gets arbitrary values, and a regulariser none.
@@ -68,19 +82,32 @@ impl<'a, T: Real> Drawer<'a, T> {
             Spread::Flat | Spread::Operator(Role::Regulariser, _) => None,
             Spread::Std(std) => Some(Term::Std(std)),
             Spread::Operator(Role::Factor, factor) => Some(Term::Factor(Box::new(**factor))),
-            Spread::Operator(role, operator) => {
-                Some(Term::root(&|| Box::new(**operator), *role == Role::Precision, limits, finest)?)
-            }
+            Spread::Operator(role, operator) => Some(Term::root(
+                &|| Box::new(**operator),
+                *role == Role::Precision,
+                limits,
+                finest,
+            )?),
         };
-        Ok(Self { len, terms: term.into_iter().collect(), scale: 1.0 })
+        Ok(Self {
+            len,
+            terms: term.into_iter().collect(),
+            scale: 1.0,
+        })
     }
 
     pub fn draw(&self, count: usize, variates: &mut Variates) -> Result<Vec<Vec<T>>> {
         let mut sum: Option<Vec<Vec<T>>> = None;
         for term in &self.terms {
             let mut draws = term.draw(count, self.len, variates)?;
-            draws.iter_mut().filter(|_| self.scale != 1.0).for_each(|draw| draw.scale(self.scale));
-            sum.iter().flatten().zip(&mut draws).for_each(|(earlier, draw)| draw.axpby(1.0, earlier, 1.0));
+            draws
+                .iter_mut()
+                .filter(|_| self.scale != 1.0)
+                .for_each(|draw| draw.scale(self.scale));
+            sum.iter()
+                .flatten()
+                .zip(&mut draws)
+                .for_each(|(earlier, draw)| draw.axpby(1.0, earlier, 1.0));
             sum = Some(draws);
         }
         Ok(sum.unwrap_or_else(|| vec![vec![T::zero(); self.len]; count]))
@@ -117,7 +144,9 @@ impl<'a, T: Real> Term<'a, T> {
                  Declare observations of no weight missing",
             )
         };
-        Ok(Self::Dense(Lower::of(matrix).ok_or_else(singular)?.inverse_transpose()))
+        Ok(Self::Dense(
+            Lower::of(matrix).ok_or_else(singular)?.inverse_transpose(),
+        ))
     }
 
     fn draw(&self, count: usize, len: usize, variates: &mut Variates) -> Result<Vec<Vec<T>>> {
@@ -125,13 +154,20 @@ impl<'a, T: Real> Term<'a, T> {
             Self::Std(std) => {
                 let mut draws = variates.vectors::<T>(count, len)?;
                 for draw in &mut draws {
-                    draw.iter_mut().enumerate().for_each(|(index, z)| *z = *z * std.at(index));
+                    draw.iter_mut()
+                        .enumerate()
+                        .for_each(|(index, z)| *z = *z * std.at(index));
                 }
                 Ok(draws)
             }
-            Self::Factor(factor) => block_product::<[T]>(factor, &variates.vectors(count, factor.shape().cols)?),
+            Self::Factor(factor) => {
+                block_product::<[T]>(factor, &variates.vectors(count, factor.shape().cols)?)
+            }
             Self::Dense(factor) => {
-                let weights = from_columns::<[f64]>(factor.ncols(), variates.vectors(count, factor.ncols())?)?;
+                let weights = from_columns::<[f64]>(
+                    factor.ncols(),
+                    variates.vectors(count, factor.ncols())?,
+                )?;
                 upload_columns::<[T]>((factor * weights).as_ref(), &[])
             }
             Self::Unfactored(unfactored) => unfactored.draw(count, variates),

@@ -18,7 +18,10 @@ impl<M: AsRef<[S]> + Sync, S: Widen<T>, T: Real> Prior<Ensemble<M, S, T>, T> {
     }
 
     /// An ensemble around a given mean: C = Σⱼ (memberⱼ − mean)(memberⱼ − mean)ᵀ/(r − 1).
-    pub fn ensemble_around(members: impl IntoIterator<Item = M>, mean: impl Into<Vec<T>>) -> Result<Self> {
+    pub fn ensemble_around(
+        members: impl IntoIterator<Item = M>,
+        mean: impl Into<Vec<T>>,
+    ) -> Result<Self> {
         Self::of_members(members, Some(mean.into()), None)
     }
 
@@ -52,28 +55,55 @@ impl<M: AsRef<[S]> + Sync, S: Widen<T>, T: Real> Prior<Ensemble<M, S, T>, T> {
             "the inflation is {factor}; it must be positive and finite"
         );
         let (ensemble, layout) = self.into_parts()?;
-        let layout =
-            Layout { inflations: layout.inflations.iter().map(|inflation| inflation * factor).collect(), ..layout };
-        Ok(Self { layout, ..Self::of_operator::<[T]>(Role::Factor, Arc::unwrap_or_clone(ensemble).inflated(factor)) })
+        let layout = Layout {
+            inflations: layout
+                .inflations
+                .iter()
+                .map(|inflation| inflation * factor)
+                .collect(),
+            ..layout
+        };
+        Ok(Self {
+            layout,
+            ..Self::of_operator::<[T]>(
+                Role::Factor,
+                Arc::unwrap_or_clone(ensemble).inflated(factor),
+            )
+        })
     }
 
     /// The covariance times a `correlation`, element by element. That removes the chance correlations
     /// of a small ensemble between distant cells, and gives it full rank.
     ///
     /// The correlation takes all cells, masked or not. A product costs one of its products per member.
-    pub fn localised<L: LinearOperator<[T]>>(self, correlation: L) -> Result<Prior<Localised<M, L, S, T>, T>> {
+    pub fn localised<L: LinearOperator<[T]>>(
+        self,
+        correlation: L,
+    ) -> Result<Prior<Localised<M, L, S, T>, T>> {
         let (ensemble, layout) = self.into_parts()?;
-        let layout = Layout { members: false, ..layout };
-        Ok(Prior { layout, ..Prior::covariance(Localised::new(ensemble, correlation)?)? })
+        let layout = Layout {
+            members: false,
+            ..layout
+        };
+        Ok(Prior {
+            layout,
+            ..Prior::covariance(Localised::new(ensemble, correlation)?)?
+        })
     }
 
     #[expect(clippy::type_complexity, reason = "two plain parts")]
     fn into_parts(self) -> Result<(Arc<Ensemble<M, S, T>>, Layout<T>)> {
-        let Spread::Operator(_, ensemble) = self.spread else { fail!(Unsupported, "this prior has no members") };
+        let Spread::Operator(_, ensemble) = self.spread else {
+            fail!(Unsupported, "this prior has no members")
+        };
         Ok((ensemble, self.layout))
     }
 
-    fn of_members(members: impl IntoIterator<Item = M>, centre: Option<Vec<T>>, gap: Option<S>) -> Result<Self> {
+    fn of_members(
+        members: impl IntoIterator<Item = M>,
+        centre: Option<Vec<T>>,
+        gap: Option<S>,
+    ) -> Result<Self> {
         let ensemble = Ensemble::new(members.into_iter().collect(), centre, gap)?;
         let mean = ensemble.centre().clone();
         let mut prior = Self::of_operator::<[T]>(Role::Factor, ensemble);

@@ -26,19 +26,32 @@ pub(super) fn probe_semidefinite<V: Vector + ?Sized>(
             return Ok(0.0);
         }
         x.scale(1.0 / length);
-        operator.apply(&x, &mut product).and_then(|()| ensure_finite_output("apply", &*product)).map_err(at_name)?;
+        operator
+            .apply(&x, &mut product)
+            .and_then(|()| ensure_finite_output("apply", &*product))
+            .map_err(at_name)?;
         size = norm(&*product)?;
         x = product;
     }
 
     // CG on I + C/δ meets a Ritz value below ½ only if C has an eigenvalue below −δ/2.
-    let stored_epsilon = operator.entries().map_or(0.0, |_| crate::direct::SAVED_EPSILON).max(epsilon::<V>());
+    let stored_epsilon = operator
+        .entries()
+        .map_or(0.0, |_| crate::direct::SAVED_EPSILON)
+        .max(epsilon::<V>());
     let magnification = 1.0 / (2e3 * stored_epsilon * size);
     if magnification.is_finite() {
         let magnified = Scaled::new(magnification, operator)?;
         let probe = Probes::new().next(like, len)?;
-        let system = System::new(&magnified, &*probe, Kind::Symmetric(Shift::InverseMetric(name, stored_epsilon)));
-        let limits = Limits { iteration_budget: Some(PROBE_STEPS), ..Limits::default() };
+        let system = System::new(
+            &magnified,
+            &*probe,
+            Kind::Symmetric(Shift::InverseMetric(name, stored_epsilon)),
+        );
+        let limits = Limits {
+            iteration_budget: Some(PROBE_STEPS),
+            ..Limits::default()
+        };
         solve(&system, Solver::Cg, &limits).map_err(|error| error.at("a test solve"))?;
     }
     Ok(size)
@@ -51,8 +64,11 @@ pub(super) fn sampled_row_squares<V: Vector + ?Sized>(
 ) -> Result<Vec<V::Scalar>> {
     let shape = factor.shape();
     let mut probes = Probes::new();
-    let [mut sum, mut sample, mut square] =
-        [like.zeros_like(shape.rows)?, like.zeros_like(shape.rows)?, like.zeros_like(shape.rows)?];
+    let [mut sum, mut sample, mut square] = [
+        like.zeros_like(shape.rows)?,
+        like.zeros_like(shape.rows)?,
+        like.zeros_like(shape.rows)?,
+    ];
     for _ in 0..4 {
         factor.apply(&*probes.next(like, shape.cols)?, &mut sample)?;
         // A NaN would be kept for every later solve.

@@ -48,14 +48,22 @@ impl<T: Real> Layout<T> {
     /// The mean, with zeros in the masked cells.
     pub fn plain_mean(&self, len: usize) -> Vec<T> {
         let mut mean = self.mean.to_vec(len);
-        self.masked.iter().for_each(|&(cell, _)| mean[cell] = T::zero());
+        self.masked
+            .iter()
+            .for_each(|&(cell, _)| mean[cell] = T::zero());
         mean
     }
 
     /// u − m, with zeros in the masked cells.
     pub fn increment(&self, u: &[T]) -> Vec<T> {
-        let mut increment: Vec<T> = u.iter().enumerate().map(|(cell, &u)| u - self.mean.at(cell)).collect();
-        self.masked.iter().for_each(|&(cell, _)| increment[cell] = T::zero());
+        let mut increment: Vec<T> = u
+            .iter()
+            .enumerate()
+            .map(|(cell, &u)| u - self.mean.at(cell))
+            .collect();
+        self.masked
+            .iter()
+            .for_each(|&(cell, _)| increment[cell] = T::zero());
         increment
     }
 
@@ -70,12 +78,17 @@ impl<T: Real> Layout<T> {
 
     /// `field` with the marks in its masked cells.
     pub fn marked(&self, mut field: Vec<T>) -> Vec<T> {
-        self.masked.iter().for_each(|&(cell, gap)| field[cell] = gap);
+        self.masked
+            .iter()
+            .for_each(|&(cell, gap)| field[cell] = gap);
         field
     }
 
     pub fn block_cells(&self) -> Vec<Range<usize>> {
-        self.blocks.iter().map(|block| block.cells.clone()).collect()
+        self.blocks
+            .iter()
+            .map(|block| block.cells.clone())
+            .collect()
     }
 
     pub fn flat_blocks(&self) -> impl Iterator<Item = &Block> {

@@ -38,7 +38,10 @@ impl LowRankCore {
         (0..columns).for_each(|j| core[(j, j)] += 1.0);
         let condition = core.row_iter().map(|row| row.norm_l1()).fold(1.0, f64::max);
         match Lower::of(core) {
-            Some(llt) if condition * epsilon::<V>() < 0.01 => Ok(Self { llt: Arc::new(llt), condition }),
+            Some(llt) if condition * epsilon::<V>() < 0.01 => Ok(Self {
+                llt: Arc::new(llt),
+                condition,
+            }),
             _ => fail!(
                 NotPositive,
                 "the noise covariance is singular to rounding: its std is too small beside its low-rank part"

@@ -37,13 +37,21 @@ pub struct Noise<W = NoOperator, T = f64> {
 }
 
 fn ensure_positive<T: Real>(what: &str, values: &PerEntry<T>) -> Result {
-    if let Some(index) = values.values().iter().position(|&value| value == T::infinity()) {
+    if let Some(index) = values
+        .values()
+        .iter()
+        .position(|&value| value == T::infinity())
+    {
         fail!(
             NotFinite,
             "{what} is inf at index {index}; give an observation of no weight any finite one, and declare it missing"
         );
     }
-    values.ensure_each(what, |value| value > T::zero(), "it must be positive: for exact data, give a small one")
+    values.ensure_each(
+        what,
+        |value| value > T::zero(),
+        "it must be positive: for exact data, give a small one",
+    )
 }
 
 impl<T: Real> Noise<NoOperator, T> {
@@ -71,14 +79,27 @@ impl<T: Real> Noise<NoOperator, T> {
         let Kind::Independent(deviations) = self.kind else {
             fail!(Unsupported, "only independent noise takes a low-rank part")
         };
-        deviations.std.ensure_len("the noise std", factor.shape().rows, "rows of the noise factor")?;
-        Ok(Noise::new(Kind::LowRank(deviations, Arc::default()), Some(factor)))
+        deviations.std.ensure_len(
+            "the noise std",
+            factor.shape().rows,
+            "rows of the noise factor",
+        )?;
+        Ok(Noise::new(
+            Kind::LowRank(deviations, Arc::default()),
+            Some(factor),
+        ))
     }
 }
 
 impl<W, T: Real> Noise<W, T> {
     fn new(kind: Kind<T>, operator: Option<W>) -> Self {
-        Self { kind, operator: operator.map(Arc::new), scale: 1.0, folded_scale: 1.0, setup: Arc::default() }
+        Self {
+            kind,
+            operator: operator.map(Arc::new),
+            scale: 1.0,
+            folded_scale: 1.0,
+            setup: Arc::default(),
+        }
     }
 
     /// Σ itself.
@@ -91,7 +112,10 @@ impl<W, T: Real> Noise<W, T> {
     where
         W: LinearOperator<V>,
     {
-        Ok(Self::new(Kind::of_covariance(&covariance)?, Some(covariance)))
+        Ok(Self::new(
+            Kind::of_covariance(&covariance)?,
+            Some(covariance),
+        ))
     }
 
     /// Σ⁻¹, as any operator.
@@ -120,7 +144,8 @@ impl<W, T: Real> Noise<W, T> {
         match &mut self.kind {
             Kind::Independent(deviations) => {
                 let std = deviations.std.map(|std| T::of(factor * std.as_f64()));
-                *deviations = ensure_positive("the scaled noise std", &std).and_then(|()| Deviations::new(std))?;
+                *deviations = ensure_positive("the scaled noise std", &std)
+                    .and_then(|()| Deviations::new(std))?;
                 self.folded_scale *= factor;
             }
             _ => self.scale *= factor,
@@ -133,15 +158,26 @@ impl<W, T: Real> Noise<W, T> {
     where
         W: LinearOperator<[T]> + 'a,
     {
-        let operator = self.operator.map(|operator| Arc::new(Box::new(operator) as BoxedOperator<'a, [T]>));
-        Noise { kind: self.kind, operator, scale: self.scale, folded_scale: self.folded_scale, setup: self.setup }
+        let operator = self
+            .operator
+            .map(|operator| Arc::new(Box::new(operator) as BoxedOperator<'a, [T]>));
+        Noise {
+            kind: self.kind,
+            operator,
+            scale: self.scale,
+            folded_scale: self.folded_scale,
+            setup: self.setup,
+        }
     }
 
     pub(crate) fn erased<V: Vector<Scalar = T> + ?Sized>(&self) -> Noise<Borrowed<'_, V>, T>
     where
         W: LinearOperator<V>,
     {
-        let operator = self.operator.as_deref().map(|operator| Arc::new(operator as Borrowed<'_, V>));
+        let operator = self
+            .operator
+            .as_deref()
+            .map(|operator| Arc::new(operator as Borrowed<'_, V>));
         Noise {
             kind: self.kind.clone(),
             operator,
@@ -164,10 +200,18 @@ impl<W, T: Real> Noise<W, T> {
         let Some(std) = self.independent_std() else {
             fail!(Unsupported, "a robust fit's weights need independent noise")
         };
-        let widened =
-            |(row, &factor): (usize, &T)| if factor > T::zero() { std.at(row) / factor.sqrt() } else { std.at(row) };
+        let widened = |(row, &factor): (usize, &T)| {
+            if factor > T::zero() {
+                std.at(row) / factor.sqrt()
+            } else {
+                std.at(row)
+            }
+        };
         let std: Vec<T> = factors.iter().enumerate().map(widened).collect();
-        Ok(Self::new(Kind::Independent(Deviations::new(std.into())?), None))
+        Ok(Self::new(
+            Kind::Independent(Deviations::new(std.into())?),
+            None,
+        ))
     }
 
     /// Σ, if products with it are all that is known and a solver can use them as they are.
@@ -177,17 +221,29 @@ impl<W, T: Real> Noise<W, T> {
         let is_even = || {
             let sizes = self.findings().input_sizes;
             let largest = sizes.values().iter().copied().fold(0.0, f64::max);
-            sizes.values().iter().all(|size| size * EVEN_UP_TO >= largest)
+            sizes
+                .values()
+                .iter()
+                .all(|size| size * EVEN_UP_TO >= largest)
         };
-        self.operator.as_deref().filter(|_| matches!(self.kind, Kind::Covariance) && is_even())
+        self.operator
+            .as_deref()
+            .filter(|_| matches!(self.kind, Kind::Covariance) && is_even())
     }
 
     /// The operator with its name, if a user's code runs in it.
-    pub(crate) fn users_operator<V: Vector<Scalar = T> + ?Sized>(&self) -> Option<(Arc<W>, &'static str)>
+    pub(crate) fn users_operator<V: Vector<Scalar = T> + ?Sized>(
+        &self,
+    ) -> Option<(Arc<W>, &'static str)>
     where
         W: LinearOperator<V>,
     {
-        Some((self.operator.clone().filter(|operator| operator.structure().involves_user())?, self.kind.name()))
+        Some((
+            self.operator
+                .clone()
+                .filter(|operator| operator.structure().involves_user())?,
+            self.kind.name(),
+        ))
     }
 }
 

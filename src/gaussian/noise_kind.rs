@@ -34,20 +34,31 @@ impl<T: Real> Kind<T> {
         };
         let matrix = StoredSymmetric::new(COVARIANCE, covariance.shape(), entries)?;
         if let Some(i) = matrix.scale.iter().position(|&std| std == 0.0) {
-            fail!(NotPositive, "{COVARIANCE} is not positive definite: its diagonal is 0 at index {i}");
+            fail!(
+                NotPositive,
+                "{COVARIANCE} is not positive definite: its diagonal is 0 at index {i}"
+            );
         }
         if matrix.is_diagonal {
-            return Ok(Self::Independent(Deviations::new(convert(&matrix.scale).into())?));
+            return Ok(Self::Independent(Deviations::new(
+                convert(&matrix.scale).into(),
+            )?));
         }
-        Ok(match Cholesky::new(COVARIANCE, &matrix, entries, &|_| true)? {
-            Some(factor) => Self::Factored(Deviations::new((&matrix.scale).into())?, Arc::new((matrix, factor))),
-            None => Self::Covariance,
-        })
+        Ok(
+            match Cholesky::new(COVARIANCE, &matrix, entries, &|_| true)? {
+                Some(factor) => Self::Factored(
+                    Deviations::new((&matrix.scale).into())?,
+                    Arc::new((matrix, factor)),
+                ),
+                None => Self::Covariance,
+            },
+        )
     }
 
     pub fn of_precision<V: Vector + ?Sized>(precision: &dyn LinearOperator<V>) -> Result<Self> {
         if let Some(entries) = valid_entries(precision).map_err(|error| error.at(PRECISION))? {
-            StoredSymmetric::new(PRECISION, precision.shape(), entries)?.ensure_semidefinite(PRECISION, entries)?;
+            StoredSymmetric::new(PRECISION, precision.shape(), entries)?
+                .ensure_semidefinite(PRECISION, entries)?;
         }
         Ok(Self::Precision)
     }
@@ -55,7 +66,9 @@ impl<T: Real> Kind<T> {
     /// The same way to give the noise, with nothing left of an earlier state of its `operator`.
     pub fn renewed<V: Vector + ?Sized>(&self, operator: &dyn LinearOperator<V>) -> Result<Self> {
         match self {
-            Self::Independent(_) | Self::Factored(..) | Self::Covariance => Self::of_covariance(operator),
+            Self::Independent(_) | Self::Factored(..) | Self::Covariance => {
+                Self::of_covariance(operator)
+            }
             Self::Precision => Self::of_precision(operator),
             Self::LowRank(deviations, _) => Ok(Self::LowRank(deviations.clone(), Arc::default())),
             Self::Whitener => Ok(Self::Whitener),
@@ -82,16 +95,23 @@ pub(super) struct Deviations<T> {
 
 impl<T: Real> Deviations<T> {
     pub fn new(std: PerEntry<T>) -> Result<Self> {
-        let (least, most) = std.values().iter().fold((f64::INFINITY, 0.0f64), |(least, most), value| {
-            (least.min(value.as_f64()), most.max(value.as_f64()))
-        });
+        let (least, most) = std
+            .values()
+            .iter()
+            .fold((f64::INFINITY, 0.0f64), |(least, most), value| {
+                (least.min(value.as_f64()), most.max(value.as_f64()))
+            });
         let widest = T::max_value().as_f64().sqrt();
         ensure!(
             most / least <= widest,
             InvalidInput,
             "the noise std runs from {least:e} to {most:e}, a ratio above {widest:.0e}; declare useless observations missing"
         );
-        let unit = if least == most { least } else { power_of_two_near(least.sqrt() * most.sqrt()) };
+        let unit = if least == most {
+            least
+        } else {
+            power_of_two_near(least.sqrt() * most.sqrt())
+        };
         Ok(Self { std, unit })
     }
 

@@ -24,7 +24,11 @@ impl<W, T: Real> Noise<W, T> {
 
     /// What the tests have shown, for a noise that is examined.
     pub(crate) fn findings(&self) -> Findings {
-        self.setup.tested.get().cloned().unwrap_or_else(Findings::trusted)
+        self.setup
+            .tested
+            .get()
+            .cloned()
+            .unwrap_or_else(Findings::trusted)
     }
 
     /// Names the state of a user's operator, for a noise that is examined.
@@ -38,10 +42,21 @@ impl<'a, V: Vector + ?Sized> Noise<Borrowed<'a, V>, V::Scalar> {
     pub(crate) fn examine(&mut self, rows: usize, like: &V, freshness: Freshness) -> Result {
         const ROWS: &str = "rows of `forward`";
         let Some(&operator) = self.operator.as_deref() else {
-            return self.independent_std().map_or(Ok(()), |std| std.ensure_len("the noise", rows, ROWS));
+            return self
+                .independent_std()
+                .map_or(Ok(()), |std| std.ensure_len("the noise", rows, ROWS));
         };
         let shape = operator.shape();
-        ensure_len("the noise", if matches!(self.kind, Kind::Whitener) { shape.cols } else { shape.rows }, rows, ROWS)?;
+        ensure_len(
+            "the noise",
+            if matches!(self.kind, Kind::Whitener) {
+                shape.cols
+            } else {
+                shape.rows
+            },
+            rows,
+            ROWS,
+        )?;
         if !operator.structure().involves_user() {
             return once(&self.setup.tested, || test(&self.kind, operator, like)).map(drop);
         }
@@ -56,23 +71,34 @@ impl<'a, V: Vector + ?Sized> Noise<Borrowed<'a, V>, V::Scalar> {
         }
         let kind = self.kind.renewed(operator)?;
         let findings = test(&kind, operator, like)?;
-        let snapshot = Snapshot::new(operator, &findings.input_sizes, like).map_err(|error| error.at(kind.name()))?;
-        let setup = Arc::new(Setup { tested: findings.into(), snapshot: Some(snapshot), ..Setup::default() });
+        let snapshot = Snapshot::new(operator, &findings.input_sizes, like)
+            .map_err(|error| error.at(kind.name()))?;
+        let setup = Arc::new(Setup {
+            tested: findings.into(),
+            snapshot: Some(snapshot),
+            ..Setup::default()
+        });
         first.successor.set((kind.clone(), setup.clone()));
         self.take_on(kind, setup)
     }
 
     /// Whether a user's operator has changed since it was examined.
     pub(crate) fn is_outdated(&self, like: &V, threshold: Threshold) -> Result<bool> {
-        let (Some(operator), Some(snapshot)) = (self.operator.as_deref(), &self.setup.snapshot) else {
+        let (Some(operator), Some(snapshot)) = (self.operator.as_deref(), &self.setup.snapshot)
+        else {
             return Ok(false);
         };
-        snapshot.is_outdated(*operator, like, &Space::whole(0), threshold).map_err(|error| error.at(self.kind.name()))
+        snapshot
+            .is_outdated(*operator, like, &Space::whole(0), threshold)
+            .map_err(|error| error.at(self.kind.name()))
     }
 
     /// The same noise, with its products taken from `operator`.
     pub(crate) fn through(self, operator: Option<Borrowed<'a, V>>) -> Self {
-        Self { operator: operator.map(Arc::new).or(self.operator), ..self }
+        Self {
+            operator: operator.map(Arc::new).or(self.operator),
+            ..self
+        }
     }
 
     /// About one over the std of each observation, for a noise that is examined.
@@ -83,9 +109,13 @@ impl<'a, V: Vector + ?Sized> Noise<Borrowed<'a, V>, V::Scalar> {
             }
             (Kind::Factored(deviations, _), _) => deviations.std.map(f64::recip),
             (Kind::Whitener, Some(&whitener)) => {
-                let squares =
-                    sampled_row_squares(&Transpose::new(whitener), like).map_err(|error| error.at(self.kind.name()))?;
-                squares.iter().map(|square| square.as_f64().sqrt()).collect::<Vec<_>>().into()
+                let squares = sampled_row_squares(&Transpose::new(whitener), like)
+                    .map_err(|error| error.at(self.kind.name()))?;
+                squares
+                    .iter()
+                    .map(|square| square.as_f64().sqrt())
+                    .collect::<Vec<_>>()
+                    .into()
             }
             (Kind::Precision, _) => self.findings().input_sizes.map(f64::recip),
             _ => self.findings().input_sizes,
@@ -94,14 +124,28 @@ impl<'a, V: Vector + ?Sized> Noise<Borrowed<'a, V>, V::Scalar> {
     }
 
     fn take_on(&mut self, kind: Kind<V::Scalar>, setup: Arc<Setup<V::Scalar>>) -> Result {
-        let unscaled = Self { kind, operator: self.operator.clone(), scale: 1.0, folded_scale: 1.0, setup };
+        let unscaled = Self {
+            kind,
+            operator: self.operator.clone(),
+            scale: 1.0,
+            folded_scale: 1.0,
+            setup,
+        };
         let scale = self.scale * self.folded_scale;
-        *self = if scale == 1.0 { unscaled } else { unscaled.scaled(scale)? };
+        *self = if scale == 1.0 {
+            unscaled
+        } else {
+            unscaled.scaled(scale)?
+        };
         Ok(())
     }
 }
 
-fn test<V: Vector + ?Sized>(kind: &Kind<V::Scalar>, operator: Borrowed<'_, V>, like: &V) -> Result<Findings> {
+fn test<V: Vector + ?Sized>(
+    kind: &Kind<V::Scalar>,
+    operator: Borrowed<'_, V>,
+    like: &V,
+) -> Result<Findings> {
     let name = kind.name();
     let mut tester = Tester::new(like);
     let is_own_matrix = operator.entries().is_some() && !operator.structure().involves_user();
@@ -114,8 +158,14 @@ fn test<V: Vector + ?Sized>(kind: &Kind<V::Scalar>, operator: Borrowed<'_, V>, l
     let mut findings = findings.map_err(|error| error.at(name))?;
     if matches!(kind, Kind::Covariance | Kind::Precision) {
         let size = probe_semidefinite(name, operator, like)?;
-        ensure!(size > 0.0 || operator.shape().rows == 0, NotPositive, "{name} is zero, but must be positive definite");
-        if let Some(diagonal) = diagonal_of(operator).filter(|diagonal| diagonal.iter().all(|&entry| entry > 0.0)) {
+        ensure!(
+            size > 0.0 || operator.shape().rows == 0,
+            NotPositive,
+            "{name} is zero, but must be positive definite"
+        );
+        if let Some(diagonal) =
+            diagonal_of(operator).filter(|diagonal| diagonal.iter().all(|&entry| entry > 0.0))
+        {
             findings.input_sizes = inverse_roots(&diagonal).into();
         }
     }

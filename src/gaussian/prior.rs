@@ -59,7 +59,11 @@ impl<T: Real> Prior<NoOperator, T> {
 
 impl<A, T: Real> Prior<A, T> {
     pub(super) fn new(len: Option<usize>, spread: Spread<A, T>) -> Self {
-        Self { spread, layout: Layout::new(len), setup: Arc::default() }
+        Self {
+            spread,
+            layout: Layout::new(len),
+            setup: Arc::default(),
+        }
     }
 
     pub(super) fn of_operator<V: Vector + ?Sized>(role: Role, operator: A) -> Self
@@ -67,7 +71,11 @@ impl<A, T: Real> Prior<A, T> {
         A: LinearOperator<V>,
     {
         let shape = operator.shape();
-        let len = if role == Role::Regulariser { shape.cols } else { shape.rows };
+        let len = if role == Role::Regulariser {
+            shape.cols
+        } else {
+            shape.rows
+        };
         Self::new(Some(len), Spread::Operator(role, Arc::new(operator)))
     }
 
@@ -111,14 +119,19 @@ impl<A, T: Real> Prior<A, T> {
     where
         A: LinearOperator<V>,
     {
-        Ok(Self { setup: Arc::new(Setup::of_symmetric(role, &operator)?), ..Self::of_operator(role, operator) })
+        Ok(Self {
+            setup: Arc::new(Setup::of_symmetric(role, &operator)?),
+            ..Self::of_operator(role, operator)
+        })
     }
 
     /// The same spread around another mean: one number, or one for each unknown.
     pub fn with_mean(mut self, mean: impl Into<PerEntry<T>>) -> Result<Self> {
         let mean = mean.into();
         if let Some(len) = mean.len() {
-            self = self.with_len(len).map_err(|error| error.at("the prior mean"))?;
+            self = self
+                .with_len(len)
+                .map_err(|error| error.at("the prior mean"))?;
         }
         self.layout.mean = mean;
         let unmasked = if self.layout.masked.is_empty() {
@@ -132,7 +145,12 @@ impl<A, T: Real> Prior<A, T> {
 
     /// Says how many unknowns there are. A block needs this if nothing else gives its size.
     pub fn with_len(mut self, len: usize) -> Result<Self> {
-        ensure_len("it", len, self.layout.len.unwrap_or(len), "unknowns of the prior")?;
+        ensure_len(
+            "it",
+            len,
+            self.layout.len.unwrap_or(len),
+            "unknowns of the prior",
+        )?;
         self.layout.len = Some(len);
         Ok(self)
     }
@@ -165,7 +183,11 @@ impl<A, T: Real> Prior<A, T> {
                 Spread::Operator(role, Arc::new(Scaled::new(factor.powi(power), operator)?))
             }
         };
-        Ok(Prior { spread, layout: self.layout, setup: Arc::new(self.setup.scaled(factor)) })
+        Ok(Prior {
+            spread,
+            layout: self.layout,
+            setup: Arc::new(self.setup.scaled(factor)),
+        })
     }
 
     /// The mean m.
@@ -178,16 +200,28 @@ impl<A, T: Real> Prior<A, T> {
     where
         A: LinearOperator<[T]> + 'a,
     {
-        let spread = self.spread.map(|operator| Arc::new(Box::new(operator.clone()) as BoxedOperator<'a, [T]>));
-        Prior { spread, layout: self.layout, setup: self.setup }
+        let spread = self
+            .spread
+            .map(|operator| Arc::new(Box::new(operator.clone()) as BoxedOperator<'a, [T]>));
+        Prior {
+            spread,
+            layout: self.layout,
+            setup: self.setup,
+        }
     }
 
     pub(crate) fn erased<V: Vector<Scalar = T> + ?Sized>(&self) -> Prior<Borrowed<'_, V>, T>
     where
         A: LinearOperator<V>,
     {
-        let spread = self.spread.map(|operator| Arc::new(&**operator as Borrowed<'_, V>));
-        Prior { spread, layout: self.layout.clone(), setup: self.setup.clone() }
+        let spread = self
+            .spread
+            .map(|operator| Arc::new(&**operator as Borrowed<'_, V>));
+        Prior {
+            spread,
+            layout: self.layout.clone(),
+            setup: self.setup.clone(),
+        }
     }
 
     /// The operator that gives the spread: the factor, the covariance, the precision or the regulariser.
@@ -215,13 +249,20 @@ impl<A, T: Real> Prior<A, T> {
 
     /// Whether u gives the solver's unknown and the penalty, with no need for w or b.
     pub(crate) fn is_known_from_u(&self) -> bool {
-        !matches!(self.spread, Spread::Operator(Role::Factor | Role::Covariance, _))
+        !matches!(
+            self.spread,
+            Spread::Operator(Role::Factor | Role::Covariance, _)
+        )
     }
 }
 
 impl<A, T: Clone> Clone for Prior<A, T> {
     fn clone(&self) -> Self {
-        Self { spread: self.spread.map(Arc::clone), layout: self.layout.clone(), setup: self.setup.clone() }
+        Self {
+            spread: self.spread.map(Arc::clone),
+            layout: self.layout.clone(),
+            setup: self.setup.clone(),
+        }
     }
 }
 

@@ -24,7 +24,11 @@ impl<A, T: Real> Prior<A, T> {
 
     /// What the tests have shown, for a prior that is examined.
     pub(crate) fn findings(&self) -> Findings {
-        self.setup.tested.get().cloned().unwrap_or_else(Findings::trusted)
+        self.setup
+            .tested
+            .get()
+            .cloned()
+            .unwrap_or_else(Findings::trusted)
     }
 
     /// Names the state of a user's operator, for a prior that is examined.
@@ -33,13 +37,18 @@ impl<A, T: Real> Prior<A, T> {
     }
 
     /// The operator with its name, if a user's code runs in it.
-    pub(crate) fn users_operator<V: Vector<Scalar = T> + ?Sized>(&self) -> Option<(Arc<A>, &'static str)>
+    pub(crate) fn users_operator<V: Vector<Scalar = T> + ?Sized>(
+        &self,
+    ) -> Option<(Arc<A>, &'static str)>
     where
         A: LinearOperator<V>,
     {
-        let Spread::Operator(role, operator) = &self.spread else { return None };
+        let Spread::Operator(role, operator) = &self.spread else {
+            return None;
+        };
         // An inner solve hides that code from `origin`.
-        (self.setup.snapshot.is_some() || operator.structure().involves_user()).then(|| (operator.clone(), role.name()))
+        (self.setup.snapshot.is_some() || operator.structure().involves_user())
+            .then(|| (operator.clone(), role.name()))
     }
 
     /// How products with C are rounded, for a prior that is examined.
@@ -54,7 +63,10 @@ impl<A, T: Real> Prior<A, T> {
                 // Flat blocks and inverses are definite: no square of theirs cancels.
                 _ => PerEntry::All(T::zero()),
             };
-            Ok(Rounding { magnitudes, stored_epsilon: 8.0 * epsilon::<V>() })
+            Ok(Rounding {
+                magnitudes,
+                stored_epsilon: 8.0 * epsilon::<V>(),
+            })
         })
     }
 }
@@ -62,12 +74,22 @@ impl<A, T: Real> Prior<A, T> {
 impl<'a, V: Vector + ?Sized> Prior<Borrowed<'a, V>, V::Scalar> {
     /// Checks the size, and takes on a set-up that has tested the operator.
     pub(crate) fn examine(&mut self, len: usize, like: &V, freshness: Freshness) -> Result {
-        ensure_len("the prior", self.layout.len.unwrap_or(len), len, "columns of `forward`")?;
-        let Spread::Operator(role, operator) = &self.spread else { return Ok(()) };
+        ensure_len(
+            "the prior",
+            self.layout.len.unwrap_or(len),
+            len,
+            "columns of `forward`",
+        )?;
+        let Spread::Operator(role, operator) = &self.spread else {
+            return Ok(());
+        };
         let role = *role;
         let operator = **operator;
         if self.users_operator().is_none() {
-            return once(&self.setup.tested, || self.test(&self.setup, role, operator, like)).map(drop);
+            return once(&self.setup.tested, || {
+                self.test(&self.setup, role, operator, like)
+            })
+            .map(drop);
         }
         let first = self.setup.clone();
         self.setup = first.successor.get().unwrap_or_else(|| first.clone());
@@ -77,11 +99,16 @@ impl<'a, V: Vector + ?Sized> Prior<Borrowed<'a, V>, V::Scalar> {
             return Ok(());
         }
         let is_symmetric = matches!(role, Role::Covariance | Role::Precision);
-        let mut setup = if is_symmetric { Setup::of_symmetric(role, operator)? } else { Setup::default() };
+        let mut setup = if is_symmetric {
+            Setup::of_symmetric(role, operator)?
+        } else {
+            Setup::default()
+        };
         setup.inner_solve = first.inner_solve;
         let mut findings = self.test(&setup, role, operator, like)?;
         findings.inexact = findings.inexact.max(first.inner_solve);
-        let snapshot = Snapshot::new(operator, &findings.input_sizes, like).map_err(|error| error.at(role.name()))?;
+        let snapshot = Snapshot::new(operator, &findings.input_sizes, like)
+            .map_err(|error| error.at(role.name()))?;
         setup.snapshot = Some(Arc::new(snapshot));
         setup.tested = findings.into();
         self.setup = Arc::new(setup);
@@ -91,14 +118,20 @@ impl<'a, V: Vector + ?Sized> Prior<Borrowed<'a, V>, V::Scalar> {
 
     /// Whether a user's operator has changed since it was examined.
     pub(crate) fn is_outdated(&self, like: &V, threshold: Threshold) -> Result<bool> {
-        let (Spread::Operator(role, operator), Some(snapshot)) = (&self.spread, &self.setup.snapshot) else {
+        let (Spread::Operator(role, operator), Some(snapshot)) =
+            (&self.spread, &self.setup.snapshot)
+        else {
             return Ok(false);
         };
-        let unscaled = (0..self.setup.scalings).fold(**operator, |scaled, _| match scaled.structure().unwrapped() {
-            Structure::Scaled(_, inner) => inner,
-            _ => scaled,
+        let unscaled = (0..self.setup.scalings).fold(**operator, |scaled, _| {
+            match scaled.structure().unwrapped() {
+                Structure::Scaled(_, inner) => inner,
+                _ => scaled,
+            }
         });
-        snapshot.is_outdated(unscaled, like, &Space::whole(0), threshold).map_err(|error| error.at(role.name()))
+        snapshot
+            .is_outdated(unscaled, like, &Space::whole(0), threshold)
+            .map_err(|error| error.at(role.name()))
     }
 
     /// The same prior, with its products taken from `operator`.
@@ -120,26 +153,45 @@ impl<'a, V: Vector + ?Sized> Prior<Borrowed<'a, V>, V::Scalar> {
                 None if self.setup.scalings > 0 => unknown,
                 None => self.findings().input_sizes,
             },
-            Spread::Operator(Role::Factor | Role::Covariance, _) => match &self.rounding(like)?.magnitudes {
-                PerEntry::All(_) => unknown,
-                PerEntry::Each(variances) => {
-                    let mut sizes: Vec<f64> = variances.iter().map(|variance| variance.as_f64().sqrt()).collect();
-                    self.layout.flat_blocks().for_each(|block| sizes[block.cells.clone()].fill(f64::INFINITY));
-                    sizes.into()
+            Spread::Operator(Role::Factor | Role::Covariance, _) => {
+                match &self.rounding(like)?.magnitudes {
+                    PerEntry::All(_) => unknown,
+                    PerEntry::Each(variances) => {
+                        let mut sizes: Vec<f64> = variances
+                            .iter()
+                            .map(|variance| variance.as_f64().sqrt())
+                            .collect();
+                        self.layout
+                            .flat_blocks()
+                            .for_each(|block| sizes[block.cells.clone()].fill(f64::INFINITY));
+                        sizes.into()
+                    }
                 }
-            },
+            }
         })
     }
 
     /// Tests the `operator`, and notes in `setup` how a covariance is rounded.
-    fn test(&self, setup: &Setup<V::Scalar>, role: Role, operator: Borrowed<'_, V>, like: &V) -> Result<Findings> {
+    fn test(
+        &self,
+        setup: &Setup<V::Scalar>,
+        role: Role,
+        operator: Borrowed<'_, V>,
+        like: &V,
+    ) -> Result<Findings> {
         let name = role.name();
         let mut tester = Tester::new(like);
         let is_stored = operator.entries().is_some();
         let findings = match role {
-            Role::Factor => return tester.general(operator, &Units::of_own_rows()).map_err(|error| error.at(name)),
+            Role::Factor => {
+                return tester
+                    .general(operator, &Units::of_own_rows())
+                    .map_err(|error| error.at(name));
+            }
             Role::Regulariser => {
-                return tester.general(operator, &Units::of_own_columns()).map_err(|error| error.at(name));
+                return tester
+                    .general(operator, &Units::of_own_columns())
+                    .map_err(|error| error.at(name));
             }
             _ if is_stored && !operator.structure().involves_user() => Ok(Findings::trusted()),
             _ => tester.symmetric(operator, setup.inner_solve > 0.0),
@@ -150,12 +202,21 @@ impl<'a, V: Vector + ?Sized> Prior<Borrowed<'a, V>, V::Scalar> {
         let mut diagonal = diagonal_of(operator).filter(|_| !is_stored);
         if diagonal.is_none() && self.layout.joined {
             // Its parts may have any units.
-            diagonal = Some(findings.input_sizes.map(|size| size.powi(-2)).to_vec(operator.shape().rows));
+            diagonal = Some(
+                findings
+                    .input_sizes
+                    .map(|size| size.powi(-2))
+                    .to_vec(operator.shape().rows),
+            );
         }
         let size = match &diagonal {
             Some(diagonal) => {
                 ensure_not_negative(&format!("the diagonal of {name}"), &diagonal.into())?;
-                probe_semidefinite(name, &masked(operator, &convert(&inverse_roots(diagonal)), like)?, like)?
+                probe_semidefinite(
+                    name,
+                    &masked(operator, &convert(&inverse_roots(diagonal)), like)?,
+                    like,
+                )?
             }
             None => probe_semidefinite(name, operator, like)?,
         };
@@ -166,8 +227,15 @@ impl<'a, V: Vector + ?Sized> Prior<Borrowed<'a, V>, V::Scalar> {
                 Some(diagonal) => diagonal.iter().map(magnitude).collect::<Vec<_>>().into(),
             };
             // A joined prior may have a part that is stored in fewer digits.
-            let earlier = self.setup.rounding.get().map_or(0.0, |rounding| rounding.stored_epsilon);
-            setup.rounding.get_or_init(|| Rounding { magnitudes, stored_epsilon: earlier.max(8.0 * epsilon::<V>()) });
+            let earlier = self
+                .setup
+                .rounding
+                .get()
+                .map_or(0.0, |rounding| rounding.stored_epsilon);
+            setup.rounding.get_or_init(|| Rounding {
+                magnitudes,
+                stored_epsilon: earlier.max(8.0 * epsilon::<V>()),
+            });
         }
         Ok(findings)
     }

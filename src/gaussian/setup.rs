@@ -32,18 +32,31 @@ pub(crate) struct Rounding<T> {
 
 impl<T: Real> Setup<T> {
     /// Examines a covariance or a precision, if it is a stored matrix.
-    pub fn of_symmetric<V: Vector + ?Sized>(role: Role, operator: &dyn LinearOperator<V>) -> Result<Self> {
+    pub fn of_symmetric<V: Vector + ?Sized>(
+        role: Role,
+        operator: &dyn LinearOperator<V>,
+    ) -> Result<Self> {
         let mut setup = Self::default();
         if let Some(entries) = valid_entries(operator).map_err(|error| error.at(role.name()))? {
             let matrix = StoredSymmetric::new(role.name(), operator.shape(), entries)?;
-            if matrix.ensure_semidefinite(role.name(), entries)? && !operator.structure().involves_user() {
+            if matrix.ensure_semidefinite(role.name(), entries)?
+                && !operator.structure().involves_user()
+            {
                 setup.tested = Findings::trusted().into();
             }
-            let magnitudes = matrix.scale.iter().zip(&matrix.row_sums).map(|(scale, sum)| T::of(scale * scale * sum));
+            let magnitudes = matrix
+                .scale
+                .iter()
+                .zip(&matrix.row_sums)
+                .map(|(scale, sum)| T::of(scale * scale * sum));
             // The checks above allow some more negativity than one rounding of each entry.
             let stored_epsilon = 8.0 * SAVED_EPSILON;
             if role == Role::Covariance {
-                setup.rounding = Rounding { magnitudes: magnitudes.collect::<Vec<_>>().into(), stored_epsilon }.into();
+                setup.rounding = Rounding {
+                    magnitudes: magnitudes.collect::<Vec<_>>().into(),
+                    stored_epsilon,
+                }
+                .into();
             }
         }
         Ok(setup)
@@ -61,9 +74,18 @@ impl<T: Real> Setup<T> {
             inner_solve: self.inner_solve,
             ..Self::default()
         };
-        if let Some(Rounding { magnitudes, stored_epsilon }) = self.rounding.get() {
-            let magnitudes = magnitudes.map(|magnitude| T::of(factor * (factor * magnitude.as_f64())));
-            setup.rounding = Rounding { magnitudes, stored_epsilon: *stored_epsilon }.into();
+        if let Some(Rounding {
+            magnitudes,
+            stored_epsilon,
+        }) = self.rounding.get()
+        {
+            let magnitudes =
+                magnitudes.map(|magnitude| T::of(factor * (factor * magnitude.as_f64())));
+            setup.rounding = Rounding {
+                magnitudes,
+                stored_epsilon: *stored_epsilon,
+            }
+            .into();
         }
         setup
     }

@@ -35,7 +35,10 @@ pub(super) fn ensure_not_negative<T: Real>(what: &str, values: &PerEntry<T>) -> 
 }
 
 impl<A, T: Clone> Spread<A, T> {
-    pub(super) fn map<'a, B>(&'a self, function: impl FnOnce(&'a Arc<A>) -> Arc<B>) -> Spread<B, T> {
+    pub(super) fn map<'a, B>(
+        &'a self,
+        function: impl FnOnce(&'a Arc<A>) -> Arc<B>,
+    ) -> Spread<B, T> {
         match self {
             Self::Flat => Spread::Flat,
             Self::Std(std) => Spread::Std(std.clone()),

@@ -38,17 +38,33 @@ pub(crate) fn unit_scales<T: Real>(operator: &dyn LinearOperator<[T]>) -> Result
     let mut variates = Variates::normal(0);
     for round in 0..16 {
         let probes = from_columns::<[T]>(order, variates.vectors(PROBES, order)?)?;
-        let images = times_matrix(&masked::<[T], _>(operator, &convert(&scales), &[])?, probes.as_ref(), &[])?;
-        let lengths: Vec<f64> = images.row_iter().map(|row| row.norm_l2() / (PROBES as f64).sqrt()).collect();
+        let images = times_matrix(
+            &masked::<[T], _>(operator, &convert(&scales), &[])?,
+            probes.as_ref(),
+            &[],
+        )?;
+        let lengths: Vec<f64> = images
+            .row_iter()
+            .map(|row| row.norm_l2() / (PROBES as f64).sqrt())
+            .collect();
         // Only rows that are far off are moved. Scatter in the scales would spread a spectrum that had been narrow.
-        let logs = || lengths.iter().filter(|length| length.is_normal()).map(|length| length.ln());
+        let logs = || {
+            lengths
+                .iter()
+                .filter(|length| length.is_normal())
+                .map(|length| length.ln())
+        };
         let typical = (logs().sum::<f64>() / logs().count() as f64).exp();
         let is_even = logs().all(|log| (log - typical.ln()).abs() < 3.0);
         if is_even && round > 0 {
             break;
         }
         for (scale, length) in scales.iter_mut().zip(lengths) {
-            *scale = if length.is_normal() { *scale / if is_even { typical } else { length }.sqrt() } else { 0.0 };
+            *scale = if length.is_normal() {
+                *scale / if is_even { typical } else { length }.sqrt()
+            } else {
+                0.0
+            };
         }
         if is_even {
             break;
@@ -69,16 +85,32 @@ pub(super) struct Unfactored<'a, T: Real> {
 impl<'a, T: Real> Unfactored<'a, T> {
     /// For the covariance `operator`, or for its `inverse`. Given the units of the entries, `finest` gives the
     /// least variance that matters.
-    pub fn new(operator: BoxedOperator<'a, [T]>, inverse: bool, finest: &dyn Fn(&[T]) -> Result<f64>) -> Result<Self> {
+    pub fn new(
+        operator: BoxedOperator<'a, [T]>,
+        inverse: bool,
+        finest: &dyn Fn(&[T]) -> Result<f64>,
+    ) -> Result<Self> {
         let scales = unit_scales(&operator)?;
-        let std: Vec<T> =
-            scales.iter().map(|&scale| T::of(if inverse || scale == 0.0 { scale } else { 1.0 / scale })).collect();
+        let std: Vec<T> = scales
+            .iter()
+            .map(|&scale| {
+                T::of(if inverse || scale == 0.0 {
+                    scale
+                } else {
+                    1.0 / scale
+                })
+            })
+            .collect();
         let floor = if inverse { 0.0 } else { finest(&std)? / 4.0 };
         Ok(Self {
             factor: Mat::zeros(scales.len(), 0),
             operator: Box::new(masked::<[T], _>(operator, &convert(&scales), &[])?),
             std,
-            power: Some(Power { inverse, floor, rounding: 0.0 }),
+            power: Some(Power {
+                inverse,
+                floor,
+                rounding: 0.0,
+            }),
         })
     }
 
@@ -94,20 +126,31 @@ impl<'a, T: Real> Unfactored<'a, T> {
 
     fn add_factor_times(&self, sums: &mut [Vec<T>], sign: f64, weights: MatRef<'_, f64>) -> Result {
         let terms = upload_columns::<[T]>((&self.factor * weights).as_ref(), &[])?;
-        sums.iter_mut().zip(terms).for_each(|(sum, term)| sum.axpby(sign, &term, 1.0));
+        sums.iter_mut()
+            .zip(terms)
+            .for_each(|(sum, term)| sum.axpby(sign, &term, 1.0));
         Ok(())
     }
 
     /// Whether the root of R takes at most so many `steps`.
     pub fn settles_within(&self, steps: usize) -> Result<bool> {
-        let Some(power) = self.power else { return Ok(true) };
-        settles(&|xs| self.remainder_times(xs), &Variates::normal(0).vectors(1, self.std.len())?, power, steps)
+        let Some(power) = self.power else {
+            return Ok(true);
+        };
+        settles(
+            &|xs| self.remainder_times(xs),
+            &Variates::normal(0).vectors(1, self.std.len())?,
+            power,
+            steps,
+        )
     }
 
     /// Grows L, within `room` bytes, until the root of R is quick. Returns whether it has become so.
     pub fn split_off_factor(&mut self, room: f64) -> Result<bool> {
         let order = self.std.len();
-        let most = ((room / 8.0 / order as f64) as usize).min(MOST_RANK).min(order);
+        let most = ((room / 8.0 / order as f64) as usize)
+            .min(MOST_RANK)
+            .min(order);
         let mut variates = Variates::normal(1);
         while !self.settles_within(FEW_STEPS.max(self.factor.ncols()))? {
             let rank = (2 * self.factor.ncols()).max(2 * ROUND).min(most);
@@ -126,9 +169,13 @@ impl<'a, T: Real> Unfactored<'a, T> {
         let order = self.std.len();
         let images = from_columns::<[T]>(order, self.remainder_times(&probes)?)?;
         let core = from_columns::<[T]>(order, probes)?.transpose() * &images;
-        let eigen = core.self_adjoint_eigen(Side::Lower).map_err(|error| failed("eigendecomposition", error))?;
+        let eigen = core
+            .self_adjoint_eigen(Side::Lower)
+            .map_err(|error| failed("eigendecomposition", error))?;
         let values: Vec<f64> = eigen.S().column_vector().iter().copied().collect();
-        let Some(power) = &mut self.power else { return Ok(()) };
+        let Some(power) = &mut self.power else {
+            return Ok(());
+        };
         // The first round's largest value is about ‖C‖ times the number of probes, or more.
         power.rounding = power.rounding.max(T::EPSILON * values[values.len() - 1]);
         // Entries that were rounded can make R indefinite, and what is positive beside that is rounding too.
@@ -137,7 +184,8 @@ impl<'a, T: Real> Unfactored<'a, T> {
         let columns = images * eigen.U().subcols(dropped, values.len() - dropped);
         let before = self.factor.ncols();
         let entry = |i, j: usize| columns[(i, j - before)] / values[dropped + j - before].sqrt();
-        self.factor.resize_with(order, before + columns.ncols(), entry);
+        self.factor
+            .resize_with(order, before + columns.ncols(), entry);
         if dropped > 0 {
             self.power = None;
         }
@@ -148,9 +196,12 @@ impl<'a, T: Real> Unfactored<'a, T> {
         let order = self.std.len();
         let most_steps = MOST_STEPS + 10 * order;
         let mut draws = match self.power {
-            Some(power) => {
-                roots_times(&|xs| self.remainder_times(xs), &variates.vectors(count, order)?, power, most_steps)?
-            }
+            Some(power) => roots_times(
+                &|xs| self.remainder_times(xs),
+                &variates.vectors(count, order)?,
+                power,
+                most_steps,
+            )?,
             None => Some(vec![vec![T::zero(); order]; count]),
         };
         let Some(draws) = &mut draws else {
@@ -161,11 +212,17 @@ impl<'a, T: Real> Unfactored<'a, T> {
         };
         let rank = self.factor.ncols();
         if rank > 0 {
-            self.add_factor_times(draws, 1.0, from_columns::<[f64]>(rank, variates.vectors(count, rank)?)?.as_ref())?;
+            self.add_factor_times(
+                draws,
+                1.0,
+                from_columns::<[f64]>(rank, variates.vectors(count, rank)?)?.as_ref(),
+            )?;
         }
-        draws
-            .iter_mut()
-            .for_each(|draw| draw.iter_mut().zip(&self.std).for_each(|(entry, &std)| *entry = *entry * std));
+        draws.iter_mut().for_each(|draw| {
+            draw.iter_mut()
+                .zip(&self.std)
+                .for_each(|(entry, &std)| *entry = *entry * std)
+        });
         Ok(std::mem::take(draws))
     }
 }

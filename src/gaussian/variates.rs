@@ -17,16 +17,25 @@ pub(crate) struct Variates {
 
 impl Variates {
     pub fn normal(seed: u64) -> Self {
-        Self { generator: SeedableRng::seed_from_u64(seed), signs: false }
+        Self {
+            generator: SeedableRng::seed_from_u64(seed),
+            signs: false,
+        }
     }
 
     pub fn signs(seed: u64) -> Self {
-        Self { signs: true, ..Self::normal(seed) }
+        Self {
+            signs: true,
+            ..Self::normal(seed)
+        }
     }
 
     /// Each vector has a generator of its own, so the thread count does not matter.
     pub fn vectors<T: Real>(&mut self, count: usize, len: usize) -> Result<Vec<Vec<T>>> {
-        let (seeds, signs): (Vec<u64>, _) = ((0..count).map(|_| self.generator.next_u64()).collect(), self.signs);
+        let (seeds, signs): (Vec<u64>, _) = (
+            (0..count).map(|_| self.generator.next_u64()).collect(),
+            self.signs,
+        );
         let vector = |seed: u64| {
             let mut generator = Xoshiro256PlusPlus::seed_from_u64(seed);
             let mut next = || {

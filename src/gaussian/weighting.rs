@@ -12,7 +12,9 @@ use crate::Result;
 use crate::direct::{Cholesky, StoredSymmetric};
 use crate::error::fail;
 use crate::krylov::{INNER_SOLVE_ERROR, Inverse, Weighting, WeightingRounding};
-use crate::operator::{ByProducts, LinearOperator, LowRank, OnHost, Product, Shape, Transpose, Weights, masked};
+use crate::operator::{
+    ByProducts, LinearOperator, LowRank, OnHost, Product, Shape, Transpose, Weights, masked,
+};
 use crate::vector::{PerEntry, Pool, Real, Vector, dot, epsilon, power_of_two_near, scaled};
 
 /// Σ⁻¹ = gain²·M.
@@ -47,13 +49,20 @@ impl<'a, V: Vector + ?Sized> NoiseWeights<'a, V> {
     }
 
     fn by_inner_solve(operator: impl LinearOperator<V> + 'a) -> Self {
-        Self { inexact: INNER_SOLVE_ERROR * epsilon::<V>(), ..Self::full(1.0, operator) }
+        Self {
+            inexact: INNER_SOLVE_ERROR * epsilon::<V>(),
+            ..Self::full(1.0, operator)
+        }
     }
 
     /// Allows for an M with this condition number, computed with a rounding unit of `computed_in`.
     fn conditioned(mut self, condition: f64, computed_in: f64) -> Self {
         let per_data = 2.0 * epsilon::<V>() * condition.sqrt();
-        self.rounding = WeightingRounding { per_misfit: 4.0 * computed_in * condition, per_data, in_data: 0.0 };
+        self.rounding = WeightingRounding {
+            per_misfit: 4.0 * computed_in * condition,
+            per_data,
+            in_data: 0.0,
+        };
         self
     }
 
@@ -62,11 +71,19 @@ impl<'a, V: Vector + ?Sized> NoiseWeights<'a, V> {
         let factor = (self.gain / gain).powi(2);
         let matrix = match self.matrix {
             matrix if factor == 1.0 || rows == 0 => matrix,
-            Matrix::Identity => Matrix::Diagonal(Weights(like.upload(vec![V::Scalar::of(factor); rows])?)),
+            Matrix::Identity => {
+                Matrix::Diagonal(Weights(like.upload(vec![V::Scalar::of(factor); rows])?))
+            }
             Matrix::Diagonal(weights) => Matrix::Diagonal(Weights(scaled(factor, &*weights.0)?)),
-            Matrix::Full(operator) => Matrix::Full(Box::new(crate::operator::Scaled::new(factor, operator)?)),
+            Matrix::Full(operator) => {
+                Matrix::Full(Box::new(crate::operator::Scaled::new(factor, operator)?))
+            }
         };
-        Ok(Self { gain, matrix, ..self })
+        Ok(Self {
+            gain,
+            matrix,
+            ..self
+        })
     }
 
     pub fn weighting(&self) -> Weighting<'_, V> {
@@ -117,12 +134,18 @@ impl<W, T: Real> Noise<W, T> {
         kept: &[usize],
     ) -> Option<f64> {
         fn independent<T: Real>(deviations: &Deviations<T>, kept: &[usize]) -> f64 {
-            kept.iter().map(|&row| 2.0 * deviations.std.at(row).as_f64().ln()).sum()
+            kept.iter()
+                .map(|&row| 2.0 * deviations.std.at(row).as_f64().ln())
+                .sum()
         }
         let unscaled = match &self.kind {
             Kind::Independent(deviations) => Some(independent(deviations, kept)),
-            Kind::LowRank(deviations, _) => Some(independent(deviations, kept) + weights.correlated_log_determinant?),
-            Kind::Factored(deviations, _) => Some(independent(deviations, kept) + weights.correlated_log_determinant?),
+            Kind::LowRank(deviations, _) => {
+                Some(independent(deviations, kept) + weights.correlated_log_determinant?)
+            }
+            Kind::Factored(deviations, _) => {
+                Some(independent(deviations, kept) + weights.correlated_log_determinant?)
+            }
             _ => None,
         };
         Some(unscaled? + 2.0 * kept.len() as f64 * self.scale.ln())
@@ -143,37 +166,58 @@ impl<W, T: Real> Noise<W, T> {
             let weight = |i: usize| {
                 T::of(
                     deviations.weight(i)
-                        * observation_weights.map_or(1.0, |observation_weights| observation_weights[i].as_f64()),
+                        * observation_weights
+                            .map_or(1.0, |observation_weights| observation_weights[i].as_f64()),
                 )
             };
-            like.upload((0..rows).map(weight).collect()).map(Weights::<V>)
+            like.upload((0..rows).map(weight).collect())
+                .map(Weights::<V>)
         };
         let mut weights = match (&self.kind, self.operator.as_deref()) {
-            (Kind::Independent(Deviations { std: PerEntry::All(_), unit }), _) if observation_weights.is_none() => {
-                Ok(NoiseWeights::new(*unit, Matrix::Identity))
-            }
-            (Kind::Independent(deviations), _) => {
-                Ok(NoiseWeights::new(deviations.unit, Matrix::Diagonal(diagonal(deviations)?)))
-            }
+            (
+                Kind::Independent(Deviations {
+                    std: PerEntry::All(_),
+                    unit,
+                }),
+                _,
+            ) if observation_weights.is_none() => Ok(NoiseWeights::new(*unit, Matrix::Identity)),
+            (Kind::Independent(deviations), _) => Ok(NoiseWeights::new(
+                deviations.unit,
+                Matrix::Diagonal(diagonal(deviations)?),
+            )),
             (Kind::Factored(deviations, stored), Some(operator)) => {
                 match factored(deviations, stored, operator, observation_weights)? {
                     Some(weights) => Ok(weights),
-                    None => by_products(operator, &deviations.std.map(f64::recip), observation_weights, like),
+                    None => by_products(
+                        operator,
+                        &deviations.std.map(f64::recip),
+                        observation_weights,
+                        like,
+                    ),
                 }
             }
             (Kind::LowRank(deviations, core), Some(factor)) => {
                 let diagonal = diagonal(deviations)?;
                 let make = || LowRankCore::new(factor, &diagonal, deviations.unit, like);
-                let core = if observation_weights.is_none() { once(core, make)?.clone() } else { make()? };
+                let core = if observation_weights.is_none() {
+                    once(core, make)?.clone()
+                } else {
+                    make()?
+                };
                 low_rank_inverse(core, factor, diagonal, deviations.unit)
             }
-            (Kind::Whitener, Some(whitener)) => {
-                marginal(LowRank::new(Transpose::new(whitener)), observation_weights, like)
-            }
+            (Kind::Whitener, Some(whitener)) => marginal(
+                LowRank::new(Transpose::new(whitener)),
+                observation_weights,
+                like,
+            ),
             (Kind::Precision, Some(precision)) => marginal(precision, observation_weights, like),
-            (Kind::Covariance, Some(covariance)) => {
-                by_products(covariance, &self.findings().input_sizes, observation_weights, like)
-            }
+            (Kind::Covariance, Some(covariance)) => by_products(
+                covariance,
+                &self.findings().input_sizes,
+                observation_weights,
+                like,
+            ),
             (_, None) => fail!(Unsupported, "this noise has no operator"),
         }?;
         weights.gain /= self.scale;
@@ -189,7 +233,9 @@ fn by_products<'a, V: Vector + ?Sized>(
     like: &V,
 ) -> Result<NoiseWeights<'a, V>> {
     if kept.is_none() && scaling.len().is_none() {
-        return Ok(NoiseWeights::by_inner_solve(Inverse::new(covariance, COVARIANCE)));
+        return Ok(NoiseWeights::by_inner_solve(Inverse::new(
+            covariance, COVARIANCE,
+        )));
     }
     let entry = |i: usize| V::Scalar::of(scaling.at(i) * kept.map_or(1.0, |kept| kept[i].as_f64()));
     let mask: Vec<V::Scalar> = (0..covariance.shape().rows).map(entry).collect();
@@ -204,17 +250,29 @@ fn factored<'a, V: Vector + ?Sized>(
     operator: &dyn LinearOperator<V>,
     observation_weights: Option<&[V::Scalar]>,
 ) -> Result<Option<NoiseWeights<'a, V>>> {
-    let kept = |i: usize| observation_weights.is_none_or(|observation_weights| observation_weights[i].as_f64() > 0.0);
+    let kept = |i: usize| {
+        observation_weights.is_none_or(|observation_weights| observation_weights[i].as_f64() > 0.0)
+    };
     let mut reduced = None;
     if let Some(entries) = observation_weights.and(operator.entries()) {
-        let Some(factor) = Cholesky::new(COVARIANCE, &stored.0, entries, &kept)? else { return Ok(None) };
+        let Some(factor) = Cholesky::new(COVARIANCE, &stored.0, entries, &kept)? else {
+            return Ok(None);
+        };
         reduced = Some(factor);
     }
     let cholesky = reduced.as_ref().unwrap_or(&stored.1);
     let condition = cholesky.condition;
     let correlated_log_determinant = cholesky.log_determinant();
     let rows = stored.0.scale.len();
-    let scale: Vec<f64> = (0..rows).map(|i| if kept(i) { deviations.weight(i).sqrt() } else { 0.0 }).collect();
+    let scale: Vec<f64> = (0..rows)
+        .map(|i| {
+            if kept(i) {
+                deviations.weight(i).sqrt()
+            } else {
+                0.0
+            }
+        })
+        .collect();
     let product = move |mut x: Vec<f64>, _| {
         let rescale = |x: &mut [f64]| x.iter_mut().zip(&scale).for_each(|(x, scale)| *x *= scale);
         rescale(&mut x);
@@ -222,7 +280,10 @@ fn factored<'a, V: Vector + ?Sized>(
         rescale(&mut x);
         x
     };
-    let inverse = OnHost { shape: Shape::new(rows, rows), product };
+    let inverse = OnHost {
+        shape: Shape::new(rows, rows),
+        product,
+    };
     Ok(Some(NoiseWeights {
         correlated_log_determinant,
         ..NoiseWeights::full(deviations.unit, inverse).conditioned(condition, f64::EPSILON)
@@ -236,16 +297,26 @@ fn marginal<'a, V: Vector + ?Sized>(
     kept: Option<&[V::Scalar]>,
     like: &V,
 ) -> Result<NoiseWeights<'a, V>> {
-    let Some(kept) = kept else { return Ok(NoiseWeights::full(1.0, precision)) };
-    let missing: Vec<V::Scalar> = kept.iter().map(|share| V::Scalar::of(1.0 - share.as_f64())).collect();
+    let Some(kept) = kept else {
+        return Ok(NoiseWeights::full(1.0, precision));
+    };
+    let missing: Vec<V::Scalar> = kept
+        .iter()
+        .map(|share| V::Scalar::of(1.0 - share.as_f64()))
+        .collect();
     let precision = std::rc::Rc::new(precision);
     let inverse = Inverse::new(masked(precision.clone(), &missing, like)?, PRECISION);
     let complement = woodbury(precision, masked(inverse, &missing, like)?);
-    Ok(NoiseWeights::by_inner_solve(masked(complement, kept, like)?))
+    Ok(NoiseWeights::by_inner_solve(masked(
+        complement, kept, like,
+    )?))
 }
 
 /// Q − Q·X·Q.
-fn woodbury<V: Vector + ?Sized>(q: impl LinearOperator<V>, x: impl LinearOperator<V>) -> impl LinearOperator<V> {
+fn woodbury<V: Vector + ?Sized>(
+    q: impl LinearOperator<V>,
+    x: impl LinearOperator<V>,
+) -> impl LinearOperator<V> {
     let len = q.shape().rows;
     let pool = Pool::<V>::default();
     let product = move |input: &V, output: &mut V| {
@@ -273,11 +344,15 @@ fn low_rank_inverse<'a, V: Vector + ?Sized>(
         llt.solve(MatMut::from_column_major_slice_mut(&mut x, order, 1));
         x
     };
-    let core = OnHost { shape: Shape::new(order, order), product };
+    let core = OnHost {
+        shape: Shape::new(order, order),
+        product,
+    };
     let scaled = || crate::operator::Scaled::new(1.0 / unit, factor);
     let correlated = Product::new(scaled()?, Product::new(core, Transpose::new(scaled()?))?)?;
     Ok(NoiseWeights {
         correlated_log_determinant,
-        ..NoiseWeights::full(unit, woodbury(diagonal, correlated)).conditioned(condition, epsilon::<V>())
+        ..NoiseWeights::full(unit, woodbury(diagonal, correlated))
+            .conditioned(condition, epsilon::<V>())
     })
 }

@@ -12,7 +12,10 @@ use crate::{Error, ErrorKind, Result};
 pub(super) struct Archive<R>(pub ZipArchive<R>);
 
 fn damaged(error: ZipError) -> Error {
-    Error::new(ErrorKind::InvalidFile, format!("cut short, damaged, or not an .npz archive: {error}"))
+    Error::new(
+        ErrorKind::InvalidFile,
+        format!("cut short, damaged, or not an .npz archive: {error}"),
+    )
 }
 
 impl<R: Read + Seek> Archive<R> {
@@ -25,10 +28,19 @@ impl<R: Read + Seek> Archive<R> {
     }
 
     /// What `read` makes of the `.npy` file of the array `name`.
-    pub fn member<T>(&mut self, name: &str, read: impl FnOnce(&mut dyn Read) -> Result<T>) -> Result<T> {
-        ensure!(self.has(name), InvalidFile, "the archive lacks the array `{name}`");
+    pub fn member<T>(
+        &mut self,
+        name: &str,
+        read: impl FnOnce(&mut dyn Read) -> Result<T>,
+    ) -> Result<T> {
+        ensure!(
+            self.has(name),
+            InvalidFile,
+            "the archive lacks the array `{name}`"
+        );
         let mut member = self.0.by_name(&format!("{name}.npy")).map_err(damaged)?;
-        let found = read(&mut member).map_err(|error| error.at(format!("array `{}`", name.escape_debug())))?;
+        let found = read(&mut member)
+            .map_err(|error| error.at(format!("array `{}`", name.escape_debug())))?;
         // The checksum is verified at the end.
         std::io::copy(&mut member, &mut std::io::sink()).map_err(unreadable)?;
         Ok(found)

@@ -45,7 +45,11 @@ pub struct Array {
 
 impl From<Vec<f64>> for Array {
     fn from(values: Vec<f64>) -> Self {
-        Self { shape: vec![values.len()], fortran_order: false, values: Values::F64(values) }
+        Self {
+            shape: vec![values.len()],
+            fortran_order: false,
+            values: Values::F64(values),
+        }
     }
 }
 
@@ -53,19 +57,32 @@ impl Array {
     /// An array whose last axis runs fastest, as in C and NumPy.
     pub fn new(shape: &[usize], values: Vec<f64>) -> Result<Self> {
         let given = values.len();
-        let needed = shape.iter().try_fold(1usize, |count, &len| count.checked_mul(len));
-        ensure!(needed == Some(given), Shape, "{given} values do not fill an array of shape {shape:?}");
-        Ok(Self { shape: shape.to_vec(), ..values.into() })
+        let needed = shape
+            .iter()
+            .try_fold(1usize, |count, &len| count.checked_mul(len));
+        ensure!(
+            needed == Some(given),
+            Shape,
+            "{given} values do not fill an array of shape {shape:?}"
+        );
+        Ok(Self {
+            shape: shape.to_vec(),
+            ..values.into()
+        })
     }
 
     /// A matrix with these columns, or a vector if there is just one.
     pub fn from_columns(columns: &[impl AsRef<[f64]>]) -> Result<Self> {
         let rows = columns.first().map_or(0, |column| column.as_ref().len());
-        columns
-            .iter()
-            .try_for_each(|column| ensure_len("a column", column.as_ref().len(), rows, "rows of the first"))?;
+        columns.iter().try_for_each(|column| {
+            ensure_len("a column", column.as_ref().len(), rows, "rows of the first")
+        })?;
         let values: Vec<f64> = columns.iter().flat_map(AsRef::as_ref).copied().collect();
-        Ok(if columns.len() == 1 { values.into() } else { Self::new(&[columns.len(), rows], values)?.transposed() })
+        Ok(if columns.len() == 1 {
+            values.into()
+        } else {
+            Self::new(&[columns.len(), rows], values)?.transposed()
+        })
     }
 
     /// The length of each axis.
@@ -95,7 +112,11 @@ impl Array {
     pub(super) fn index_of(&self, mut offset: usize) -> Vec<usize> {
         let mut index = vec![0; self.shape.len()];
         for step in 0..index.len() {
-            let axis = if self.fortran_order { step } else { index.len() - 1 - step };
+            let axis = if self.fortran_order {
+                step
+            } else {
+                index.len() - 1 - step
+            };
             index[axis] = offset % self.shape[axis];
             offset = offset / self.shape[axis];
         }
@@ -109,7 +130,9 @@ fn with_axes_reversed<T: Copy>(values: &[T], shape: &[usize]) -> Vec<T> {
         match shape {
             [] => {}
             [len] => out.extend(values.iter().step_by(stride).take(*len)),
-            [len, rest @ ..] => (0..*len).for_each(|i| append(&values[i * stride..], rest, stride * len, out)),
+            [len, rest @ ..] => {
+                (0..*len).for_each(|i| append(&values[i * stride..], rest, stride * len, out))
+            }
         }
     }
     let mut out = Vec::with_capacity(values.len());

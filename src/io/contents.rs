@@ -60,7 +60,10 @@ impl<S: Real> SparseEntries<S> {
 
     fn dense(&self, wrap: fn(Vec<S>) -> Values) -> Result<Array> {
         let shape @ Shape { rows, cols } = self.shape();
-        limits::ensure_fits(format_args!("a dense {shape} array"), 8.0 * rows as f64 * cols as f64)?;
+        limits::ensure_fits(
+            format_args!("a dense {shape} array"),
+            8.0 * rows as f64 * cols as f64,
+        )?;
         let mut values = zeroed::<S>(rows * cols)?;
         let add = |i, j, value| values[i * cols + j] += value;
         match self {
@@ -68,6 +71,10 @@ impl<S: Real> SparseEntries<S> {
             Self::Coordinates(matrix) => matrix.for_rows(0..rows, add),
             Self::Compressed(matrix) => matrix.view().for_rows(0..rows, add),
         }
-        Ok(Array { shape: vec![rows, cols], fortran_order: false, values: wrap(values) })
+        Ok(Array {
+            shape: vec![rows, cols],
+            fortran_order: false,
+            values: wrap(values),
+        })
     }
 }

@@ -34,7 +34,8 @@ impl Destination {
         let mut path = std::path::absolute(path)?;
         for _ in 0..MOST_LINKS {
             let is_folder = path.is_dir() || path.to_string_lossy().ends_with('/');
-            let (Some(folder), Some(name), false) = (path.parent(), path.file_name(), is_folder) else {
+            let (Some(folder), Some(name), false) = (path.parent(), path.file_name(), is_folder)
+            else {
                 return Err(io::Error::other("it names a folder"));
             };
             let folder = folder.canonicalize().map_err(|error| match error.kind() {
@@ -66,7 +67,10 @@ impl Destination {
 
 /// Lets `fill` write a temporary file. Once that is complete, it replaces the file at `path`, or is copied to the
 /// stream.
-pub fn write_atomically(path: impl AsRef<Path>, fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result {
+pub fn write_atomically(
+    path: impl AsRef<Path>,
+    fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
+) -> Result {
     let path = path.as_ref();
     let fill = |file: &File| {
         let mut buffered = BufWriter::new(file);
@@ -113,7 +117,10 @@ pub fn exit_without_drafts(code: i32) -> ! {
 }
 
 fn unwritable(path: &Path, error: io::Error) -> Error {
-    Error::new(ErrorKind::Io, format!("{}: cannot be written: {error}", path.display()))
+    Error::new(
+        ErrorKind::Io,
+        format!("{}: cannot be written: {error}", path.display()),
+    )
 }
 
 fn drafts() -> MutexGuard<'static, Vec<TempPath>> {

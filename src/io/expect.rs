@@ -49,7 +49,16 @@ impl Asked<'_> {
 
 /// Whether the first of two readings holds. Unless just one of them fits, the error names both, which `doubt` does,
 /// and the `setting` of `Reader` that chooses.
-pub(super) fn settle(first_fits: bool, second_fits: bool, doubt: &str, setting: &str) -> Result<bool> {
-    ensure!(first_fits != second_fits, InvalidFile, "{doubt}. Say which with `Reader::{setting}`");
+pub(super) fn settle(
+    first_fits: bool,
+    second_fits: bool,
+    doubt: &str,
+    setting: &str,
+) -> Result<bool> {
+    ensure!(
+        first_fits != second_fits,
+        InvalidFile,
+        "{doubt}. Say which with `Reader::{setting}`"
+    );
     Ok(first_fits)
 }

@@ -22,17 +22,27 @@ pub fn is_table(path: &Path) -> bool {
 impl Format {
     /// The format, and whether the file is gzipped.
     pub fn of(path: &Path) -> Result<(Self, bool)> {
-        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        let name = path
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .to_lowercase();
         let plain = name.strip_suffix(".gz").unwrap_or(&name);
         let gzipped = plain.len() < name.len();
-        let format = match plain.rsplit_once('.').map_or("", |(_, extension)| extension) {
+        let format = match plain
+            .rsplit_once('.')
+            .map_or("", |(_, extension)| extension)
+        {
             "mtx" | "mm" => Self::MatrixMarket,
             "npy" if !gzipped => Self::Npy,
             "npz" if !gzipped => Self::Npz,
             "csv" => Self::Table(b','),
             "tsv" => Self::Table(b'\t'),
             "txt" | "dat" => Self::Table(b' '),
-            _ => fail!(InvalidInput, "unknown extension; use .mtx, .mtx.gz, .npy, .npz, .csv, .tsv, .txt or .dat"),
+            _ => fail!(
+                InvalidInput,
+                "unknown extension; use .mtx, .mtx.gz, .npy, .npz, .csv, .tsv, .txt or .dat"
+            ),
         };
         Ok((format, gzipped))
     }

@@ -23,9 +23,17 @@ pub fn ensure_fits(what: impl std::fmt::Display, bytes: f64) -> Result {
 }
 
 pub(super) fn ensure_sparse_fits(shape: Shape, entries: f64) -> Result {
-    let bytes = BYTES_PER_LINE * (shape.rows as f64 + shape.cols as f64) + BYTES_PER_ENTRY * entries;
-    ensure_fits(format_args!("a {shape} matrix with {entries} entries"), bytes)?;
+    let bytes =
+        BYTES_PER_LINE * (shape.rows as f64 + shape.cols as f64) + BYTES_PER_ENTRY * entries;
+    ensure_fits(
+        format_args!("a {shape} matrix with {entries} entries"),
+        bytes,
+    )?;
     let longest = shape.rows.max(shape.cols);
-    ensure!(u32::try_from(longest).is_ok(), InvalidFile, "a sparse {shape} matrix is above the limit of 2³² on a side");
+    ensure!(
+        u32::try_from(longest).is_ok(),
+        InvalidFile,
+        "a sparse {shape} matrix is above the limit of 2³² on a side"
+    );
     Ok(())
 }

@@ -54,10 +54,14 @@ use crate::{Error, ErrorKind};
 fn unreadable(error: std::io::Error) -> Error {
     use std::io::ErrorKind::{InvalidData, InvalidInput, UnexpectedEof};
     match error.kind() {
-        UnexpectedEof => Error::new(ErrorKind::InvalidFile, "the file is cut short; copy or save it again"),
-        InvalidData | InvalidInput => {
-            Error::new(ErrorKind::InvalidFile, format!("damaged, or not in the format of its extension: {error}"))
-        }
+        UnexpectedEof => Error::new(
+            ErrorKind::InvalidFile,
+            "the file is cut short; copy or save it again",
+        ),
+        InvalidData | InvalidInput => Error::new(
+            ErrorKind::InvalidFile,
+            format!("damaged, or not in the format of its extension: {error}"),
+        ),
         _ => Error::new(ErrorKind::Io, format!("cannot be read: {error}")),
     }
 }

@@ -6,7 +6,11 @@ use crate::error::fail;
 
 /// The place of `wanted` among the `names` of each `what`. Its case may differ, if no name is spelled exactly so.
 pub(super) fn find(wanted: &str, names: &[String], what: &str) -> Result<usize> {
-    let places = |test: &dyn Fn(&str) -> bool| (0..names.len()).filter(|&k| test(&names[k])).collect::<Vec<_>>();
+    let places = |test: &dyn Fn(&str) -> bool| {
+        (0..names.len())
+            .filter(|&k| test(&names[k]))
+            .collect::<Vec<_>>()
+    };
     let mut found = places(&|name| name == wanted);
     if found.is_empty() {
         found = places(&|name| name.to_lowercase() == wanted.to_lowercase());
@@ -14,10 +18,22 @@ pub(super) fn find(wanted: &str, names: &[String], what: &str) -> Result<usize> 
     let wanted = quoted(wanted.as_bytes());
     match found[..] {
         [place] => Ok(place),
-        [] if names.is_empty() => fail!(InvalidInput, "no {what} is named {wanted}, as no header names them"),
-        [] => fail!(InvalidInput, "no {what} is named {wanted}; there are {}", listed(names)),
+        [] if names.is_empty() => fail!(
+            InvalidInput,
+            "no {what} is named {wanted}, as no header names them"
+        ),
+        [] => fail!(
+            InvalidInput,
+            "no {what} is named {wanted}; there are {}",
+            listed(names)
+        ),
         [first, second, ..] => {
-            fail!(InvalidFile, "{what}s {} and {} are both named {wanted}; rename one", first + 1, second + 1)
+            fail!(
+                InvalidFile,
+                "{what}s {} and {} are both named {wanted}; rename one",
+                first + 1,
+                second + 1
+            )
         }
     }
 }
@@ -25,8 +41,16 @@ pub(super) fn find(wanted: &str, names: &[String], what: &str) -> Result<usize> 
 /// The first few `names`, harmless enough to show in a terminal.
 pub fn listed(names: &[String]) -> String {
     const MOST: usize = 8;
-    let shown: Vec<_> = names.iter().take(MOST).map(|name| quoted(name.as_bytes())).collect();
-    let rest = if names.len() > MOST { format!(" and {} more", names.len() - MOST) } else { String::new() };
+    let shown: Vec<_> = names
+        .iter()
+        .take(MOST)
+        .map(|name| quoted(name.as_bytes()))
+        .collect();
+    let rest = if names.len() > MOST {
+        format!(" and {} more", names.len() - MOST)
+    } else {
+        String::new()
+    };
     shown.join(", ") + &rest
 }
 
@@ -36,7 +60,11 @@ pub fn as_text(name: &str) -> String {
     let is_formula = name.starts_with(['=', '+', '-', '@']) && name.parse::<f64>().is_err();
     let mut text = String::from(if is_formula { "'" } else { "" });
     for char in name.chars() {
-        if char.is_control() { text.extend(char.escape_default()) } else { text.push(char) }
+        if char.is_control() {
+            text.extend(char.escape_default())
+        } else {
+            text.push(char)
+        }
     }
     text
 }

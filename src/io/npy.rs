@@ -3,7 +3,10 @@
 use std::io::{self, BufReader, Read, Write};
 
 use bytemuck::Pod;
-use npyz::{AutoSerialize, DType, Deserialize, Endianness, NpyFile, NpyHeader, Order, TypeChar, WriterBuilder};
+use npyz::{
+    AutoSerialize, DType, Deserialize, Endianness, NpyFile, NpyHeader, Order, TypeChar,
+    WriterBuilder,
+};
 
 use super::array::with_values;
 use super::{Array, Values, limits, unreadable};
@@ -23,12 +26,29 @@ pub(super) fn header(mut file: impl Read) -> Result<NpyHeader> {
     let mut bytes = vec![0; 12];
     file.read_exact(&mut bytes).map_err(unreadable)?;
     if bytes.starts_with(b"\x93NUMPY") {
-        let (start, high) = if bytes[6] == 1 { (10, [0, 0]) } else { (12, [bytes[10], bytes[11]]) };
+        let (start, high) = if bytes[6] == 1 {
+            (10, [0, 0])
+        } else {
+            (12, [bytes[10], bytes[11]])
+        };
         let len = u32::from_le_bytes([bytes[8], bytes[9], high[0], high[1]]);
-        ensure!(len <= LONGEST_HEADER, InvalidFile, "its header of {len} bytes is damaged, or {RECORDS}");
-        file.take((start + len).saturating_sub(12).into()).read_to_end(&mut bytes).map_err(unreadable)?;
-        let brackets = bytes[start as usize..].iter().filter(|byte| b"([{".contains(byte)).count();
-        ensure!(brackets <= MOST_BRACKETS, InvalidFile, "its header is damaged, or {RECORDS}");
+        ensure!(
+            len <= LONGEST_HEADER,
+            InvalidFile,
+            "its header of {len} bytes is damaged, or {RECORDS}"
+        );
+        file.take((start + len).saturating_sub(12).into())
+            .read_to_end(&mut bytes)
+            .map_err(unreadable)?;
+        let brackets = bytes[start as usize..]
+            .iter()
+            .filter(|byte| b"([{".contains(byte))
+            .count();
+        ensure!(
+            brackets <= MOST_BRACKETS,
+            InvalidFile,
+            "its header is damaged, or {RECORDS}"
+        );
         // Python 2 wrote a shape as `(6L, 4L)`.
         for at in start as usize + 1..bytes.len() {
             if bytes[at] == b'L' && bytes[at - 1].is_ascii_digit() {
@@ -57,7 +77,16 @@ pub(super) fn indices(mut file: impl Read) -> Result<Vec<u32>> {
         }
     }
     let numbers = array(header, file)?.into_values().into_f64();
-    Ok(numbers.into_iter().map(|index| if index.fract() == 0.0 { narrowed(index as i64) } else { u32::MAX }).collect())
+    Ok(numbers
+        .into_iter()
+        .map(|index| {
+            if index.fract() == 0.0 {
+                narrowed(index as i64)
+            } else {
+                u32::MAX
+            }
+        })
+        .collect())
 }
 
 fn array(header: NpyHeader, file: impl Read) -> Result<Array> {
@@ -67,7 +96,12 @@ fn array(header: NpyHeader, file: impl Read) -> Result<Array> {
     let shape: Vec<usize> = header.shape().iter().map(|&len| len as usize).collect();
     let count = shape.iter().map(|&len| len as f64).product::<f64>();
     let size = kind.size_field();
-    ensure!(shape.len() <= 64, InvalidFile, "it declares {} axes, and NumPy allows 64", shape.len());
+    ensure!(
+        shape.len() <= 64,
+        InvalidFile,
+        "it declares {} axes, and NumPy allows 64",
+        shape.len()
+    );
     let stays_single = (kind.type_char(), size) == (TypeChar::Float, 4);
     let longest = shape.iter().max().map_or(0.0, |&len| len as f64);
     let bytes = count.max(longest) * if stays_single { 4.0 } else { 8.0 };
@@ -80,7 +114,9 @@ fn array(header: NpyHeader, file: impl Read) -> Result<Array> {
     macro_rules! widened {
         ($stored:ty) => {
             if native || size == 1 {
-                Values::F64(converted(body.into_inner(), count, |value: $stored| value as f64)?)
+                Values::F64(converted(body.into_inner(), count, |value: $stored| {
+                    value as f64
+                })?)
             } else {
                 Values::F64(decoded(body, count, |value: $stored| value as f64)?)
             }
@@ -101,35 +137,59 @@ fn array(header: NpyHeader, file: impl Read) -> Result<Array> {
         (TypeChar::Uint, 8) => widened!(u64),
         (TypeChar::Bool, _) => Values::F64(decoded(body, count, |value: bool| value.into())?),
         (TypeChar::Complex, _) => {
-            fail!(InvalidFile, "it holds complex numbers; save the real and imaginary parts as reals")
+            fail!(
+                InvalidFile,
+                "it holds complex numbers; save the real and imaginary parts as reals"
+            )
         }
         (TypeChar::Object, _) => fail!(
             InvalidFile,
             "it holds Python objects; save a plain array with `numpy.save`, or a sparse one with `scipy.sparse.save_npz`"
         ),
-        _ => fail!(InvalidFile, "it holds data of type {kind}; convert it with `astype(float)`"),
+        _ => fail!(
+            InvalidFile,
+            "it holds data of type {kind}; convert it with `astype(float)`"
+        ),
     };
-    Ok(Array { shape, fortran_order, values })
+    Ok(Array {
+        shape,
+        fortran_order,
+        values,
+    })
 }
 
 fn raw<T: Pod>(mut body: impl Read, count: usize) -> Result<Vec<T>> {
     let mut values = zeroed(count)?;
-    body.read_exact(bytemuck::cast_slice_mut(&mut values)).map_err(unreadable)?;
+    body.read_exact(bytemuck::cast_slice_mut(&mut values))
+        .map_err(unreadable)?;
     Ok(values)
 }
 
 /// Numbers of another type in this machine's byte order, a cached piece at a time.
-fn converted<S: Pod, T: Pod>(mut body: impl Read, count: usize, convert: impl Fn(S) -> T) -> Result<Vec<T>> {
+fn converted<S: Pod, T: Pod>(
+    mut body: impl Read,
+    count: usize,
+    convert: impl Fn(S) -> T,
+) -> Result<Vec<T>> {
     let mut values = zeroed(count)?;
     for values in values.chunks_mut(1 << 14) {
         let stored = raw(&mut body, values.len())?;
-        values.iter_mut().zip(stored).for_each(|(value, stored)| *value = convert(stored));
+        values
+            .iter_mut()
+            .zip(stored)
+            .for_each(|(value, stored)| *value = convert(stored));
     }
     Ok(values)
 }
 
-fn decoded<S: Deserialize, T: Pod>(body: NpyFile<impl Read>, count: usize, convert: impl Fn(S) -> T) -> Result<Vec<T>> {
-    let stored = body.data::<S>().map_err(|error| unreadable(io::Error::new(io::ErrorKind::InvalidData, error)))?;
+fn decoded<S: Deserialize, T: Pod>(
+    body: NpyFile<impl Read>,
+    count: usize,
+    convert: impl Fn(S) -> T,
+) -> Result<Vec<T>> {
+    let stored = body
+        .data::<S>()
+        .map_err(|error| unreadable(io::Error::new(io::ErrorKind::InvalidData, error)))?;
     let mut values = zeroed(count)?;
     for (value, stored) in values.iter_mut().zip(stored) {
         *value = convert(stored.map_err(unreadable)?);
@@ -139,7 +199,11 @@ fn decoded<S: Deserialize, T: Pod>(body: NpyFile<impl Read>, count: usize, conve
 
 pub(super) fn write(array: &Array, file: &mut dyn Write) -> io::Result<()> {
     let shape: Vec<u64> = array.shape.iter().map(|&len| len as u64).collect();
-    let order = if array.fortran_order { Order::Fortran } else { Order::C };
+    let order = if array.fortran_order {
+        Order::Fortran
+    } else {
+        Order::C
+    };
     with_values!(&array.values, values => {
         let mut writer = npyz::WriteOptions::new().default_dtype().shape(&shape).order(order).writer(file).begin_nd()?;
         writer.extend(values.iter().copied())?;

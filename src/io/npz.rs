@@ -15,14 +15,22 @@ pub(super) fn read<R: Read + Seek + Send>(
     reopen: impl FnOnce() -> Result<R>,
 ) -> Result<Contents> {
     let mut archive = Archive::open(file)?;
-    let names: Vec<String> =
-        archive.0.file_names().flatten().filter_map(|name| Some(name.strip_suffix(".npy")?.to_owned())).collect();
+    let names: Vec<String> = archive
+        .0
+        .file_names()
+        .flatten()
+        .filter_map(|name| Some(name.strip_suffix(".npy")?.to_owned()))
+        .collect();
     let name = match (selected, &names[..]) {
         (_, []) => fail!(InvalidFile, "it holds no arrays"),
         ([], [only]) => only,
         ([], _) if archive.has("format") => return scipy::read(archive, Archive::open(reopen()?)?),
         ([wanted], _) => &names[names::find(wanted, &names, "array")?],
-        _ => fail!(InvalidFile, "it holds the arrays {}; name one with `Reader::select`", names::listed(&names)),
+        _ => fail!(
+            InvalidFile,
+            "it holds the arrays {}; name one with `Reader::select`",
+            names::listed(&names)
+        ),
     };
     archive.array(name).map(Contents::Dense)
 }

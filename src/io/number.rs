@@ -8,7 +8,9 @@ use crate::vector::{Real, is_marker};
 #[inline]
 pub(super) fn parse(text: &[u8]) -> Option<f64> {
     fast_float2::parse(text).ok().or_else(|| {
-        let exponent = text.iter().position(|byte| byte.eq_ignore_ascii_case(&b'd'))?;
+        let exponent = text
+            .iter()
+            .position(|byte| byte.eq_ignore_ascii_case(&b'd'))?;
         fast_float2::parse([&text[..exponent], b"e", &text[exponent + 1..]].concat()).ok()
     })
 }
@@ -18,11 +20,17 @@ pub(super) fn parse_typed(text: &[u8], decimal_comma: bool) -> Option<f64> {
     if decimal_comma && text.contains(&b'.') {
         return None;
     }
-    parse(text).or_else(|| match &*str::from_utf8(text).ok()?.trim().to_ascii_lowercase() {
-        "true" => Some(1.0),
-        "false" => Some(0.0),
-        text => parse(text.replace('−', "-").replace(',', if decimal_comma { "." } else { "," }).as_bytes()),
-    })
+    parse(text).or_else(
+        || match &*str::from_utf8(text).ok()?.trim().to_ascii_lowercase() {
+            "true" => Some(1.0),
+            "false" => Some(0.0),
+            text => parse(
+                text.replace('−', "-")
+                    .replace(',', if decimal_comma { "." } else { "," })
+                    .as_bytes(),
+            ),
+        },
+    )
 }
 
 /// Whether the comma of a number stands as in `12,345`.
@@ -33,7 +41,9 @@ pub(super) fn could_group_thousands(text: &[u8]) -> bool {
 
 /// A piece of a file, short and harmless enough to show in a message.
 pub(super) fn quoted(text: &[u8]) -> String {
-    let shown: String = String::from_utf8_lossy(&text[..text.len().min(40)]).escape_debug().collect();
+    let shown: String = String::from_utf8_lossy(&text[..text.len().min(40)])
+        .escape_debug()
+        .collect();
     format!("`{shown}{}`", if text.len() > 40 { "…" } else { "" })
 }
 
@@ -45,5 +55,8 @@ pub(super) fn is_allowed<T: Real>(value: T, missing: Option<f64>) -> bool {
 
 /// The error for a value that is not allowed.
 pub(super) fn refuse<T>(shown: &str) -> Result<T> {
-    fail!(NotFinite, "{shown} is not a finite number. Only data and ensembles can have gaps, if declared as missing")
+    fail!(
+        NotFinite,
+        "{shown} is not a finite number. Only data and ensembles can have gaps, if declared as missing"
+    )
 }

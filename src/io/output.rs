@@ -27,14 +27,30 @@ impl Array {
     /// The same, where a text table gets a header of `column_names`, if there are any, and each column of
     /// `row_labels` in front.
     #[doc(hidden)]
-    pub fn write_labelled(self, path: impl AsRef<Path>, row_labels: &[Vec<String>], column_names: &[String]) -> Result {
+    pub fn write_labelled(
+        self,
+        path: impl AsRef<Path>,
+        row_labels: &[Vec<String>],
+        column_names: &[String],
+    ) -> Result {
         let (format, gzipped) = output_format(path.as_ref(), self.shape.len())?;
         let (rows, cols) = self.sides().unwrap_or_default();
         let encode = |file: &mut dyn Write| match format {
-            Format::MatrixMarket => matrix_market::write(rows, cols, &self.transposed().into_values().into_f64(), file),
+            Format::MatrixMarket => matrix_market::write(
+                rows,
+                cols,
+                &self.transposed().into_values().into_f64(),
+                file,
+            ),
             Format::Table(separator) => {
                 let values = self.into_values().into_f64();
-                write_table(values.chunks(cols.max(1)), row_labels, column_names, separator, file)
+                write_table(
+                    values.chunks(cols.max(1)),
+                    row_labels,
+                    column_names,
+                    separator,
+                    file,
+                )
             }
             Format::Npy | Format::Npz => npy::write(&self, file),
         };
@@ -44,7 +60,11 @@ impl Array {
             }
             let mut packed = BufWriter::new(GzEncoder::new(file, flate2::Compression::default()));
             encode(&mut packed)?;
-            packed.into_inner().map_err(io::IntoInnerError::into_error)?.finish().map(drop)
+            packed
+                .into_inner()
+                .map_err(io::IntoInnerError::into_error)?
+                .finish()
+                .map(drop)
         })
     }
 }
@@ -57,8 +77,10 @@ fn write_table<'a>(
     separator: u8,
     file: &mut dyn Write,
 ) -> io::Result<()> {
-    let mut table =
-        csv::WriterBuilder::new().delimiter(separator).quote_style(csv::QuoteStyle::NonNumeric).from_writer(file);
+    let mut table = csv::WriterBuilder::new()
+        .delimiter(separator)
+        .quote_style(csv::QuoteStyle::NonNumeric)
+        .from_writer(file);
     if !column_names.is_empty() {
         let corner = row_labels.iter().map(|_| String::new());
         table.write_record(corner.chain(column_names.iter().map(|name| names::as_text(name))))?;
@@ -71,7 +93,13 @@ fn write_table<'a>(
 }
 
 fn output_format(path: &Path, axes: usize) -> Result<(Format, bool)> {
-    let for_stream = |error| if Destination::is_stream(path) { Ok((Format::Table(b','), false)) } else { Err(error) };
+    let for_stream = |error| {
+        if Destination::is_stream(path) {
+            Ok((Format::Table(b','), false))
+        } else {
+            Err(error)
+        }
+    };
     match Format::of(path).or_else(for_stream) {
         Ok((Format::Npz, _)) | Err(_) => {
             fail!(
@@ -81,7 +109,11 @@ fn output_format(path: &Path, axes: usize) -> Result<(Format, bool)> {
             )
         }
         Ok((format, _)) if format != Format::Npy && axes > 2 => {
-            fail!(InvalidInput, "{}: only .npy can hold an array with {axes} axes", path.display())
+            fail!(
+                InvalidInput,
+                "{}: only .npy can hold an array with {axes} axes",
+                path.display()
+            )
         }
         known => known,
     }

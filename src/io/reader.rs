@@ -98,19 +98,32 @@ impl<'a> Reader<'a> {
 
     /// A matrix, as an operator. A file with one axis is a column.
     pub fn matrix(&self, path: impl AsRef<Path>) -> Result<StoredMatrix> {
-        Self { asked: Asked { missing: None, ..self.asked }, ..*self }.read(
+        Self {
+            asked: Asked {
+                missing: None,
+                ..self.asked
+            },
+            ..*self
+        }
+        .read(
             path.as_ref(),
             Expect::Matrix,
             |contents| -> Result<StoredMatrix> {
                 let array = match contents {
                     Contents::Sparse(entries) => return Ok(Box::new(entries.operator()?)),
-                    Contents::SparseF32(entries) => return Ok(Box::new(entries.operator()?.widened())),
+                    Contents::SparseF32(entries) => {
+                        return Ok(Box::new(entries.operator()?.widened()));
+                    }
                     Contents::Dense(array) => array,
                 };
                 let (rows, cols) = array.sides()?;
                 Ok(match array.values {
-                    Values::F32(values) => Box::new(dense(rows, cols, array.fortran_order, values)?.widened()),
-                    Values::F64(values) => Box::new(dense(rows, cols, array.fortran_order, values)?),
+                    Values::F32(values) => {
+                        Box::new(dense(rows, cols, array.fortran_order, values)?.widened())
+                    }
+                    Values::F64(values) => {
+                        Box::new(dense(rows, cols, array.fortran_order, values)?)
+                    }
                 })
             },
         )
@@ -118,7 +131,9 @@ impl<'a> Reader<'a> {
 
     /// An array with any number of axes.
     pub fn array(&self, path: impl AsRef<Path>) -> Result<Array> {
-        self.read(path.as_ref(), Expect::Matrix, |contents| self.checked(contents))
+        self.read(path.as_ref(), Expect::Matrix, |contents| {
+            self.checked(contents)
+        })
     }
 
     /// A vector, saved as one row or one column.
@@ -126,7 +141,11 @@ impl<'a> Reader<'a> {
         self.read(path.as_ref(), Expect::Vector(None), |contents| {
             let array = self.checked(contents)?;
             let shape = array.shape();
-            ensure!(array.long_axes() < 2, Shape, "it has shape {shape:?}, but must be one row or one column");
+            ensure!(
+                array.long_axes() < 2,
+                Shape,
+                "it has shape {shape:?}, but must be one row or one column"
+            );
             Ok(self.numbers(array))
         })
     }
@@ -137,7 +156,11 @@ impl<'a> Reader<'a> {
             let array = self.checked(contents)?;
             let shape = array.shape();
             let found = array.len();
-            ensure!(found == len, Shape, "it has {found} numbers, in shape {shape:?}, but {len} are needed");
+            ensure!(
+                found == len,
+                Shape,
+                "it has {found} numbers, in shape {shape:?}, but {len} are needed"
+            );
             Ok(self.numbers(array))
         })
     }
@@ -163,9 +186,16 @@ impl<'a> Reader<'a> {
     /// In `f64`, where a marker that was rounded to `f32` is the marker again.
     fn numbers(&self, array: Array) -> Vec<f64> {
         match (array.into_values(), self.asked.missing) {
-            (Values::F32(values), Some(marker)) => {
-                values.into_iter().map(|value| if value == marker as f32 { marker } else { value.into() }).collect()
-            }
+            (Values::F32(values), Some(marker)) => values
+                .into_iter()
+                .map(|value| {
+                    if value == marker as f32 {
+                        marker
+                    } else {
+                        value.into()
+                    }
+                })
+                .collect(),
             (values, _) => values.into_f64(),
         }
     }
@@ -177,14 +207,28 @@ impl<'a> Reader<'a> {
             Some((offset, values[offset].as_f64()))
         }));
         match refused {
-            Some((offset, value)) => number::refuse(&format!("{value}, at index {:?},", array.index_of(offset))),
+            Some((offset, value)) => {
+                number::refuse(&format!("{value}, at index {:?},", array.index_of(offset)))
+            }
             None => Ok(array),
         }
     }
 
-    fn read<R>(&self, path: &Path, expect: Expect, shaped: impl FnOnce(Contents) -> Result<R>) -> Result<R> {
+    fn read<R>(
+        &self,
+        path: &Path,
+        expect: Expect,
+        shaped: impl FnOnce(Contents) -> Result<R>,
+    ) -> Result<R> {
         let read = || {
-            let (contents, layout) = Self { asked: Asked { expect, ..self.asked }, ..*self }.contents(path)?;
+            let (contents, layout) = Self {
+                asked: Asked {
+                    expect,
+                    ..self.asked
+                },
+                ..*self
+            }
+            .contents(path)?;
             if let Some(found) = self.layout {
                 found(layout);
             }
@@ -194,13 +238,24 @@ impl<'a> Reader<'a> {
     }
 
     fn contents(&self, path: &Path) -> Result<(Contents, Layout)> {
-        let open = || Ok(Counted { file: File::open(path).map_err(unreadable)?, progress: self.progress });
+        let open = || {
+            Ok(Counted {
+                file: File::open(path).map_err(unreadable)?,
+                progress: self.progress,
+            })
+        };
         let file = open()?;
         let (format, gzipped) = Format::of(path)?;
         let decoded = |file| {
-            let bytes: Box<dyn Read + Send> =
-                if gzipped { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
-            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
+            let bytes: Box<dyn Read + Send> = if gzipped {
+                Box::new(MultiGzDecoder::new(file))
+            } else {
+                Box::new(file)
+            };
+            DecodeReaderBytesBuilder::new()
+                .utf8_passthru(true)
+                .strip_bom(true)
+                .build(bytes)
         };
         let contents = match format {
             Format::Table(_) => {
@@ -209,18 +264,33 @@ impl<'a> Reader<'a> {
             }
             Format::Npz => npz::read(file, self.asked.selected, open)?,
             _ if !self.asked.selected.is_empty() => {
-                fail!(InvalidInput, "only tables and .npz files have names to choose from")
+                fail!(
+                    InvalidInput,
+                    "only tables and .npz files have names to choose from"
+                )
             }
             Format::Npy => Contents::Dense(npy::read(file)?),
             Format::MatrixMarket => matrix_market::read(decoded(file), self.asked.missing)?,
         };
-        let layout = Layout { shape: contents.shape(), ..Layout::default() };
+        let layout = Layout {
+            shape: contents.shape(),
+            ..Layout::default()
+        };
         Ok((contents, layout))
     }
 }
 
-fn dense<S: Real>(rows: usize, cols: usize, fortran_order: bool, values: Vec<S>) -> Result<Dense<'static, S>> {
-    if fortran_order { Dense::column_major(rows, cols, values) } else { Dense::row_major(rows, cols, values) }
+fn dense<S: Real>(
+    rows: usize,
+    cols: usize,
+    fortran_order: bool,
+    values: Vec<S>,
+) -> Result<Dense<'static, S>> {
+    if fortran_order {
+        Dense::column_major(rows, cols, values)
+    } else {
+        Dense::row_major(rows, cols, values)
+    }
 }
 
 impl Array {

@@ -34,19 +34,33 @@ enum Positions {
 }
 
 /// Takes the same archive twice, once for each thread.
-pub(super) fn read<R: Read + Seek + Send>(mut archive: Archive<R>, mut twin: Archive<R>) -> Result<Contents> {
+pub(super) fn read<R: Read + Seek + Send>(
+    mut archive: Archive<R>,
+    mut twin: Archive<R>,
+) -> Result<Contents> {
     let (shape, one_axis) = match archive.numbers("shape")?[..] {
         [rows, cols] => (Shape::new(rows as usize, cols as usize), false),
         [len] => (Shape::new(len as usize, 1), true),
-        ref sides => fail!(InvalidFile, "the sparse array has {} axes; reshape it to one or two", sides.len()),
+        ref sides => fail!(
+            InvalidFile,
+            "the sparse array has {} axes; reshape it to one or two",
+            sides.len()
+        ),
     };
-    let (data, positions) = rayon::join(|| archive.array("data"), || Positions::read(&mut twin, one_axis));
+    let (data, positions) = rayon::join(
+        || archive.array("data"),
+        || Positions::read(&mut twin, one_axis),
+    );
     let data = data?;
     let positions = positions?;
     let sides = data.shape().to_vec();
     match data.into_values() {
-        Values::F32(values) => positions.with_values(shape, values, &sides).map(Contents::SparseF32),
-        Values::F64(values) => positions.with_values(shape, values, &sides).map(Contents::Sparse),
+        Values::F32(values) => positions
+            .with_values(shape, values, &sides)
+            .map(Contents::SparseF32),
+        Values::F64(values) => positions
+            .with_values(shape, values, &sides)
+            .map(Contents::Sparse),
     }
 }
 
@@ -60,36 +74,72 @@ fn format_name(file: &mut dyn Read) -> Result<Vec<u8>> {
 }
 
 fn ensure_matching(matching: bool) -> Result {
-    ensure!(matching, InvalidFile, "its index arrays do not match its data; save the matrix again");
+    ensure!(
+        matching,
+        InvalidFile,
+        "its index arrays do not match its data; save the matrix again"
+    );
     Ok(())
 }
 
 impl Positions {
     /// SciPy stores an array with `one_axis` as a row. Here it becomes a column, as a dense one does.
     fn read(archive: &mut Archive<impl Read + Seek>, one_axis: bool) -> Result<Self> {
-        let indices = |archive: &mut Archive<_>, name| archive.member(name, |file| npy::indices(file));
+        let indices =
+            |archive: &mut Archive<_>, name| archive.member(name, |file| npy::indices(file));
         Ok(match &archive.member("format", format_name)?[..] {
             b"coo" if one_axis => {
-                let rows = indices(archive, if archive.has("coords") { "coords" } else { "col" })?;
-                Self::Coo { columns: vec![0; rows.len()], rows }
+                let rows = indices(
+                    archive,
+                    if archive.has("coords") {
+                        "coords"
+                    } else {
+                        "col"
+                    },
+                )?;
+                Self::Coo {
+                    columns: vec![0; rows.len()],
+                    rows,
+                }
             }
             b"coo" if archive.has("coords") => {
                 let mut rows = indices(archive, "coords")?;
-                Self::Coo { columns: rows.split_off(rows.len() / 2), rows }
+                Self::Coo {
+                    columns: rows.split_off(rows.len() / 2),
+                    rows,
+                }
             }
-            b"coo" => Self::Coo { rows: indices(archive, "row")?, columns: indices(archive, "col")? },
-            b"dia" => Self::Dia { offsets: archive.numbers("offsets")? },
+            b"coo" => Self::Coo {
+                rows: indices(archive, "row")?,
+                columns: indices(archive, "col")?,
+            },
+            b"dia" => Self::Dia {
+                offsets: archive.numbers("offsets")?,
+            },
             format @ (b"csr" | b"csc" | b"bsr") => Self::Lines {
                 by_column: format == b"csc" || one_axis,
-                starts: archive.numbers("indptr")?.into_iter().map(|start| start as usize).collect(),
+                starts: archive
+                    .numbers("indptr")?
+                    .into_iter()
+                    .map(|start| start as usize)
+                    .collect(),
                 indices: indices(archive, "indices")?,
             },
-            format => fail!(InvalidFile, "the sparse format {} is unknown; save it as CSR", number::quoted(format)),
+            format => fail!(
+                InvalidFile,
+                "the sparse format {} is unknown; save it as CSR",
+                number::quoted(format)
+            ),
         })
     }
 
     /// `values` is the array `data`, whose shape is `sides`.
-    fn with_values<S: Real>(self, shape: Shape, values: Vec<S>, sides: &[usize]) -> Result<SparseEntries<S>> {
+    fn with_values<S: Real>(
+        self,
+        shape: Shape,
+        values: Vec<S>,
+        sides: &[usize],
+    ) -> Result<SparseEntries<S>> {
         limits::ensure_sparse_fits(shape, values.len() as f64)?;
         match self {
             Self::Coo { rows, columns } => {
@@ -100,8 +150,16 @@ impl Positions {
                 ensure_matching(sides.len() == 2 && sides[0] == offsets.len())?;
                 diagonals(shape, &offsets, &values)
             }
-            Self::Lines { by_column, starts, indices } => {
-                let block = if let &[_, height, width] = sides { Shape::new(height, width) } else { Shape::new(1, 1) };
+            Self::Lines {
+                by_column,
+                starts,
+                indices,
+            } => {
+                let block = if let &[_, height, width] = sides {
+                    Shape::new(height, width)
+                } else {
+                    Shape::new(1, 1)
+                };
                 compressed(shape, block, by_column, starts, indices, values)
             }
         }
@@ -117,17 +175,28 @@ fn compressed<S: Real>(
     mut indices: Vec<u32>,
     mut values: Vec<S>,
 ) -> Result<SparseEntries<S>> {
-    let lines = if by_column { shape.cols } else { shape.rows / block.rows.max(1) };
+    let lines = if by_column {
+        shape.cols
+    } else {
+        shape.rows / block.rows.max(1)
+    };
     let area = block.rows * block.cols;
     ensure_matching(starts.len() == lines + 1 && starts.is_sorted() && starts[0] == 0)?;
-    ensure_matching(starts[lines] <= indices.len() && indices.len().checked_mul(area) == Some(values.len()))?;
+    ensure_matching(
+        starts[lines] <= indices.len() && indices.len().checked_mul(area) == Some(values.len()),
+    )?;
     if area == 1 && first_not_finite(&values).is_none() {
-        let checked = if by_column { CsMatI::try_new_csc } else { CsMatI::try_new };
-        // sprs hands the arrays back if a line's indices are unsorted, repeated or outside the shape.
-        (starts, indices, values, _) = match checked((shape.rows, shape.cols), starts, indices, values) {
-            Ok(matrix) => return Ok(SparseEntries::Compressed(matrix)),
-            Err(arrays) => arrays,
+        let checked = if by_column {
+            CsMatI::try_new_csc
+        } else {
+            CsMatI::try_new
         };
+        // sprs hands the arrays back if a line's indices are unsorted, repeated or outside the shape.
+        (starts, indices, values, _) =
+            match checked((shape.rows, shape.cols), starts, indices, values) {
+                Ok(matrix) => return Ok(SparseEntries::Compressed(matrix)),
+                Err(arrays) => arrays,
+            };
     }
     values.truncate(starts[lines] * area);
     indices.truncate(starts[lines].min(values.len()));
@@ -136,15 +205,28 @@ fn compressed<S: Real>(
         outer[ends[0] * area..ends[1] * area].fill((line * block.rows) as u32);
     }
     if area != 1 && !values.is_empty() {
-        let within =
-            || (0..block.rows as u32).flat_map(|down| (0..block.cols as u32).map(move |across| (down, across)));
-        outer.iter_mut().zip(within().cycle()).for_each(|(row, (down, _))| *row += down);
+        let within = || {
+            (0..block.rows as u32)
+                .flat_map(|down| (0..block.cols as u32).map(move |across| (down, across)))
+        };
+        outer
+            .iter_mut()
+            .zip(within().cycle())
+            .for_each(|(row, (down, _))| *row += down);
         let columns = |&index: &u32| {
-            within().map(move |(_, across)| index.saturating_mul(block.cols as u32).saturating_add(across))
+            within().map(move |(_, across)| {
+                index
+                    .saturating_mul(block.cols as u32)
+                    .saturating_add(across)
+            })
         };
         indices = indices.iter().flat_map(columns).collect();
     }
-    let (rows, columns) = if by_column { (indices, outer) } else { (outer, indices) };
+    let (rows, columns) = if by_column {
+        (indices, outer)
+    } else {
+        (outer, indices)
+    };
     Coordinates::new(shape, rows, columns, values).map(SparseEntries::Coordinates)
 }
 

@@ -28,7 +28,13 @@ const PRECONDITIONERS: [Preconditioning; 5] = [
     Preconditioning::Nystrom(0),
     Preconditioning::Given,
 ];
-const METHODS: [Method; 5] = [Method::Lsqr, Method::Cg, Method::Svd, Method::Cholesky, Method::Lu];
+const METHODS: [Method; 5] = [
+    Method::Lsqr,
+    Method::Cg,
+    Method::Svd,
+    Method::Cholesky,
+    Method::Lu,
+];
 const STOPS: [Stop; 8] = [
     Stop::Converged,
     Stop::RoundingFloor,
@@ -50,7 +56,8 @@ pub fn write_state<'a>(
     write_atomically(path, |file| {
         let mut archive = ZipWriter::new(file);
         let mut add = |name: &str, values: &[f64]| -> io::Result<()> {
-            let stored = SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
+            let stored =
+                SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
             archive.start_file(format!("{name}.npy"), stored.large_file(true))?;
             let mut buffered = io::BufWriter::new(&mut archive);
             npy::write(&Array::from(values.to_vec()), &mut buffered)?;
@@ -59,11 +66,28 @@ pub fn write_state<'a>(
         add("format_version", &[FORMAT_VERSION])?;
         add("fingerprint", &fingerprint)?;
         for (k, solution) in solutions.into_iter().enumerate() {
-            let Vectors { u, w, b, iterated_b, z, residual } = &solution.vectors;
+            let Vectors {
+                u,
+                w,
+                b,
+                iterated_b,
+                z,
+                residual,
+            } = &solution.vectors;
             let report = encode(solution.report());
-            let always = [("u", u), ("b", b), ("residual", residual), ("report", &report)];
+            let always = [
+                ("u", u),
+                ("b", b),
+                ("residual", residual),
+                ("report", &report),
+            ];
             let fit = &solution.saved_fit();
-            let optional = [("w", w), ("iterate", iterated_b), ("iterate", z), ("fit", fit)];
+            let optional = [
+                ("w", w),
+                ("iterate", iterated_b),
+                ("iterate", z),
+                ("fit", fit),
+            ];
             let optional = optional.map(|(name, values)| Some((name, values.as_ref()?)));
             for (name, values) in always.into_iter().chain(optional.into_iter().flatten()) {
                 add(&format!("{name}_{k}"), values)?;
@@ -80,7 +104,11 @@ pub fn read_state(
 ) -> Result<Vec<Solution>> {
     let read = || {
         let mut archive = Archive::open(File::open(&path).map_err(unreadable)?)?;
-        ensure!(archive.has("format_version"), InvalidFile, "this .npz is not a solver's state");
+        ensure!(
+            archive.has("format_version"),
+            InvalidFile,
+            "this .npz is not a solver's state"
+        );
         let version = archive.numbers("format_version")?;
         ensure!(
             matches!(version[..], [1.0 | FORMAT_VERSION]),
@@ -93,17 +121,40 @@ pub fn read_state(
         while solutions.is_empty() || archive.has(&format!("u_{}", solutions.len())) {
             let mut part = |name: &str| {
                 let name = format!("{name}_{}", solutions.len());
-                archive.has(&name).then(|| archive.numbers(&name)).transpose()
+                archive
+                    .has(&name)
+                    .then(|| archive.numbers(&name))
+                    .transpose()
             };
-            let (Some(u), Some(b), Some(residual), Some(report)) =
-                (part("u")?, part("b")?, part("residual")?, part("report")?.as_deref().and_then(decode))
-            else {
-                fail!(InvalidFile, "the state of column {} is incomplete", solutions.len());
+            let (Some(u), Some(b), Some(residual), Some(report)) = (
+                part("u")?,
+                part("b")?,
+                part("residual")?,
+                part("report")?.as_deref().and_then(decode),
+            ) else {
+                fail!(
+                    InvalidFile,
+                    "the state of column {} is incomplete",
+                    solutions.len()
+                );
             };
             let iterate = part("iterate")?;
-            let (iterated_b, z) = if report.form.rules().is_symmetric { (None, iterate) } else { (iterate, None) };
-            let vectors = Vectors { u, w: part("w")?, b, iterated_b, z, residual };
-            let solution = problem.restored(vectors, report, same_pairing)?.with_saved_fit(part("fit")?)?;
+            let (iterated_b, z) = if report.form.rules().is_symmetric {
+                (None, iterate)
+            } else {
+                (iterate, None)
+            };
+            let vectors = Vectors {
+                u,
+                w: part("w")?,
+                b,
+                iterated_b,
+                z,
+                residual,
+            };
+            let solution = problem
+                .restored(vectors, report, same_pairing)?
+                .with_saved_fit(part("fit")?)?;
             solutions.push(solution);
         }
         Ok(solutions)
@@ -113,7 +164,9 @@ pub fn read_state(
 
 fn encode(report: &Report) -> Vec<f64> {
     fn place<T: PartialEq>(list: &[T], item: T) -> f64 {
-        list.iter().position(|listed| *listed == item).map_or(f64::NAN, |place| place as f64)
+        list.iter()
+            .position(|listed| *listed == item)
+            .map_or(f64::NAN, |place| place as f64)
     }
     let (preconditioner, its_rank) = match report.preconditioning {
         Preconditioning::Nystrom(rank) => (Preconditioning::Nystrom(0), rank),
@@ -140,10 +193,26 @@ fn encode(report: &Report) -> Vec<f64> {
 
 fn decode(numbers: &[f64]) -> Option<Report> {
     let (&first, rest) = numbers.split_first_chunk()?;
-    let [form, method, stop, iterations, relative, absolute, applications, observations, misfit, penalty, warm, time] =
-        first;
+    let [
+        form,
+        method,
+        stop,
+        iterations,
+        relative,
+        absolute,
+        applications,
+        observations,
+        misfit,
+        penalty,
+        warm,
+        time,
+    ] = first;
     // Version 1 ends here, and says nothing of a preconditioner or a rank.
-    let [preconditioner, its_rank, rank] = if rest.is_empty() { [0.0, 0.0, f64::NAN] } else { rest.try_into().ok()? };
+    let [preconditioner, its_rank, rank] = if rest.is_empty() {
+        [0.0, 0.0, f64::NAN]
+    } else {
+        rest.try_into().ok()?
+    };
     Some(Report {
         form: *Form::ALL.get(form as usize)?,
         method: *METHODS.get(method as usize)?,

@@ -44,10 +44,16 @@ impl fmt::Display for Accuracy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Bound { absolute, relative } if *relative < 1.0 => {
-                write!(f, "at most {relative:.1e} of the answer, or {absolute:.1e} posterior std")
+                write!(
+                    f,
+                    "at most {relative:.1e} of the answer, or {absolute:.1e} posterior std"
+                )
             }
             Self::Bound { absolute, .. } => write!(f, "at most {absolute:.1e} posterior std"),
-            Self::Estimate { relative } => write!(f, "about {relative:.1e} of the answer (an estimate, not a bound)"),
+            Self::Estimate { relative } => write!(
+                f,
+                "about {relative:.1e} of the answer (an estimate, not a bound)"
+            ),
         }
     }
 }
@@ -76,9 +82,19 @@ impl Tolerance {
     }
 
     pub fn validate(set: Option<Self>, has_bound: bool) -> Result {
-        let Some(tolerance @ (Self::Relative(value) | Self::PosteriorStd(value))) = set else { return Ok(()) };
-        ensure!(value.is_finite(), NotFinite, "the tolerance is {value}; it must be finite and positive");
-        ensure!(value > 0.0, InvalidInput, "the tolerance is {value}; it must be positive");
+        let Some(tolerance @ (Self::Relative(value) | Self::PosteriorStd(value))) = set else {
+            return Ok(());
+        };
+        ensure!(
+            value.is_finite(),
+            NotFinite,
+            "the tolerance is {value}; it must be finite and positive"
+        );
+        ensure!(
+            value > 0.0,
+            InvalidInput,
+            "the tolerance is {value}; it must be positive"
+        );
         ensure!(
             has_bound || matches!(tolerance, Self::Relative(_)),
             Unsupported,

@@ -61,7 +61,8 @@ impl<T: Real> Basis<T> {
         let arrays = 1 + usize::from(first.is_paired());
         let affordable = 4.0 * limits.iteration_work / (2 * len) as f64;
         let capacity = (limits.bytes / size_of::<T>() / arrays / len).min(affordable as usize);
-        let too_dear = ((2 * FLAT_AFTER + BASIS_WRITING) * len) as f64 > BASIS_FREE_SHARE * limits.iteration_work;
+        let too_dear = ((2 * FLAT_AFTER + BASIS_WRITING) * len) as f64
+            > BASIS_FREE_SHARE * limits.iteration_work;
         if capacity < FEWEST || dimension == 0 || too_dear || first.dual.as_host().is_none() {
             return Ok(None);
         }
@@ -88,7 +89,9 @@ impl<T: Real> Basis<T> {
 
     /// Records a step of CG length `gamma` and gradient ratio `delta`.
     pub fn record(&mut self, gamma: f64, delta: f64) {
-        self.steps.iter_mut().for_each(|steps| steps.push_step(gamma, delta));
+        self.steps
+            .iter_mut()
+            .for_each(|steps| steps.push_step(gamma, delta));
     }
 
     /// Adds the next vector, or shrinks. The spectrum has fallen by `decay`. Successive vectors
@@ -112,7 +115,8 @@ impl<T: Real> Basis<T> {
 
     fn has_room(&self, decay: f64) -> bool {
         let share = BASIS_FREE_SHARE + BASIS_SHARE_PER_DECAY * (decay.ln() - 1.0).max(0.0);
-        let is_flat = self.count >= FLAT_AFTER && decay < FLAT_BELOW && self.iteration_work.is_finite();
+        let is_flat =
+            self.count >= FLAT_AFTER && decay < FLAT_BELOW && self.iteration_work.is_finite();
         let cost = ((2 * self.count + BASIS_WRITING) * self.len) as f64;
         self.count < self.coefficients.len() && !is_flat && cost <= share * self.iteration_work
     }
@@ -130,23 +134,40 @@ impl<T: Real> Basis<T> {
     /// Replaces the gradients by the Ritz vectors that have converged.
     fn shrink(&mut self, steps: &Tridiagonal, sign: f64) {
         // A basis that spans the whole space leaves nothing but rounding to iterate on.
-        let order = if self.count < self.dimension { steps.diagonal.len().min(MOST_EXAMINED) } else { 0 };
+        let order = if self.count < self.dimension {
+            steps.diagonal.len().min(MOST_EXAMINED)
+        } else {
+            0
+        };
         let len = self.len;
         let entry = |i: usize, j: usize| match i.abs_diff(j) {
             0 => steps.diagonal[i],
             1 => sign * steps.beside[i.min(j)],
             _ => 0.0,
         };
-        let eigen = (order >= FEWEST).then(|| Mat::from_fn(order, order, entry).self_adjoint_eigen(Side::Lower));
-        let Some(Ok(eigen)) = eigen else { return self.count = 0 };
+        let eigen = (order >= FEWEST)
+            .then(|| Mat::from_fn(order, order, entry).self_adjoint_eigen(Side::Lower));
+        let Some(Ok(eigen)) = eigen else {
+            return self.count = 0;
+        };
         let most = FOUND_WITHIN * T::EPSILON * steps.size() / steps.beside[order - 1];
-        let found: Vec<usize> = (0..order).filter(|&k| eigen.U()[(order - 1, k)].abs() <= most).collect();
+        let found: Vec<usize> = (0..order)
+            .filter(|&k| eigen.U()[(order - 1, k)].abs() <= most)
+            .collect();
         let mixing = Mat::from_fn(order, found.len(), |i, k| eigen.U()[(i, found[k])]);
-        for rows in [&mut self.duals, &mut self.primals].into_iter().filter(|rows| !rows.is_empty()) {
+        for rows in [&mut self.duals, &mut self.primals]
+            .into_iter()
+            .filter(|rows| !rows.is_empty())
+        {
             for strip in blocks(0..if found.is_empty() { 0 } else { len }, 512) {
-                let mixed = Mat::from_fn(strip.len(), order, |j, i| rows[i * len + strip.start + j].as_f64()) * &mixing;
+                let mixed = Mat::from_fn(strip.len(), order, |j, i| {
+                    rows[i * len + strip.start + j].as_f64()
+                }) * &mixing;
                 for (k, row) in rows.chunks_mut(len).take(found.len()).enumerate() {
-                    row[strip.clone()].iter_mut().zip(mixed.col_as_slice(k)).for_each(|(out, &new)| *out = T::of(new));
+                    row[strip.clone()]
+                        .iter_mut()
+                        .zip(mixed.col_as_slice(k))
+                        .for_each(|(out, &new)| *out = T::of(new));
                 }
             }
             rows.truncate(found.len() * len);
@@ -157,10 +178,20 @@ impl<T: Real> Basis<T> {
 
     /// Removes from `dual` what rounding has left in it of the basis. Returns the length of that.
     pub fn orthogonalise<V: Vector<Scalar = T> + ?Sized>(&mut self, dual: &mut V) -> Result<f64> {
-        let primals = if self.primals.is_empty() { &self.duals } else { &self.primals };
+        let primals = if self.primals.is_empty() {
+            &self.duals
+        } else {
+            &self.primals
+        };
         let shape = Shape::new(self.count, self.len);
         let coefficients = &mut self.coefficients[..self.count];
-        project_out(shape, [primals, &self.duals], coefficients, host_mut(dual)?, &self.spares)?;
+        project_out(
+            shape,
+            [primals, &self.duals],
+            coefficients,
+            host_mut(dual)?,
+            &self.spares,
+        )?;
         norm(&*coefficients)
     }
 }

@@ -34,7 +34,10 @@ pub(super) async fn iterate<V: Vector + ?Sized>(
 
         let square = g.dual.axpby_square(-gamma, &q, 1.0)?;
         let length = correction.next_gradient(equations, g, square, &q).await?;
-        if !correction.advance(equations, gamma, length, objective.sqrt()).await? {
+        if !correction
+            .advance(equations, gamma, length, objective.sqrt())
+            .await?
+        {
             return Ok(());
         }
         delta = length.value.powi(2) / g_square;

@@ -65,7 +65,8 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
         };
         let basis = Basis::new(gradient, length.value, system.dimension(), limits)?;
         let is_first = monitor.iterations == 0 && equations.preconditioner.is_none();
-        let forecaster = (is_first && system.acceleration.wants_forecasts).then(|| Forecaster::new(length.value));
+        let forecaster = (is_first && system.acceleration.wants_forecasts)
+            .then(|| Forecaster::new(length.value));
         let d = equations.zeros()?;
         let lanczos = Lanczos::new();
         Ok(Self {
@@ -91,7 +92,11 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
     pub fn take(&mut self, step: f64, direction: &Pair<V>) -> Result {
         let Rule { preconditioned, .. } = self.monitor.rule;
         let wanted = preconditioned.is_some() && !self.monitor.rule.has_bound();
-        let step_square = if wanted { step * step * dot(direction.primal(), direction.primal())? } else { 0.0 };
+        let step_square = if wanted {
+            step * step * dot(direction.primal(), direction.primal())?
+        } else {
+            0.0
+        };
         self.squares = [self.d.axpby_square(step, direction, 1.0)?, step_square];
         Ok(())
     }
@@ -99,12 +104,18 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
     /// All of LSQR's vector updates, in one pass where it can be. Returns this process's part of ⟨v̂, v̂⟩.
     pub fn turn(&mut self, [h, v]: [&mut Pair<V>; 2], z: &V, turn: Turn) -> Result<f64> {
         if !v.is_paired()
-            && let [Some(h), Some(d), Some(v)] = [&mut *h, &mut self.d, &mut *v].map(|pair| pair.dual.as_host_mut())
+            && let [Some(h), Some(d), Some(v)] =
+                [&mut *h, &mut self.d, &mut *v].map(|pair| pair.dual.as_host_mut())
         {
-            let [_, d_square, v_square] = update_together([h, d, v], host(z)?, move |[h, d, v], z| {
-                let h = turn.direction.0 * v + turn.direction.1 * h;
-                [h, d + turn.step * h, turn.gradient.0 * z + turn.gradient.1 * v]
-            });
+            let [_, d_square, v_square] =
+                update_together([h, d, v], host(z)?, move |[h, d, v], z| {
+                    let h = turn.direction.0 * v + turn.direction.1 * h;
+                    [
+                        h,
+                        d + turn.step * h,
+                        turn.gradient.0 * z + turn.gradient.1 * v,
+                    ]
+                });
             self.squares = [d_square, 0.0];
             return Ok(v_square);
         }
@@ -129,20 +140,38 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
         let d = &self.d;
         let observation = self.monitor.rule.family == Family::Observation;
         let dx = self.x.map_or(Ok(0.0), |x| dot(d.primal(), &x.dual))?;
-        let along =
-            |x: Option<&Pair<V>>| x.filter(|_| observation).map_or(Ok(0.0), |x| equations.along_data(x.primal()));
+        let along = |x: Option<&Pair<V>>| {
+            x.filter(|_| observation)
+                .map_or(Ok(0.0), |x| equations.along_data(x.primal()))
+        };
         let [dd, step] = self.squares;
         let [observer, clock] = self.monitor.shared_votes();
-        let others = [dd, step, dx, along(self.x)? - along(Some(d))?, removed, observer, clock];
+        let others = [
+            dd,
+            step,
+            dx,
+            along(self.x)? - along(Some(d))?,
+            removed,
+            observer,
+            clock,
+        ];
         let measured = equations.length_beside(pair, known, others, 2).await;
         let (length, [dd, step, dx, along_data, removed, observer, clock]) =
             measured.map_err(|error| equations.blame(z, error))?;
         self.squares[1] = step;
         self.monitor.agree([observer, clock]);
         // CG removes it from the gradient itself, and LSQR from Bᵀu for a unit u.
-        self.removed = if self.monitor.rule.drifts { self.removed + removed } else { self.removed.hypot(removed) };
+        self.removed = if self.monitor.rule.drifts {
+            self.removed + removed
+        } else {
+            self.removed.hypot(removed)
+        };
 
-        let decay = if self.lanczos.row > 0.0 { self.lanczos.largest / self.lanczos.row } else { 1.0 };
+        let decay = if self.lanczos.row > 0.0 {
+            self.lanczos.largest / self.lanczos.row
+        } else {
+            1.0
+        };
         if let Some(basis) = &mut self.basis
             && !basis.offer(pair, length.value, decay, self.monitor.rule.drifts)?
         {
@@ -154,8 +183,11 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
         self.recurrence.correction = self.recurrence.correction.max(dd.abs().sqrt());
         self.sizes.iterate = iterate_square.max(0.0).sqrt();
         // Near the answer, ⟨x, Tx⟩ = ⟨x, y⟩ − ‖x‖².
-        self.sizes.answer =
-            if observation { (along_data - iterate_square).max(0.0).sqrt() } else { self.sizes.iterate };
+        self.sizes.answer = if observation {
+            (along_data - iterate_square).max(0.0).sqrt()
+        } else {
+            self.sizes.iterate
+        };
         Ok(length)
     }
 
@@ -172,12 +204,17 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
         let delta = (gradient.value / before).powi(2);
         self.lanczos.advance(gamma, delta, rule.epsilon);
         self.monitor.iterations += 1;
-        self.basis.iter_mut().for_each(|basis| basis.record(gamma, delta));
+        self.basis
+            .iter_mut()
+            .for_each(|basis| basis.record(gamma, delta));
 
         // What is left of the gradient may lie in the null space of the metric or of a poor
         // preconditioner, where no step can be measured.
-        let unseen =
-            if rule.preconditioned.is_some() { 64.0 * rule.epsilon * self.initial.gradient.value } else { 0.0 };
+        let unseen = if rule.preconditioned.is_some() {
+            64.0 * rule.epsilon * self.initial.gradient.value
+        } else {
+            0.0
+        };
         let exhausted = gradient.value <= (2.0 * gradient.noise).max(unseen);
         self.recurrence.gradient = gradient.plain;
         self.recurrence.residual = residual;
@@ -193,18 +230,30 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
             rule.spectrum.largest = rule.spectrum.largest.max(self.lanczos.largest);
             rule.spectrum.inverse = rule.spectrum.inverse.max(self.lanczos.inverse);
             let only_gradient = exhausted || rule.family == Family::Observation;
-            self.recurrence.radau =
-                gradient.noise + gradient.value * if only_gradient { 1.0 } else { self.lanczos.error_per_gradient() };
-            if matches!(rule.family, Family::Shifted | Family::Observation) && self.lanczos.contradicts_unit_floor() {
+            self.recurrence.radau = gradient.noise
+                + gradient.value
+                    * if only_gradient {
+                        1.0
+                    } else {
+                        self.lanczos.error_per_gradient()
+                    };
+            if matches!(rule.family, Family::Shifted | Family::Observation)
+                && self.lanczos.contradicts_unit_floor()
+            {
                 self.recurrence.radau = f64::INFINITY;
                 return self.blame_curvature(equations).map(|()| false);
             }
         }
         self.tell_observer(equations.x_unit);
         // With H ⪰ I, no exact d is longer than the first gradient. Going on would only overflow.
-        let diverges =
-            self.monitor.rule.has_bound() && self.recurrence.correction > 4.0 * self.initial.gradient.at_most();
-        let done = exhausted || diverges || self.monitor.rule.correction_is_done(&self.sizes, &self.recurrence);
+        let diverges = self.monitor.rule.has_bound()
+            && self.recurrence.correction > 4.0 * self.initial.gradient.at_most();
+        let done = exhausted
+            || diverges
+            || self
+                .monitor
+                .rule
+                .correction_is_done(&self.sizes, &self.recurrence);
         if done || self.monitor.interruption().is_some() {
             return Ok(false);
         }
@@ -218,13 +267,29 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
 
     /// Shows the forecaster the newest step. It has something to say at each checkpoint.
     fn forecast(&mut self, system: &System<'_, V>) -> Result<Option<Forecast>> {
-        let Some(forecaster) = &mut self.forecaster else { return Ok(None) };
+        let Some(forecaster) = &mut self.forecaster else {
+            return Ok(None);
+        };
         let goal = self.monitor.rule.goal(&self.sizes);
-        let dimension = self.basis.as_ref().filter(|basis| basis.is_whole()).map(|_| system.dimension());
-        let forecast =
-            forecaster.after(self.monitor.iterations, self.lanczos.row, self.recurrence.radau, goal, dimension);
+        let dimension = self
+            .basis
+            .as_ref()
+            .filter(|basis| basis.is_whole())
+            .map(|_| system.dimension());
+        let forecast = forecaster.after(
+            self.monitor.iterations,
+            self.lanczos.row,
+            self.recurrence.radau,
+            goal,
+            dimension,
+        );
         forecast
-            .map(|forecast| Ok(Forecast { allowed: system.cols.min(self.monitor.allowed())?, ..forecast }))
+            .map(|forecast| {
+                Ok(Forecast {
+                    allowed: system.cols.min(self.monitor.allowed())?,
+                    ..forecast
+                })
+            })
             .transpose()
     }
 
@@ -261,6 +326,7 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
             self.x.inspect(|start| x.axpby(x_unit, start.primal(), 1.0));
             Ok(x)
         };
-        self.monitor.tell_observer::<V>(&self.sizes, Some(&self.recurrence), &iterate);
+        self.monitor
+            .tell_observer::<V>(&self.sizes, Some(&self.recurrence), &iterate);
     }
 }

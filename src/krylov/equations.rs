@@ -12,8 +12,14 @@ use crate::vector::{Dot, Probes, Vector, dot, epsilon, power_of_two_near};
 /// The penalty's block of the operator [B; L] and of u.
 enum PenaltyBlock<'a, V: Vector + ?Sized> {
     None,
-    Unit { u: Pair<V>, mask: Option<(&'a V, V::Owned)> },
-    Rows { block: ResidualBlock<'a, V>, z: V::Owned },
+    Unit {
+        u: Pair<V>,
+        mask: Option<(&'a V, V::Owned)>,
+    },
+    Rows {
+        block: ResidualBlock<'a, V>,
+        z: V::Owned,
+    },
 }
 
 pub(super) struct Equations<'a, V: Vector + ?Sized> {
@@ -39,45 +45,77 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
     pub async fn new(system: &'a System<'a, V>, identity: &'a Identity<V>) -> Result<Self> {
         let data = system.right.data;
         let cols = system.matrix.operand.operator.shape().cols;
-        let largest = system.right.normal.map_or_else(|| system.rows.max_abs(data), |rhs| system.cols.max_abs(rhs))?;
-        let in_penalty = system.right.in_penalty.map_or(Ok(0.0), |target| system.cols.max_abs(target))?;
+        let largest = system
+            .right
+            .normal
+            .map_or_else(|| system.rows.max_abs(data), |rhs| system.cols.max_abs(rhs))?;
+        let in_penalty = system
+            .right
+            .in_penalty
+            .map_or(Ok(0.0), |target| system.cols.max_abs(target))?;
         let data_unit = power_of_two_near(largest.max(in_penalty / system.right.gain));
-        let mut fit = ResidualBlock::new(system.matrix.operand, system.matrix.name, system.weighting, data)?
-            .with_factor(system.matrix.factor)?;
+        let mut fit = ResidualBlock::new(
+            system.matrix.operand,
+            system.matrix.name,
+            system.weighting,
+            data,
+        )?
+        .with_factor(system.matrix.factor)?;
         fit.u.axpby(1.0 / data_unit / fit.folded, data, 0.0);
 
         // Without a unit penalty nothing fixes the size of B, and its square may be out of range.
-        let free_scale =
-            matches!(system.kind, Kind::LeastSquares(Penalty::None | Penalty::Regulariser(_) | Penalty::Precision(_)));
+        let free_scale = matches!(
+            system.kind,
+            Kind::LeastSquares(Penalty::None | Penalty::Regulariser(_) | Penalty::Precision(_))
+        );
         let free_scale = free_scale && system.right.in_penalty.is_none();
         let mut gradient = free_scale.then(|| data.zeros_like(cols)).transpose()?;
-        let [square] = system.rows.sum([fit.apply_adjoint(gradient.as_deref_mut()).await?])?;
+        let [square] = system
+            .rows
+            .sum([fit.apply_adjoint(gradient.as_deref_mut()).await?])?;
         let data_norm = fit.settle(square, &system.rows)?.sqrt();
         let factor = match (&system.kind, gradient) {
             (Kind::Symmetric(Shift::AtLeast(least)), _) => 1.0 / least,
             (_, Some(gradient)) => {
                 let size = power_of_two_near(fit.z_scale() * system.cols.max_abs(&*gradient)?);
-                if size.log2().abs() > -epsilon::<V>().log2() { 1.0 / size } else { 1.0 }
+                if size.log2().abs() > -epsilon::<V>().log2() {
+                    1.0 / size
+                } else {
+                    1.0
+                }
             }
             _ => 1.0,
         };
         let fit = fit.with_factor(factor * system.matrix.factor)?;
 
         let unit = |mask: Option<&'a V>| -> Result<_> {
-            let mask = mask.map(|mask| data.zeros_like(cols).map(|masked| (mask, masked))).transpose()?;
-            Ok(PenaltyBlock::Unit { u: Pair::zeros(data, cols, system.metric.is_some())?, mask })
+            let mask = mask
+                .map(|mask| data.zeros_like(cols).map(|masked| (mask, masked)))
+                .transpose()?;
+            Ok(PenaltyBlock::Unit {
+                u: Pair::zeros(data, cols, system.metric.is_some())?,
+                mask,
+            })
         };
         let block = |operator, name, weighting| -> Result<_> {
-            let block = ResidualBlock::new(Operand::alone(operator), name, weighting, data)?.with_factor(factor)?;
-            Ok(PenaltyBlock::Rows { block, z: data.zeros_like(cols)? })
+            let block = ResidualBlock::new(Operand::alone(operator), name, weighting, data)?
+                .with_factor(factor)?;
+            Ok(PenaltyBlock::Rows {
+                block,
+                z: data.zeros_like(cols)?,
+            })
         };
         const PRECISION: &str = "the prior precision";
         let penalty = match system.kind {
             Kind::Symmetric(_) | Kind::LeastSquares(Penalty::None) => PenaltyBlock::None,
             Kind::LeastSquares(Penalty::Unit) => unit(None)?,
             Kind::LeastSquares(Penalty::Masked(mask)) => unit(Some(mask))?,
-            Kind::LeastSquares(Penalty::Regulariser(l)) => block(l, "the regulariser", Weighting::Diagonal(None))?,
-            Kind::LeastSquares(Penalty::Precision(q)) => block(identity, PRECISION, Weighting::Full(q, PRECISION))?,
+            Kind::LeastSquares(Penalty::Regulariser(l)) => {
+                block(l, "the regulariser", Weighting::Diagonal(None))?
+            }
+            Kind::LeastSquares(Penalty::Precision(q)) => {
+                block(identity, PRECISION, Weighting::Full(q, PRECISION))?
+            }
         };
         let x_unit = data_unit * system.right.gain * factor;
         let rhs_factor = factor / data_unit / system.right.gain;
@@ -94,7 +132,9 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
             penalty,
         };
         if system.right.in_penalty.is_some() {
-            let sizes = equations.measure(Some(&equations.zeros()?), &mut equations.zeros()?).await?;
+            let sizes = equations
+                .measure(Some(&equations.zeros()?), &mut equations.zeros()?)
+                .await?;
             equations.data_norm = sizes.residual;
             equations.gross_data_norm = sizes.residual;
         }
@@ -109,7 +149,11 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
     }
 
     pub fn zeros(&self) -> Result<Pair<V>> {
-        Pair::zeros(self.system.right.data, self.system.cols.held().len(), self.system.metric.is_some())
+        Pair::zeros(
+            self.system.right.data,
+            self.system.cols.held().len(),
+            self.system.metric.is_some(),
+        )
     }
 
     /// What turns a gradient into a direction: the metric or the preconditioner.
@@ -125,7 +169,9 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
 
     /// The system's start, in working units.
     pub async fn start(&self) -> Result<Option<Pair<V>>> {
-        let Some(start) = self.system.start else { return Ok(None) };
+        let Some(start) = self.system.start else {
+            return Ok(None);
+        };
         let mut x = self.zeros()?;
         x.dual.axpby(1.0 / self.x_unit, start.x, 0.0);
         // So far off that the products could overflow, it is no use.
@@ -138,15 +184,25 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
 
     /// Whether the penalty is ⟨x, x̂⟩ in the solver's own geometry, which needs no block of u.
     pub fn has_unit_penalty(&self) -> bool {
-        matches!(self.penalty, PenaltyBlock::Unit { mask: None, .. }) && self.preconditioner.is_none()
+        matches!(self.penalty, PenaltyBlock::Unit { mask: None, .. })
+            && self.preconditioner.is_none()
     }
 
     /// u ← [B; L]·v − αu and z ← [B; L]ᵀM·u, with or without L. Returns ‖u‖²_M for each block, and
     /// the factor that z still lacks. One reduction.
-    pub async fn step(&mut self, v: &Pair<V>, alpha: f64, z: &mut V, with_penalty: bool) -> Result<([f64; 2], f64)> {
+    pub async fn step(
+        &mut self,
+        v: &Pair<V>,
+        alpha: f64,
+        z: &mut V,
+        with_penalty: bool,
+    ) -> Result<([f64; 2], f64)> {
         let fit = self.fit.step(v.primal(), alpha, z).await?;
-        let (penalty, z_scale) =
-            if with_penalty { (self.step_penalty(v, alpha, z).await?, 1.0) } else { (0.0, self.fit.z_scale()) };
+        let (penalty, z_scale) = if with_penalty {
+            (self.step_penalty(v, alpha, z).await?, 1.0)
+        } else {
+            (0.0, self.fit.z_scale())
+        };
         Ok((self.settle(fit, penalty)?, z_scale))
     }
 
@@ -157,9 +213,14 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
                 z.scale(self.fit.z_scale());
                 return Ok(0.0);
             }
-            PenaltyBlock::Rows { block, z } => (block.step(v.primal(), alpha, z).await?, block.z_scale(), z),
+            PenaltyBlock::Rows { block, z } => {
+                (block.step(v.primal(), alpha, z).await?, block.z_scale(), z)
+            }
             PenaltyBlock::Unit { u, mask: None } => (u.axpby_square(1.0, v, -alpha)?, 1.0, &u.dual),
-            PenaltyBlock::Unit { u, mask: Some((mask, masked)) } => {
+            PenaltyBlock::Unit {
+                u,
+                mask: Some((mask, masked)),
+            } => {
                 u.axpby(1.0, v, -alpha);
                 masked.set_product(mask, &u.dual);
                 (dot(u.primal(), masked)?, 1.0, masked)
@@ -209,7 +270,9 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
         let metric = self.system.metric.as_ref();
         let cols = &self.system.cols;
         // The short cut at zero has no room for the penalty's data.
-        let zero = (x.is_none() && self.system.right.in_penalty.is_some()).then(|| self.zeros()).transpose()?;
+        let zero = (x.is_none() && self.system.right.in_penalty.is_some())
+            .then(|| self.zeros())
+            .transpose()?;
         let x = x.or(zero.as_ref());
         let mut sizes = Sizes::default();
         if let Some(x) = x {
@@ -220,7 +283,11 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
         sizes.answer = sizes.iterate;
         let folded = self.fit.folded;
         let z = &mut *gradient.dual;
-        self.fit.u.axpby(if x.is_some() { 1.0 } else { -1.0 } / self.data_unit / folded, self.system.right.data, 0.0);
+        self.fit.u.axpby(
+            if x.is_some() { 1.0 } else { -1.0 } / self.data_unit / folded,
+            self.system.right.data,
+            0.0,
+        );
         match (&self.system.kind, x) {
             (Kind::Symmetric(_), None) => z.axpby(folded, &self.fit.u, 0.0),
             (Kind::Symmetric(shift), Some(x)) => {
@@ -252,7 +319,11 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
                 if let (PenaltyBlock::Rows { block, .. }, Some(target)) =
                     (&mut self.penalty, self.system.right.in_penalty)
                 {
-                    block.u.axpby(1.0 / self.data_unit / self.system.right.gain / block.folded, target, 0.0);
+                    block.u.axpby(
+                        1.0 / self.data_unit / self.system.right.gain / block.folded,
+                        target,
+                        0.0,
+                    );
                     target_share = 1.0;
                 }
                 let penalty = self.step_penalty(x, target_share, z).await?;
@@ -263,8 +334,14 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
                 sizes.worse_than_zero = zero.is_none() && sizes.residual > self.data_norm;
             }
         }
-        self.system.right.normal.inspect(|rhs| z.axpby(-self.rhs_factor, rhs, 1.0));
-        sizes.gradient = self.length_of(gradient).await.map_err(|error| self.blame(&gradient.dual, error))?;
+        self.system
+            .right
+            .normal
+            .inspect(|rhs| z.axpby(-self.rhs_factor, rhs, 1.0));
+        sizes.gradient = self
+            .length_of(gradient)
+            .await
+            .map_err(|error| self.blame(&gradient.dual, error))?;
         Ok(sizes)
     }
 
@@ -286,10 +363,16 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
         let cols = &self.system.cols;
         pair.set_paired(preconditioning.is_some())?;
         pair.apply_metric(preconditioning.as_ref()).await?;
-        let plain =
-            if self.system.metric.is_some() { 0.0 } else { known.map_or_else(|| dot(&*pair.dual, &pair.dual), Ok)? };
-        let [square, gross] =
-            if preconditioning.is_some() { pair.squares(preconditioning.as_ref())? } else { [plain, 0.0] };
+        let plain = if self.system.metric.is_some() {
+            0.0
+        } else {
+            known.map_or_else(|| dot(&*pair.dual, &pair.dual), Ok)?
+        };
+        let [square, gross] = if preconditioning.is_some() {
+            pair.squares(preconditioning.as_ref())?
+        } else {
+            [plain, 0.0]
+        };
         let mut sums = [0.0; 12];
         let sums = &mut sums[..3 + N];
         sums[..3].copy_from_slice(&[square, gross, plain]);
@@ -322,7 +405,11 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
         }
         p.scale(1.0 / length);
         let curvature = plain.curvature(&p, &mut q.dual).await?;
-        Ok(if curvature > 0.0 { plain.length_of(&mut q).await?.value.powi(2) / curvature } else { 0.0 })
+        Ok(if curvature > 0.0 {
+            plain.length_of(&mut q).await?.value.powi(2) / curvature
+        } else {
+            0.0
+        })
     }
 
     /// (y − Bx)/gain at the last measurement of a least-squares system.

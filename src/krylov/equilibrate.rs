@@ -14,10 +14,14 @@ const MOST_ROUNDS: usize = 8;
 const HARMLESS_SPREAD: f64 = 1e4;
 
 /// The diagonal of an S for which S·`operator`·S is balanced. `None` if the operator is so already.
-pub(crate) fn equilibrate<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>, like: &V) -> Result<Option<Vec<f64>>> {
+pub(crate) fn equilibrate<V: Vector + ?Sized>(
+    operator: &dyn LinearOperator<V>,
+    like: &V,
+) -> Result<Option<Vec<f64>>> {
     let inverse_root = |length: f64| power_of_two_near(1.0 / length.sqrt());
     if let Some(diagonal) = diagonal_of(operator) {
-        return Ok((spread(&diagonal) > HARMLESS_SPREAD).then(|| diagonal.into_iter().map(inverse_root).collect()));
+        return Ok((spread(&diagonal) > HARMLESS_SPREAD)
+            .then(|| diagonal.into_iter().map(inverse_root).collect()));
     }
     let order = operator.shape().rows;
     let mut scales = vec![1.0; order];
@@ -26,8 +30,12 @@ pub(crate) fn equilibrate<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>, 
     for round in 0..MOST_ROUNDS {
         let mut lengths = vec![0.0f64; order];
         for _ in 0..PROBES {
-            let probe: Vec<f64> =
-                probes.host::<f64>(order).iter().zip(&scales).map(|(probe, scale)| probe * scale).collect();
+            let probe: Vec<f64> = probes
+                .host::<f64>(order)
+                .iter()
+                .zip(&scales)
+                .map(|(probe, scale)| probe * scale)
+                .collect();
             operator.apply(&*like.upload(convert(&probe))?, &mut image)?;
             for ((length, entry), scale) in lengths.iter_mut().zip(image.to_host()?).zip(&scales) {
                 *length = length.hypot(scale * entry.as_f64());
@@ -36,13 +44,19 @@ pub(crate) fn equilibrate<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>, 
         if round == 0 && spread(&lengths) <= HARMLESS_SPREAD {
             return Ok(None);
         }
-        scales.iter_mut().zip(lengths).for_each(|(scale, length)| *scale *= inverse_root(length));
+        scales
+            .iter_mut()
+            .zip(lengths)
+            .for_each(|(scale, length)| *scale *= inverse_root(length));
     }
     Ok(Some(scales))
 }
 
 /// About the roots of the diagonal of a semidefinite `operator`, and zero for its empty rows.
-pub(crate) fn diagonal_roots<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>, like: &V) -> Result<Vec<f64>> {
+pub(crate) fn diagonal_roots<V: Vector + ?Sized>(
+    operator: &dyn LinearOperator<V>,
+    like: &V,
+) -> Result<Vec<f64>> {
     let order = operator.shape().rows;
     let mut image = like.zeros_like(order)?;
     operator.apply(&*Probes::new().next(like, order)?, &mut image)?;

@@ -30,7 +30,10 @@ pub(super) struct Forecaster {
 
 impl Forecaster {
     pub fn new(bound: f64) -> Self {
-        Self { before: (bound, 0.0), unfound: f64::INFINITY }
+        Self {
+            before: (bound, 0.0),
+            unfound: f64::INFINITY,
+        }
     }
 
     /// `row` is the newest row sum of the Lanczos matrix. With a basis, at most `dimension` steps remain.
@@ -55,14 +58,33 @@ impl Forecaster {
         self.unfound = f64::INFINITY;
 
         // Step j gains 2/√λⱼ e-foldings, and with a basis λⱼ falls as the eigenvalues do.
-        let power = 1.0 + if dimension.is_some() { decay / 2.0 } else { 0.0 };
-        let by_spectrum = k * ((1.0 + distance * power * unfound.sqrt() / (2.0 * k)).powf(1.0 / power) - 1.0);
+        let power = 1.0
+            + if dimension.is_some() {
+                decay / 2.0
+            } else {
+                0.0
+            };
+        let by_spectrum =
+            k * ((1.0 + distance * power * unfound.sqrt() / (2.0 * k)).powf(1.0 / power) - 1.0);
         let most = dimension.map_or(f64::INFINITY, |dimension| dimension as f64 - k);
         // The bound falls fastest at first, so its own rate promises too much. The spectrum promises
         // too little if it is clustered. Its decay rules that out, and so does a long run.
-        let spread_out = if k >= 64.0 { 1.0 } else { decay.min(1.0).powi(2) };
+        let spread_out = if k >= 64.0 {
+            1.0
+        } else {
+            decay.min(1.0).powi(2)
+        };
         let trust = (k / 16.0).min(0.5) * spread_out;
-        let remaining = (by_spectrum.powf(trust) * by_spectrum.min(distance / rate).powf(1.0 - trust)).min(most);
-        Some(Forecast { iterations: k, remaining, allowed: f64::INFINITY, distance, unfound, decay })
+        let remaining = (by_spectrum.powf(trust)
+            * by_spectrum.min(distance / rate).powf(1.0 - trust))
+        .min(most);
+        Some(Forecast {
+            iterations: k,
+            remaining,
+            allowed: f64::INFINITY,
+            distance,
+            unfound,
+            decay,
+        })
     }
 }

@@ -17,7 +17,11 @@ pub(crate) struct Inverse<H> {
 
 impl<H> Inverse<H> {
     pub fn new(operator: H, name: &'static str) -> Self {
-        Self { operator, name, scales: OnceLock::new() }
+        Self {
+            operator,
+            name,
+            scales: OnceLock::new(),
+        }
     }
 
     fn solve<V: Vector + ?Sized>(&self, x: &V, y: &mut V) -> Result
@@ -26,12 +30,19 @@ impl<H> Inverse<H> {
     {
         let scales = match self.scales.get() {
             Some(scales) => scales,
-            None => equilibrate(&self.operator, x).map(|scales| self.scales.get_or_init(|| scales))?,
+            None => {
+                equilibrate(&self.operator, x).map(|scales| self.scales.get_or_init(|| scales))?
+            }
         };
         let solve = |operator: &dyn LinearOperator<V>, x: &V| {
-            cg(System::new(operator, x, Kind::Symmetric(Shift::Unknown(self.name))), Options::new())
+            cg(
+                System::new(operator, x, Kind::Symmetric(Shift::Unknown(self.name))),
+                Options::new(),
+            )
         };
-        let Some(scales) = scales else { return solve(&self.operator, x).map(|outcome| y.axpby(1.0, &outcome.x, 0.0)) };
+        let Some(scales) = scales else {
+            return solve(&self.operator, x).map(|outcome| y.axpby(1.0, &outcome.x, 0.0));
+        };
         let scales = convert(scales);
         let balanced = masked(&self.operator, &scales, x)?;
         let scales = x.upload(scales)?;

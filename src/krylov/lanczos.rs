@@ -31,7 +31,15 @@ pub(super) struct Lanczos {
 
 impl Lanczos {
     pub fn new() -> Self {
-        Self { eta: 1.0, eta_half: Some(2.0), carried: 0.0, direction: 1.0, row: 0.0, largest: 0.0, inverse: 0.0 }
+        Self {
+            eta: 1.0,
+            eta_half: Some(2.0),
+            carried: 0.0,
+            direction: 1.0,
+            row: 0.0,
+            largest: 0.0,
+            inverse: 0.0,
+        }
     }
 
     pub fn advance(&mut self, gamma: f64, delta: f64, epsilon: f64) {

@@ -33,7 +33,9 @@ pub(super) async fn iterate<V: Vector + ?Sized>(
     let mut psi = 0.0f64;
     let mut h_share = 0.0;
     loop {
-        let ([fit, penalty], z_scale) = equations.step(v, alpha * v_length / u_length, &mut z, !damped).await?;
+        let ([fit, penalty], z_scale) = equations
+            .step(v, alpha * v_length / u_length, &mut z, !damped)
+            .await?;
         u_length = (fit + penalty).sqrt();
         let beta = u_length / v_length;
 
@@ -62,7 +64,10 @@ pub(super) async fn iterate<V: Vector + ?Sized>(
         h_share = -s * alpha / rho;
 
         let gradient = length.times((phi_bar * c).abs());
-        if !correction.advance(equations, rho.powi(-2), gradient, phi_bar.hypot(psi)).await? {
+        if !correction
+            .advance(equations, rho.powi(-2), gradient, phi_bar.hypot(psi))
+            .await?
+        {
             return Ok(());
         }
     }

@@ -26,7 +26,10 @@ pub(crate) struct Pair<V: Vector + ?Sized> {
 
 impl<V: Vector + ?Sized> Pair<V> {
     pub(super) fn zeros(like: &V, len: usize, paired: bool) -> Result<Self> {
-        Ok(Self { dual: like.zeros_like(len)?, primal: paired.then(|| like.zeros_like(len)).transpose()? })
+        Ok(Self {
+            dual: like.zeros_like(len)?,
+            primal: paired.then(|| like.zeros_like(len)).transpose()?,
+        })
     }
 
     pub fn primal(&self) -> &V {
@@ -45,14 +48,20 @@ impl<V: Vector + ?Sized> Pair<V> {
     /// Makes room for a primal of its own, or gives that up.
     pub(super) fn set_paired(&mut self, paired: bool) -> Result {
         if paired != self.is_paired() {
-            self.primal = paired.then(|| self.dual.zeros_like(self.dual.len())).transpose()?;
+            self.primal = paired
+                .then(|| self.dual.zeros_like(self.dual.len()))
+                .transpose()?;
         }
         Ok(())
     }
 
     /// A single vector takes the primal of a pair, which is how a preconditioner acts on it.
     pub(super) fn axpby(&mut self, a: f64, x: &Self, b: f64) {
-        let source = if self.is_paired() { &x.dual } else { x.primal() };
+        let source = if self.is_paired() {
+            &x.dual
+        } else {
+            x.primal()
+        };
         self.dual.axpby(a, source, b);
         if let Some(primal) = &mut self.primal {
             primal.axpby(a, x.primal(), b);
@@ -84,7 +93,9 @@ impl<V: Vector + ?Sized> Pair<V> {
     /// This process's parts of ⟨x, x̂⟩ and of the sum that its rounding error is proportional to.
     pub(super) fn squares(&self, metric: Option<&Metric<'_, V>>) -> Result<[f64; 2]> {
         let magnitudes = metric.and_then(|metric| metric.magnitudes);
-        let gross = magnitudes.map_or(Ok(0.0), |_| weighted_dot(&*self.dual, &self.dual, magnitudes))?;
+        let gross = magnitudes.map_or(Ok(0.0), |_| {
+            weighted_dot(&*self.dual, &self.dual, magnitudes)
+        })?;
         Ok([dot(self.primal(), &self.dual)?, gross])
     }
 }
@@ -115,11 +126,19 @@ impl Length {
         }
         let tau = 4.0 * epsilon::<V>() * gross;
         let value = square.max(0.0).sqrt();
-        Ok(Self { value, noise: tau.max(-square).max(0.0).sqrt(), plain: value })
+        Ok(Self {
+            value,
+            noise: tau.max(-square).max(0.0).sqrt(),
+            plain: value,
+        })
     }
 
     pub fn times(self, factor: f64) -> Self {
-        Self { value: factor * self.value, noise: factor * self.noise, plain: factor * self.plain }
+        Self {
+            value: factor * self.value,
+            noise: factor * self.noise,
+            plain: factor * self.plain,
+        }
     }
 
     /// About the length that the vector would have if none of it lay in the null space.

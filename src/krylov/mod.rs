@@ -53,5 +53,7 @@ pub(crate) use refine::{Solved, Solver};
 pub(crate) use run::{Run, solve};
 pub use run::{cg, lsqr};
 pub use system::System;
-pub(crate) use system::{Guess, Kind, Matrix, Penalty, RightHandSide, Rounding, Shift, Weighting, WeightingRounding};
+pub(crate) use system::{
+    Guess, Kind, Matrix, Penalty, RightHandSide, Rounding, Shift, Weighting, WeightingRounding,
+};
 use tridiagonal::Tridiagonal;

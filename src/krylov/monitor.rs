@@ -20,15 +20,40 @@ pub(super) struct Monitor<'a, 'o> {
 }
 
 impl<'a, 'o> Monitor<'a, 'o> {
-    pub fn new(rule: Rule, limits: &'a Limits<'o>, exchange: &'a Exchange, dimension: usize, shared: bool) -> Self {
-        let cap = if limits.cap.is_some() { usize::MAX } else { dimension.saturating_mul(100).max(1000) };
-        Self { rule, iterations: 0, limits, exchange, cap, shared, observer_broke: false, agreed: None }
+    pub fn new(
+        rule: Rule,
+        limits: &'a Limits<'o>,
+        exchange: &'a Exchange,
+        dimension: usize,
+        shared: bool,
+    ) -> Self {
+        let cap = if limits.cap.is_some() {
+            usize::MAX
+        } else {
+            dimension.saturating_mul(100).max(1000)
+        };
+        Self {
+            rule,
+            iterations: 0,
+            limits,
+            exchange,
+            cap,
+            shared,
+            observer_broke: false,
+            agreed: None,
+        }
     }
 
     /// The reason, other than accuracy, for which no further iteration may run.
     pub fn interruption(&self) -> Option<Stop> {
-        let wished = if self.shared { self.agreed } else { wish(self.votes()) };
-        wished.or(self.limits.reached(self.iterations)).or((self.iterations >= self.cap).then_some(Stop::IterationCap))
+        let wished = if self.shared {
+            self.agreed
+        } else {
+            wish(self.votes())
+        };
+        wished
+            .or(self.limits.reached(self.iterations))
+            .or((self.iterations >= self.cap).then_some(Stop::IterationCap))
     }
 
     /// This process's votes to stop: the observer's, and the clock's.
@@ -63,7 +88,12 @@ impl<'a, 'o> Monitor<'a, 'o> {
 
     /// Lets the caller weigh other methods.
     pub async fn checkpoint(&mut self, forecast: Option<Forecast>) {
-        self.exchange.pause(Pause::Checkpoint { iterations: self.iterations, forecast }).await;
+        self.exchange
+            .pause(Pause::Checkpoint {
+                iterations: self.iterations,
+                forecast,
+            })
+            .await;
         if self.exchange.ends.get() {
             self.cap = self.iterations;
         }
@@ -83,22 +113,29 @@ impl<'a, 'o> Monitor<'a, 'o> {
     ) {
         if self.limits.observer.is_some() {
             let iterate = || Ok(convert(&V::into_host(x()?)?));
-            self.observer_broke =
-                self.limits.tell_observer(self.iterations, self.rule.accuracy(sizes, recurrence), &iterate);
+            self.observer_broke = self.limits.tell_observer(
+                self.iterations,
+                self.rule.accuracy(sizes, recurrence),
+                &iterate,
+            );
         }
     }
 
     /// The iterations that the budgets leave.
     pub fn allowed(&self) -> f64 {
         let done = (self.limits.done + self.iterations) as f64;
-        let by_time = self
-            .limits
-            .time_budget
-            .map_or(f64::INFINITY, |budget| done * (budget.as_secs_f64() / self.limits.elapsed().as_secs_f64() - 1.0));
-        self.limits.iteration_budget.map_or(f64::INFINITY, |budget| budget as f64 - done).min(by_time)
+        let by_time = self.limits.time_budget.map_or(f64::INFINITY, |budget| {
+            done * (budget.as_secs_f64() / self.limits.elapsed().as_secs_f64() - 1.0)
+        });
+        self.limits
+            .iteration_budget
+            .map_or(f64::INFINITY, |budget| budget as f64 - done)
+            .min(by_time)
     }
 }
 
 fn wish([observer, clock]: [f64; 2]) -> Option<Stop> {
-    (observer > 0.0).then_some(Stop::Observer).or((clock > 0.0).then_some(Stop::TimeBudget))
+    (observer > 0.0)
+        .then_some(Stop::Observer)
+        .or((clock > 0.0).then_some(Stop::TimeBudget))
 }

@@ -52,24 +52,31 @@ pub(crate) struct Limits<'a> {
 impl<'a> Limits<'a> {
     /// What is left once `iterations` more are done.
     pub fn after(&self, iterations: usize) -> Self {
-        Self { done: self.done + iterations, ..self.clone() }
+        Self {
+            done: self.done + iterations,
+            ..self.clone()
+        }
     }
 
     /// The limit of the user's that allows no step after `iterations`, leaving the clock aside.
     pub fn reached(&self, iterations: usize) -> Option<Stop> {
-        let is_reached = |limit: Option<usize>| limit.is_some_and(|limit| self.done + iterations >= limit);
+        let is_reached =
+            |limit: Option<usize>| limit.is_some_and(|limit| self.done + iterations >= limit);
         is_reached(self.iteration_budget)
             .then_some(Stop::IterationBudget)
             .or(is_reached(self.cap).then_some(Stop::IterationCap))
     }
 
     pub fn is_late(&self) -> bool {
-        self.time_budget.is_some_and(|budget| self.elapsed() >= budget)
+        self.time_budget
+            .is_some_and(|budget| self.elapsed() >= budget)
     }
 
     /// The same with this process's clock.
     pub fn interruption(&self, iterations: usize) -> Option<Stop> {
-        self.is_late().then_some(Stop::TimeBudget).or(self.reached(iterations))
+        self.is_late()
+            .then_some(Stop::TimeBudget)
+            .or(self.reached(iterations))
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -77,19 +84,37 @@ impl<'a> Limits<'a> {
     }
 
     /// Returns whether the observer asks to stop.
-    pub fn tell_observer(&self, iterations: usize, accuracy: Accuracy, iterate: &dyn Fn() -> Result<Vec<f64>>) -> bool {
+    pub fn tell_observer(
+        &self,
+        iterations: usize,
+        accuracy: Accuracy,
+        iterate: &dyn Fn() -> Result<Vec<f64>>,
+    ) -> bool {
         self.observer.as_ref().is_some_and(|observer| {
-            observer(&Progress { iteration: self.done + iterations, accuracy, elapsed: self.elapsed(), iterate })
-                .is_break()
+            observer(&Progress {
+                iteration: self.done + iterations,
+                accuracy,
+                elapsed: self.elapsed(),
+                iterate,
+            })
+            .is_break()
         })
     }
 
     /// Limits for a solve that serves another. Its observer sees the other's `accuracy`, and `iterate` of its own.
-    pub fn showing(self, accuracy: Option<Accuracy>, iterate: impl Fn(Vec<f64>) -> Vec<f64> + 'a) -> Self {
+    pub fn showing(
+        self,
+        accuracy: Option<Accuracy>,
+        iterate: impl Fn(Vec<f64>) -> Vec<f64> + 'a,
+    ) -> Self {
         let observer = self.observer.clone().map(|observer| -> Observer<'a> {
             Rc::new(move |own| {
                 let iterate = &|| own.iterate().map(&iterate);
-                observer(&Progress { accuracy: accuracy.unwrap_or(own.accuracy), iterate, ..*own })
+                observer(&Progress {
+                    accuracy: accuracy.unwrap_or(own.accuracy),
+                    iterate,
+                    ..*own
+                })
             })
         });
         Self { observer, ..self }

@@ -35,7 +35,10 @@ pub enum Stop {
 impl Stop {
     /// Whether the answer is as accurate as was asked for.
     pub fn converged(self) -> bool {
-        matches!(self, Self::Converged | Self::RoundingFloor | Self::ZeroAnswer)
+        matches!(
+            self,
+            Self::Converged | Self::RoundingFloor | Self::ZeroAnswer
+        )
     }
 
     /// Whether rounding has kept the answer from the tolerance.
@@ -72,7 +75,9 @@ impl fmt::Display for Stop {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Converged => "converged",
-            Self::RoundingFloor => "converged to the rounding floor, which is above the default tolerance",
+            Self::RoundingFloor => {
+                "converged to the rounding floor, which is above the default tolerance"
+            }
             Self::ZeroAnswer => "converged to an answer that is zero to rounding",
             Self::IterationBudget => "stopped by the iteration budget",
             Self::TimeBudget => "stopped by the time budget",
@@ -114,15 +119,22 @@ impl Summary {
     /// The error that this ending amounts to, if the user did not ask for it.
     pub(crate) fn failure(&self) -> Option<Error> {
         let remedy = match self.stop {
-            Stop::IterationCap => "Start again from the last iterate, raise the cap, or loosen the tolerance",
+            Stop::IterationCap => {
+                "Start again from the last iterate, raise the cap, or loosen the tolerance"
+            }
             Stop::PrecisionLimit => {
                 "Loosen the tolerance, use LSQR in f64, or check the units: the noise may be too small beside the prior"
             }
             _ => return None,
         };
-        let Self { stop, iterations, accuracy } = self;
-        let message =
-            format!("not converged: {stop} after {iterations} iterations, with an error of {accuracy}. {remedy}");
+        let Self {
+            stop,
+            iterations,
+            accuracy,
+        } = self;
+        let message = format!(
+            "not converged: {stop} after {iterations} iterations, with an error of {accuracy}. {remedy}"
+        );
         Some(Error::new(ErrorKind::NotConverged, message))
     }
 }

@@ -9,7 +9,10 @@ use super::batch::give_way;
 #[derive(Clone, Copy)]
 pub(crate) enum Pause {
     /// After 1, 2, 4, … iterations, so that the caller can weigh other methods.
-    Checkpoint { iterations: usize, forecast: Option<Forecast> },
+    Checkpoint {
+        iterations: usize,
+        forecast: Option<Forecast>,
+    },
     /// The bound is too near the tolerance to allow for any cancellation in G·A, so ‖G‖·‖A‖ is needed.
     Cancellation,
 }

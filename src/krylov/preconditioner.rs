@@ -35,7 +35,11 @@ pub(crate) struct Preconditioner<'a, V: Vector + ?Sized> {
 
 impl<'a, V: Vector + ?Sized> Preconditioner<'a, V> {
     pub fn given(inverse: &'a dyn LinearOperator<V>) -> Self {
-        Self { inverse: Operand::alone(inverse), relation: Relation::Unknown, largest: 0.0 }
+        Self {
+            inverse: Operand::alone(inverse),
+            relation: Relation::Unknown,
+            largest: 0.0,
+        }
     }
 }
 

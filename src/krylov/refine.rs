@@ -13,7 +13,10 @@ use super::metric::Pair;
 use super::monitor::Monitor;
 use super::pause::Exchange;
 use super::stopping::{Conditioning, Family, RecurrenceBound, Rule, Sizes, Spectrum};
-use super::{Kind, Limits, Outcome, Penalty, Preconditioner, Relation, Shift, Stop, Summary, System, Tolerance};
+use super::{
+    Kind, Limits, Outcome, Penalty, Preconditioner, Relation, Shift, Stop, Summary, System,
+    Tolerance,
+};
 use crate::Result;
 use crate::error::ensure;
 use crate::operator::Identity;
@@ -56,7 +59,10 @@ impl<V: Vector + ?Sized> Solved<V> {
         let Self { x, summary, .. } = self;
         match summary.failure() {
             None => Ok(Outcome { x: x.dual, summary }),
-            Some(error) => Err(error.carrying(Outcome::<[f64]> { x: convert(&x.dual.to_host()?), summary })),
+            Some(error) => Err(error.carrying(Outcome::<[f64]> {
+                x: convert(&x.dual.to_host()?),
+                summary,
+            })),
         }
     }
 }
@@ -75,7 +81,9 @@ pub(super) async fn refined<V: Vector + ?Sized>(
         "LSQR solves least-squares systems; use CG for a symmetric one"
     );
     let identity = Identity::new(system.cols.held().len());
-    let equations = Equations::new(system, &identity).await.map_err(|error| error.at("before the first iteration"))?;
+    let equations = Equations::new(system, &identity)
+        .await
+        .map_err(|error| error.at("before the first iteration"))?;
     let rule = Rule {
         family: family_of(system),
         drifts: solver == Solver::Cg,
@@ -88,23 +96,42 @@ pub(super) async fn refined<V: Vector + ?Sized>(
         data_norm: equations.data_norm,
         gross_data_norm: equations.gross_data_norm,
         // Under a metric no solve can be trusted to find the weakest directions, where H is the identity.
-        spectrum: Spectrum { inverse: f64::from(system.metric.is_some()), ..Spectrum::default() },
+        spectrum: Spectrum {
+            inverse: f64::from(system.metric.is_some()),
+            ..Spectrum::default()
+        },
         allowance: 0.0,
         preconditioned: None,
     };
     Tolerance::validate(limits.tolerance, rule.has_bound())?;
-    let limits = &Limits { began: limits.began.or_else(|| Some(Instant::now())), ..limits.clone() };
-    let mut monitor = Monitor::new(rule, limits, exchange, system.dimension(), system.cols.is_shared());
+    let limits = &Limits {
+        began: limits.began.or_else(|| Some(Instant::now())),
+        ..limits.clone()
+    };
+    let mut monitor = Monitor::new(
+        rule,
+        limits,
+        exchange,
+        system.dimension(),
+        system.cols.is_shared(),
+    );
     refine(equations, solver, &mut monitor)
         .await
-        .map_err(|error| error.at(format!("iteration {}", limits.done + monitor.iterations + 1)))
+        .map_err(|error| {
+            error.at(format!(
+                "iteration {}",
+                limits.done + monitor.iterations + 1
+            ))
+        })
 }
 
 fn family_of<V: Vector + ?Sized>(system: &System<'_, V>) -> Family {
     match system.kind {
         Kind::LeastSquares(Penalty::Unit) => Family::Ridge,
         Kind::LeastSquares(_) if system.right.normal.is_some() => Family::Symmetric,
-        Kind::LeastSquares(_) => Family::LeastSquares { may_be_singular: system.may_be_singular() },
+        Kind::LeastSquares(_) => Family::LeastSquares {
+            may_be_singular: system.may_be_singular(),
+        },
         Kind::Symmetric(Shift::AtLeast(_)) => Family::Shifted,
         Kind::Symmetric(Shift::InverseMetric(..)) => Family::Observation,
         Kind::Symmetric(Shift::Unknown(_)) => Family::Symmetric,
@@ -118,8 +145,15 @@ async fn precondition<'a, V: Vector + ?Sized>(
     rule: &mut Rule,
 ) -> Result {
     if let Some(Preconditioner { largest, .. }) = with {
-        let largest = if largest > 0.0 { largest } else { equations.probe_norm().await? };
-        rule.spectrum = Spectrum { largest, ..Spectrum::default() };
+        let largest = if largest > 0.0 {
+            largest
+        } else {
+            equations.probe_norm().await?
+        };
+        rule.spectrum = Spectrum {
+            largest,
+            ..Spectrum::default()
+        };
     }
     equations.preconditioner = with;
     rule.preconditioned = with.map(|with| with.relation);
@@ -132,7 +166,12 @@ async fn refine<V: Vector + ?Sized>(
     monitor: &mut Monitor<'_, '_>,
 ) -> Result<Solved<V>> {
     let system = equations.system;
-    precondition(&mut equations, system.acceleration.preconditioner, &mut monitor.rule).await?;
+    precondition(
+        &mut equations,
+        system.acceleration.preconditioner,
+        &mut monitor.rule,
+    )
+    .await?;
     let mut gradient = equations.zeros()?;
     let mut x = equations.start().await?;
     let mut sizes = equations.measure(x.as_ref(), &mut gradient).await?;
@@ -148,33 +187,58 @@ async fn refine<V: Vector + ?Sized>(
     let mut may_cancel = system.rounding.may_cancel && monitor.rule.has_bound();
 
     let stop: Stop = loop {
-        let spent = || (corrections == MOST_CORRECTIONS).then(|| monitor.rule.give_up(&sizes, recurrence.as_ref()));
-        let verdict = monitor.rule.judge(&sizes, recurrence.as_ref()).or_else(|| monitor.interruption()).or_else(spent);
+        let spent = || {
+            (corrections == MOST_CORRECTIONS)
+                .then(|| monitor.rule.give_up(&sizes, recurrence.as_ref()))
+        };
+        let verdict = monitor
+            .rule
+            .judge(&sizes, recurrence.as_ref())
+            .or_else(|| monitor.interruption())
+            .or_else(spent);
         match verdict {
             Some(stop) if norm_is_known || monitor.iterations >= REVEALING_ITERATIONS => {
-                if !std::mem::take(&mut may_cancel) || monitor.rule.allow_for_cancellation(&sizes, recurrence.as_ref())
+                if !std::mem::take(&mut may_cancel)
+                    || monitor
+                        .rule
+                        .allow_for_cancellation(&sizes, recurrence.as_ref())
                 {
                     break stop;
                 }
                 monitor.measure_cancellation().await;
             }
             Some(_) => {
-                monitor.rule.spectrum.largest = monitor.rule.spectrum.largest.max(equations.probe_norm().await?);
+                monitor.rule.spectrum.largest = monitor
+                    .rule
+                    .spectrum
+                    .largest
+                    .max(equations.probe_norm().await?);
                 norm_is_known = true;
             }
             None => {
                 let last_correction = recurrence.map_or(0.0, |recurrence| recurrence.correction);
                 let last_gradient = monitor.rule.by_gradient(sizes.gradient);
-                is_by_newton =
-                    system.acceleration.steps_by_newton && monitor.rule.preconditioned == Some(Relation::Half);
+                is_by_newton = system.acceleration.steps_by_newton
+                    && monitor.rule.preconditioned == Some(Relation::Half);
                 let (next, next_recurrence) = if is_by_newton {
                     (newton_step(&equations, x.take(), &gradient)?, None)
                 } else {
-                    correct(&mut equations, solver, x.as_ref(), sizes, &mut gradient, monitor).await?
+                    correct(
+                        &mut equations,
+                        solver,
+                        x.as_ref(),
+                        sizes,
+                        &mut gradient,
+                        monitor,
+                    )
+                    .await?
                 };
                 let measured = equations.measure(Some(&next), &mut gradient).await?;
                 let is_plain = equations.preconditioner.is_none();
-                if is_plain && system.right.normal.is_none() && monitor.rule.went_astray(&sizes, &measured) {
+                if is_plain
+                    && system.right.normal.is_none()
+                    && monitor.rule.went_astray(&sizes, &measured)
+                {
                     // Nothing bounds such an iterate, and another run would go the same way.
                     sizes = equations.measure(x.as_ref(), &mut gradient).await?;
                     corrections = MOST_CORRECTIONS;
@@ -191,7 +255,8 @@ async fn refine<V: Vector + ?Sized>(
                 }
                 x = Some(next);
                 if is_plain {
-                    let shrinks = recurrence.is_some_and(|recurrence| recurrence.correction < last_correction / 1.5);
+                    let shrinks = recurrence
+                        .is_some_and(|recurrence| recurrence.correction < last_correction / 1.5);
                     corrections += usize::from(monitor.rule.has_bound() || !shrinks);
                     continue;
                 }
@@ -214,13 +279,21 @@ async fn refine<V: Vector + ?Sized>(
         (equations.x_unit, gradient.dual)
     });
     x.scale(equations.x_unit);
-    let summary =
-        Summary { stop, iterations: monitor.iterations, accuracy: monitor.rule.accuracy(&sizes, recurrence.as_ref()) };
-    let [misfit, penalty] =
-        [sizes.misfit, sizes.penalty].map(|root| (equations.data_unit * system.right.gain * root).powi(2));
-    let Spectrum { largest, inverse, .. } = monitor.rule.spectrum;
+    let summary = Summary {
+        stop,
+        iterations: monitor.iterations,
+        accuracy: monitor.rule.accuracy(&sizes, recurrence.as_ref()),
+    };
+    let [misfit, penalty] = [sizes.misfit, sizes.penalty]
+        .map(|root| (equations.data_unit * system.right.gain * root).powi(2));
+    let Spectrum {
+        largest, inverse, ..
+    } = monitor.rule.spectrum;
     let square = (equations.x_unit / monitor.rule.data_unit).powi(2);
-    let conditioning = Conditioning { largest: largest / square, inverse: inverse * square };
+    let conditioning = Conditioning {
+        largest: largest / square,
+        inverse: inverse * square,
+    };
     Ok(Solved {
         length: sizes.iterate * equations.x_unit,
         x,
@@ -263,7 +336,11 @@ async fn correct<V: Vector + ?Sized>(
         Solver::Cg => super::cg::iterate(equations, gradient, &mut correction).await?,
         Solver::Lsqr => super::lsqr::iterate(equations, gradient, &mut correction).await?,
     }
-    let Correction { d: mut next, recurrence, .. } = correction;
+    let Correction {
+        d: mut next,
+        recurrence,
+        ..
+    } = correction;
     match x {
         Some(x) => next.axpby(1.0, x, -1.0),
         None => next.scale(-1.0),

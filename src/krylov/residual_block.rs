@@ -22,11 +22,24 @@ pub(super) struct ResidualBlock<'a, V: Vector + ?Sized> {
 }
 
 impl<'a, V: Vector + ?Sized> ResidualBlock<'a, V> {
-    pub fn new(operand: Operand<'a, V>, name: &'a str, weighting: Weighting<'a, V>, like: &V) -> Result<Self> {
+    pub fn new(
+        operand: Operand<'a, V>,
+        name: &'a str,
+        weighting: Weighting<'a, V>,
+        like: &V,
+    ) -> Result<Self> {
         let rows = operand.operator.shape().rows;
         let u = like.zeros_like(rows)?;
         let scratch = like.zeros_like(rows)?;
-        Ok(Self { operand, name, weighting, folded: 1.0, extreme: None, u, scratch })
+        Ok(Self {
+            operand,
+            name,
+            weighting,
+            folded: 1.0,
+            extreme: None,
+            u,
+            scratch,
+        })
     }
 
     /// Sets the factor. The stored u is then void.
@@ -47,7 +60,9 @@ impl<'a, V: Vector + ?Sized> ResidualBlock<'a, V> {
 
     /// y ← B·x/`folded`.
     pub async fn apply(&mut self, x: &V, y: &mut V) -> Result {
-        self.operand.apply(scaled_input(&mut self.extreme, x), y).await
+        self.operand
+            .apply(scaled_input(&mut self.extreme, x), y)
+            .await
     }
 
     /// u ← B·v − αu and z ← BᵀM·u. Returns this process's part of ‖u‖²_M.
@@ -58,7 +73,9 @@ impl<'a, V: Vector + ?Sized> ResidualBlock<'a, V> {
             self.u.axpby(1.0, &self.scratch, -alpha);
             return self.apply_adjoint(Some(z)).await;
         };
-        self.operand.apply_fused(v, alpha, &mut self.u, &mut self.scratch, weights, z).await?;
+        self.operand
+            .apply_fused(v, alpha, &mut self.u, &mut self.scratch, weights, z)
+            .await?;
         self.finish(weighted_dot(&*self.u, &self.u, weights)?, Some(z))
     }
 
@@ -69,7 +86,11 @@ impl<'a, V: Vector + ?Sized> ResidualBlock<'a, V> {
             Weighting::Diagonal(Some(weights)) => self.scratch.set_product(weights, &self.u),
             Weighting::Full(precision, _) => precision.apply(&self.u, &mut self.scratch)?,
         }
-        let weighted = if matches!(self.weighting, Weighting::Diagonal(None)) { &self.u } else { &self.scratch };
+        let weighted = if matches!(self.weighting, Weighting::Diagonal(None)) {
+            &self.u
+        } else {
+            &self.scratch
+        };
         if let Some(z) = &mut z {
             self.operand.apply_transpose(weighted, z).await?;
         }
@@ -80,13 +101,16 @@ impl<'a, V: Vector + ?Sized> ResidualBlock<'a, V> {
         if !square.is_finite() {
             ensure_finite_output("apply", &*self.u).map_err(|error| error.at(self.name))?;
         }
-        z.zip(self.extreme.as_ref()).into_iter().for_each(|(z, (factor, _))| z.scale(*factor));
+        z.zip(self.extreme.as_ref())
+            .into_iter()
+            .for_each(|(z, (factor, _))| z.scale(*factor));
         Ok(self.z_scale() * square)
     }
 
     /// Names the operator if the `z` of its last step is what made a sum fail.
     pub fn blame(&self, z: &V, error: crate::Error) -> crate::Error {
-        ensure_finite_output("apply_transpose", z).map_or_else(|cause| cause.at(self.name), |()| error)
+        ensure_finite_output("apply_transpose", z)
+            .map_or_else(|cause| cause.at(self.name), |()| error)
     }
 
     /// The global ‖u‖²_M, refused if M has proved invalid.
@@ -95,14 +119,25 @@ impl<'a, V: Vector + ?Sized> ResidualBlock<'a, V> {
         if let Weighting::Full(_, name) = self.weighting
             && square < 0.0
         {
-            ensure_only_rounding(square / self.z_scale(), &*self.u, &*self.scratch, space, name)?;
+            ensure_only_rounding(
+                square / self.z_scale(),
+                &*self.u,
+                &*self.scratch,
+                space,
+                name,
+            )?;
         }
         Ok(square.max(0.0))
     }
 }
 
-fn scaled_input<'a, V: Vector + ?Sized>(extreme: &'a mut Option<(f64, V::Owned)>, x: &'a V) -> &'a V {
-    let Some((factor, room)) = extreme else { return x };
+fn scaled_input<'a, V: Vector + ?Sized>(
+    extreme: &'a mut Option<(f64, V::Owned)>,
+    x: &'a V,
+) -> &'a V {
+    let Some((factor, room)) = extreme else {
+        return x;
+    };
     room.axpby(*factor, x, 0.0);
     room
 }

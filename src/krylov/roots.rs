@@ -55,11 +55,16 @@ impl<T: Real> Recurrence<T> {
 
     /// Adds a row to T, from the `product` with the current vector.
     fn step(&mut self, product: &[T]) -> Result {
-        self.previous.axpby(1.0, product, -self.matrix.beside.last().unwrap_or(&0.0));
+        self.previous
+            .axpby(1.0, product, -self.matrix.beside.last().unwrap_or(&0.0));
         let alpha = dot(&self.previous[..], &self.current)?;
         self.previous.axpby(-alpha, &self.current, 1.0);
         let beta = norm(&self.previous[..])?;
-        ensure!(beta.is_finite(), NotFinite, "the products of a covariance are not finite; check it, and its units");
+        ensure!(
+            beta.is_finite(),
+            NotFinite,
+            "the products of a covariance are not finite; check it, and its units"
+        );
         self.matrix.diagonal.push(alpha);
         self.matrix.beside.push(beta);
         self.previous.scale(1.0 / beta);
@@ -70,10 +75,20 @@ impl<T: Real> Recurrence<T> {
 }
 
 /// One step of each recurrence, in one pass over the operator.
-fn step_all<'r, T: Real>(products: Products<'_, T>, runs: impl Iterator<Item = &'r mut Recurrence<T>>) -> Result {
+fn step_all<'r, T: Real>(
+    products: Products<'_, T>,
+    runs: impl Iterator<Item = &'r mut Recurrence<T>>,
+) -> Result {
     let mut runs: Vec<_> = runs.collect();
-    let currents: Vec<Vec<T>> = runs.iter_mut().map(|run| std::mem::take(&mut run.current)).collect();
-    let images = if runs.is_empty() { Vec::new() } else { products(&currents)? };
+    let currents: Vec<Vec<T>> = runs
+        .iter_mut()
+        .map(|run| std::mem::take(&mut run.current))
+        .collect();
+    let images = if runs.is_empty() {
+        Vec::new()
+    } else {
+        products(&currents)?
+    };
     for ((run, current), image) in runs.into_iter().zip(currents).zip(images) {
         run.current = current;
         run.step(&image)?;
@@ -91,12 +106,21 @@ fn settle<T: Real>(
     figures: impl Fn(&Tridiagonal) -> Vec<f64>,
     tolerance: f64,
 ) -> Result<Option<Vec<(Tridiagonal, Vec<f64>)>>> {
-    let mut runs = starts.iter().map(|start| Recurrence::new(start)).collect::<Result<Vec<_>>>()?;
+    let mut runs = starts
+        .iter()
+        .map(|start| Recurrence::new(start))
+        .collect::<Result<Vec<_>>>()?;
     let mut found = vec![Vec::new(); runs.len()];
     let mut next_check = 4;
     let mut is_going = vec![true; runs.len()];
     for steps in 1..=most_steps {
-        step_all(products, runs.iter_mut().zip(&is_going).filter(|(_, going)| **going).map(|(run, _)| run))?;
+        step_all(
+            products,
+            runs.iter_mut()
+                .zip(&is_going)
+                .filter(|(_, going)| **going)
+                .map(|(run, _)| run),
+        )?;
         for ((run, before), going) in runs.iter().zip(&mut found).zip(&mut is_going) {
             if *going && (steps == next_check || run.is_complete) {
                 let now = figures(&run.matrix);
@@ -108,7 +132,9 @@ fn settle<T: Real>(
             }
         }
         if !is_going.contains(&true) {
-            return Ok(Some(runs.into_iter().map(|run| run.matrix).zip(found).collect()));
+            return Ok(Some(
+                runs.into_iter().map(|run| run.matrix).zip(found).collect(),
+            ));
         }
         if steps == next_check {
             next_check = steps * 3 / 2;
@@ -120,10 +146,17 @@ fn settle<T: Real>(
 impl Power {
     /// The shift that hides what rounding has put near or below zero.
     fn hiding_shift<T: Real>(self, matrix: &Tridiagonal) -> f64 {
-        let epsilon = if self.inverse { f64::EPSILON } else { T::EPSILON };
+        let epsilon = if self.inverse {
+            f64::EPSILON
+        } else {
+            T::EPSILON
+        };
         let least = (64.0 * epsilon * matrix.size()).max(self.rounding);
         let shifts = std::iter::successors(Some(least), |shift| Some(2.0 * shift));
-        shifts.take(64).find(|shift| matrix.is_definite(shift / 2.0)).unwrap_or(least)
+        shifts
+            .take(64)
+            .find(|shift| matrix.is_definite(shift / 2.0))
+            .unwrap_or(least)
     }
 
     /// For each start, the coefficients of its root in the Lanczos basis.
@@ -139,7 +172,11 @@ impl Power {
         };
         let figures = |matrix: &Tridiagonal| {
             let half = inverse_root(matrix, self.hiding_shift::<T>(matrix));
-            if self.inverse { half } else { vanishing_at_zero(matrix, times(matrix, &half)) }
+            if self.inverse {
+                half
+            } else {
+                vanishing_at_zero(matrix, times(matrix, &half))
+            }
         };
         settle(products, zs, most_steps, resolved, figures, TOLERANCE)
     }
@@ -163,15 +200,31 @@ pub(crate) fn roots_times<T: Real>(
     power: Power,
     most_steps: usize,
 ) -> Result<Option<Vec<Vec<T>>>> {
-    let Some(found) = power.coefficients(products, zs, most_steps)? else { return Ok(None) };
-    let mut runs = zs.iter().map(|z| Recurrence::new(z)).collect::<Result<Vec<_>>>()?;
-    let mut roots = zs.iter().map(|z| zeroed::<T>(z.len())).collect::<Result<Vec<_>>>()?;
+    let Some(found) = power.coefficients(products, zs, most_steps)? else {
+        return Ok(None);
+    };
+    let mut runs = zs
+        .iter()
+        .map(|z| Recurrence::new(z))
+        .collect::<Result<Vec<_>>>()?;
+    let mut roots = zs
+        .iter()
+        .map(|z| zeroed::<T>(z.len()))
+        .collect::<Result<Vec<_>>>()?;
     // The blocks are those of the first pass, so that the same rounding gives the same basis.
     for k in 0..found.iter().map(|found| found.1.len()).max().unwrap_or(0) {
         for ((root, run), (matrix, coefficients)) in roots.iter_mut().zip(&runs).zip(&found) {
-            coefficients.get(k).inspect(|&coefficient| root.axpby(matrix.length * coefficient, &run.current, 1.0));
+            coefficients
+                .get(k)
+                .inspect(|&coefficient| root.axpby(matrix.length * coefficient, &run.current, 1.0));
         }
-        step_all(products, runs.iter_mut().zip(&found).filter(|(_, found)| k < found.1.len()).map(|(run, _)| run))?;
+        step_all(
+            products,
+            runs.iter_mut()
+                .zip(&found)
+                .filter(|(_, found)| k < found.1.len())
+                .map(|(run, _)| run),
+        )?;
     }
     Ok(Some(roots))
 }
@@ -185,10 +238,18 @@ fn inverse_root(matrix: &Tridiagonal, hidden: f64) -> Vec<f64> {
     }
     let first = hidden.sqrt();
     // The nodes below the first all see about its resolvent.
-    sum.axpby(std::f64::consts::FRAC_2_PI * STEP * first / STEP.exp_m1(), &matrix.resolvent(hidden, 1.0), 0.0);
+    sum.axpby(
+        std::f64::consts::FRAC_2_PI * STEP * first / STEP.exp_m1(),
+        &matrix.resolvent(hidden, 1.0),
+        0.0,
+    );
     let nodes = std::iter::successors(Some(first), |s| Some(s * STEP.exp()));
     for s in nodes.take_while(|&s| s < 1e9 * size.sqrt()) {
-        sum.axpby(std::f64::consts::FRAC_2_PI * STEP * s, &matrix.resolvent(s * s, 1.0), 1.0);
+        sum.axpby(
+            std::f64::consts::FRAC_2_PI * STEP * s,
+            &matrix.resolvent(s * s, 1.0),
+            1.0,
+        );
     }
     sum
 }
@@ -196,7 +257,11 @@ fn inverse_root(matrix: &Tridiagonal, hidden: f64) -> Vec<f64> {
 fn times(matrix: &Tridiagonal, x: &[f64]) -> Vec<f64> {
     let beside = |k: usize, other: usize| x.get(other).map_or(0.0, |x| matrix.beside[k] * x);
     (0..x.len())
-        .map(|k| matrix.diagonal[k] * x[k] + beside(k, k + 1) + k.checked_sub(1).map_or(0.0, |k| beside(k, k)))
+        .map(|k| {
+            matrix.diagonal[k] * x[k]
+                + beside(k, k + 1)
+                + k.checked_sub(1).map_or(0.0, |k| beside(k, k))
+        })
         .collect()
 }
 
@@ -206,9 +271,14 @@ fn vanishing_at_zero(matrix: &Tridiagonal, mut coefficients: Vec<f64>) -> Vec<f6
     let last = matrix.beside.last().copied().unwrap_or(0.0);
     let mut at_zero = vec![1.0];
     for k in 0..len {
-        let before = if k > 0 { matrix.beside[k - 1] * at_zero[k - 1] } else { 0.0 };
+        let before = if k > 0 {
+            matrix.beside[k - 1] * at_zero[k - 1]
+        } else {
+            0.0
+        };
         at_zero.push(
-            -(matrix.diagonal[k] * at_zero[k] + before) / matrix.beside[k].max(f64::EPSILON * last.max(matrix.size())),
+            -(matrix.diagonal[k] * at_zero[k] + before)
+                / matrix.beside[k].max(f64::EPSILON * last.max(matrix.size())),
         );
         // So far outside the spectrum, there is no null space to remove.
         if at_zero[k + 1].abs() > 1e6 {
@@ -216,7 +286,11 @@ fn vanishing_at_zero(matrix: &Tridiagonal, mut coefficients: Vec<f64>) -> Vec<f6
         }
     }
     let square: f64 = at_zero[..len].iter().map(|value| value * value).sum();
-    let along: f64 = at_zero.iter().zip(&coefficients).map(|(value, coefficient)| value * coefficient).sum();
+    let along: f64 = at_zero
+        .iter()
+        .zip(&coefficients)
+        .map(|(value, coefficient)| value * coefficient)
+        .sum();
     if along.is_finite() {
         coefficients.axpby(-along / square, &at_zero[..len], 1.0);
     }
@@ -227,7 +301,8 @@ fn vanishing_at_zero(matrix: &Tridiagonal, mut coefficients: Vec<f64>) -> Vec<f6
 pub(crate) fn integral(spread: f64, f: impl Fn(f64, f64) -> f64) -> f64 {
     let nodes = ((spread.max(1.0).ln().min(f64::MAX.ln()) + 22.0) / STEP) as i32;
     let term = |node: i32| {
-        let [tau, rest] = [-1.0, 1.0].map(|sign: f64| 1.0 / (1.0 + (sign * STEP * f64::from(node)).exp()));
+        let [tau, rest] =
+            [-1.0, 1.0].map(|sign: f64| 1.0 / (1.0 + (sign * STEP * f64::from(node)).exp()));
         STEP * tau * rest * f(tau, rest)
     };
     (-nodes..=nodes).map(term).sum()
@@ -239,9 +314,21 @@ pub(crate) fn log_form<T: Real>(operator: &dyn LinearOperator<[T]>, z: &[T]) -> 
     let mean_log = |matrix: &Tridiagonal| {
         let unit = matrix.diagonal[0];
         let square = matrix.length.powi(2);
-        vec![integral(1e4, |tau, rest| (1.0 - matrix.quadrature(rest, tau / unit) / square) / tau), 1.0]
+        vec![
+            integral(1e4, |tau, rest| {
+                (1.0 - matrix.quadrature(rest, tau / unit) / square) / tau
+            }),
+            1.0,
+        ]
     };
-    let found = settle(&|xs| block_product(operator, xs), &[z.to_vec()], MOST_LOG_STEPS, |_| true, mean_log, 1e-6)?;
+    let found = settle(
+        &|xs| block_product(operator, xs),
+        &[z.to_vec()],
+        MOST_LOG_STEPS,
+        |_| true,
+        mean_log,
+        1e-6,
+    )?;
     let Some((matrix, figures)) = found.and_then(|mut found| found.pop()) else {
         fail!(
             NotConverged,

@@ -25,16 +25,24 @@ impl<'a, V: Vector + ?Sized> Run<'a, V> {
     pub fn new(system: System<'a, V>, solver: Solver, limits: Limits<'a>) -> Self {
         let exchange = Rc::<Exchange>::default();
         let own = exchange.clone();
-        Self { solve: Box::pin(async move { refined(&system, solver, &limits, &own).await }), exchange }
+        Self {
+            solve: Box::pin(async move { refined(&system, solver, &limits, &own).await }),
+            exchange,
+        }
     }
 
     /// Runs to the end, or to the next pause.
     pub async fn advance(&mut self) -> Result<ControlFlow<Solved<V>, Pause>> {
-        poll_fn(|context| match (self.solve.as_mut().poll(context), self.exchange.pause.take()) {
-            (Poll::Ready(solved), _) => Poll::Ready(solved.map(ControlFlow::Break)),
-            (Poll::Pending, Some(pause)) => Poll::Ready(Ok(ControlFlow::Continue(pause))),
-            // It waits for a product that it shares with other solves.
-            (Poll::Pending, None) => Poll::Pending,
+        poll_fn(|context| {
+            match (
+                self.solve.as_mut().poll(context),
+                self.exchange.pause.take(),
+            ) {
+                (Poll::Ready(solved), _) => Poll::Ready(solved.map(ControlFlow::Break)),
+                (Poll::Pending, Some(pause)) => Poll::Ready(Ok(ControlFlow::Continue(pause))),
+                // It waits for a product that it shares with other solves.
+                (Poll::Pending, None) => Poll::Pending,
+            }
         })
         .await
     }

@@ -73,7 +73,9 @@ impl Conditioning {
 
     /// The error that rounding to `epsilon` makes in a least-squares solution (Wedin, 1973).
     pub fn error(self, epsilon: f64, residual: f64, solution: f64) -> f64 {
-        4.0 * epsilon * self.largest.sqrt() * (self.inverse * residual + self.inverse.sqrt() * solution)
+        4.0 * epsilon
+            * self.largest.sqrt()
+            * (self.inverse * residual + self.inverse.sqrt() * solution)
     }
 }
 
@@ -112,7 +114,10 @@ pub(super) struct Rule {
 
 impl Rule {
     pub fn has_bound(&self) -> bool {
-        matches!(self.family, Family::Ridge | Family::Shifted | Family::Observation)
+        matches!(
+            self.family,
+            Family::Ridge | Family::Shifted | Family::Observation
+        )
     }
 
     /// Where the bound is the gradient itself, the measured one serves better than the recurrence's.
@@ -132,12 +137,17 @@ impl Rule {
             let drift = self.drift(recurrence);
             let room = self.goal(sizes) - floor;
             // The last term ends a correction that cancels its start, whose own size is no guide.
-            let target =
-                (0.95 * (room - drift)).max(0.5 * room).max(floor / 8.0).max(self.epsilon * recurrence.origin.iterate);
+            let target = (0.95 * (room - drift))
+                .max(0.5 * room)
+                .max(floor / 8.0)
+                .max(self.epsilon * recurrence.origin.iterate);
             return recurrence.radau <= target;
         }
         // Below its drift, CG's gradient is noise, which leads into any null space.
-        let singular = self.family == Family::LeastSquares { may_be_singular: true };
+        let singular = self.family
+            == Family::LeastSquares {
+                may_be_singular: true,
+            };
         self.passes_backward_test(sizes, recurrence)
             || singular && recurrence.gradient <= self.gradient_drift(recurrence) / 4.0
     }
@@ -145,7 +155,9 @@ impl Rule {
     /// The verdict on a measured iterate, or `None` if another correction can help.
     pub fn judge(&self, sizes: &Sizes, recurrence: Option<&RecurrenceBound>) -> Option<Stop> {
         if !self.has_bound() {
-            return self.verifies(sizes, recurrence).then(|| self.judge_estimate(sizes, recurrence));
+            return self
+                .verifies(sizes, recurrence)
+                .then(|| self.judge_estimate(sizes, recurrence));
         }
         let bound = self.bound(sizes, recurrence);
         let floor = self.floor(sizes);
@@ -156,7 +168,10 @@ impl Rule {
             (stop == Stop::Converged || bound <= (goal / 16.0).max(2.0 * floor)).then_some(stop)
         } else if bound <= goal {
             Some(Stop::Converged)
-        } else if sizes.answer <= bound && bound <= self.negligible().min(2.0 * floor) && !self.in_posterior_std() {
+        } else if sizes.answer <= bound
+            && bound <= self.negligible().min(2.0 * floor)
+            && !self.in_posterior_std()
+        {
             Some(Stop::ZeroAnswer)
         } else if bound > 2.0 * floor || floor <= 0.8 * goal {
             None
@@ -167,12 +182,21 @@ impl Rule {
 
     /// The verdict by the estimate, on an iterate that is as good as the solver can make it.
     fn judge_estimate(&self, sizes: &Sizes, recurrence: Option<&RecurrenceBound>) -> Stop {
-        let stop = Stop::at_floor(self.accuracy(sizes, recurrence), self.tolerance, self.epsilon);
+        let stop = Stop::at_floor(
+            self.accuracy(sizes, recurrence),
+            self.tolerance,
+            self.epsilon,
+        );
         let rounding = 64.0 * self.epsilon * self.data_norm + 16.0 * self.data_rounding();
-        let sizes_are_rounding =
-            (self.norm() * (sizes.iterate + sizes.gross)).max(sizes.gradient.at_most() / self.norm()) <= rounding;
+        let sizes_are_rounding = (self.norm() * (sizes.iterate + sizes.gross))
+            .max(sizes.gradient.at_most() / self.norm())
+            <= rounding;
         let is_zero = self.family != Family::Symmetric && sizes_are_rounding;
-        if stop == Stop::PrecisionLimit && is_zero { Stop::ZeroAnswer } else { stop }
+        if stop == Stop::PrecisionLimit && is_zero {
+            Stop::ZeroAnswer
+        } else {
+            stop
+        }
     }
 
     /// The rounding of the data, in working units.
@@ -196,37 +220,66 @@ impl Rule {
     }
 
     /// Widens the bound for cancellation, if that changes neither the verdict nor a leading digit.
-    pub fn allow_for_cancellation(&mut self, sizes: &Sizes, recurrence: Option<&RecurrenceBound>) -> bool {
+    pub fn allow_for_cancellation(
+        &mut self,
+        sizes: &Sizes,
+        recurrence: Option<&RecurrenceBound>,
+    ) -> bool {
         let bound = self.bound(sizes, recurrence);
         let goal = self.goal(sizes);
         let allowance = ALLOWED_CANCELLATION * self.floor(sizes);
-        let fits = allowance <= if bound <= goal { 0.99 * (goal - bound) } else { 0.01 * bound };
+        let fits = allowance
+            <= if bound <= goal {
+                0.99 * (goal - bound)
+            } else {
+                0.01 * bound
+            };
         self.allowance = if fits { allowance } else { 0.0 };
         fits
     }
 
     pub fn accuracy(&self, sizes: &Sizes, recurrence: Option<&RecurrenceBound>) -> Accuracy {
-        let relative = |error: f64| if error == 0.0 { 0.0 } else { error / sizes.answer };
+        let relative = |error: f64| {
+            if error == 0.0 {
+                0.0
+            } else {
+                error / sizes.answer
+            }
+        };
         let from_products = self.inexact * self.norm() * (sizes.residual + sizes.iterate);
         if !self.has_bound() {
-            return Accuracy::Estimate { relative: relative(self.estimate(sizes, recurrence)) };
+            return Accuracy::Estimate {
+                relative: relative(self.estimate(sizes, recurrence)),
+            };
         }
         let bound = self.bound(sizes, recurrence) + self.allowance;
         if self.inexact > 0.0 {
-            return Accuracy::Estimate { relative: relative(bound + from_products) };
+            return Accuracy::Estimate {
+                relative: relative(bound + from_products),
+            };
         }
-        Accuracy::Bound { absolute: bound * self.x_unit, relative: relative(bound) }
+        Accuracy::Bound {
+            absolute: bound * self.x_unit,
+            relative: relative(bound),
+        }
     }
 
     /// N.
     fn norm(&self) -> f64 {
-        self.spectrum.largest.max(if self.has_bound() { 1.0 } else { 0.0 }).sqrt()
+        self.spectrum
+            .largest
+            .max(if self.has_bound() { 1.0 } else { 0.0 })
+            .sqrt()
     }
 
     /// The size of an answer that is zero beside the data.
     fn negligible(&self) -> f64 {
         // Data that is no more than its own rounding has no answer to find.
-        let in_data = if self.data_norm <= 16.0 * self.data_rounding() { 32.0 * self.data_rounding() } else { 0.0 };
+        let in_data = if self.data_norm <= 16.0 * self.data_rounding() {
+            32.0 * self.data_rounding()
+        } else {
+            0.0
+        };
         self.relative_tolerance() * self.gross_data_norm / self.norm() + in_data
     }
 
@@ -256,20 +309,42 @@ impl Rule {
             Family::Ridge => (sizes.iterate + sizes.gross + sizes.misfit, sizes.misfit),
             _ => (norm * sizes.iterate, sizes.iterate),
         };
-        let WeightingRounding { per_misfit, per_data, .. } = self.weighting_rounding;
-        4.0 * self.epsilon * norm * reach + per_misfit * misfit + per_data * self.data_norm + self.data_rounding()
+        let WeightingRounding {
+            per_misfit,
+            per_data,
+            ..
+        } = self.weighting_rounding;
+        4.0 * self.epsilon * norm * reach
+            + per_misfit * misfit
+            + per_data * self.data_norm
+            + self.data_rounding()
     }
 
     fn gradient_drift(&self, recurrence: &RecurrenceBound) -> f64 {
-        if self.drifts { 4.0 * self.epsilon * self.spectrum.largest * recurrence.correction } else { 0.0 }
+        if self.drifts {
+            4.0 * self.epsilon * self.spectrum.largest * recurrence.correction
+        } else {
+            0.0
+        }
     }
 
     /// How far the recurrences can be from the truth. The residual of a start is rounded too.
     fn drift(&self, recurrence: &RecurrenceBound) -> f64 {
-        let RecurrenceBound { origin, correction, residual, .. } = recurrence;
-        let in_start = 4.0 * self.epsilon * self.rounded_norm() * (origin.iterate.min(*correction) + origin.gross);
+        let RecurrenceBound {
+            origin,
+            correction,
+            residual,
+            ..
+        } = recurrence;
+        let in_start = 4.0
+            * self.epsilon
+            * self.rounded_norm()
+            * (origin.iterate.min(*correction) + origin.gross);
         let fitted = (origin.residual.powi(2) - residual.powi(2)).max(0.0).sqrt();
-        self.gradient_drift(recurrence) + recurrence.moved + in_start + self.weighting_rounding.per_misfit * fitted
+        self.gradient_drift(recurrence)
+            + recurrence.moved
+            + in_start
+            + self.weighting_rounding.per_misfit * fitted
     }
 
     /// The bound that a gradient gives by itself.
@@ -281,25 +356,40 @@ impl Rule {
     }
 
     fn bound(&self, sizes: &Sizes, recurrence: Option<&RecurrenceBound>) -> f64 {
-        let by_recurrence = recurrence.map_or(f64::INFINITY, |recurrence| recurrence.radau + self.drift(recurrence));
-        by_recurrence.min(self.by_gradient(sizes.gradient)) * (1.0 + 16.0 * self.epsilon) + self.floor(sizes)
+        let by_recurrence = recurrence.map_or(f64::INFINITY, |recurrence| {
+            recurrence.radau + self.drift(recurrence)
+        });
+        by_recurrence.min(self.by_gradient(sizes.gradient)) * (1.0 + 16.0 * self.epsilon)
+            + self.floor(sizes)
     }
 
     /// The error ‖H⁻¹‖·‖g‖, and what rounding adds to it.
     fn estimate(&self, sizes: &Sizes, recurrence: Option<&RecurrenceBound>) -> f64 {
-        let Spectrum { largest, inverse, .. } = self.spectrum;
-        let inverse = if inverse == 0.0 && largest > 0.0 { 1.0 / largest } else { inverse };
+        let Spectrum {
+            largest, inverse, ..
+        } = self.spectrum;
+        let inverse = if inverse == 0.0 && largest > 0.0 {
+            1.0 / largest
+        } else {
+            inverse
+        };
         let rounding = 4.0 * self.epsilon + self.inexact;
         let measured = sizes.gradient.at_most();
         if self.family == Family::Symmetric {
             return measured * inverse + rounding * sizes.iterate;
         }
         // The measured gradient of normal equations is mostly rounding in directions that do no harm.
-        let gradient = recurrence.map_or(measured, |recurrence| recurrence.gradient + sizes.gradient.noise);
+        let gradient = recurrence.map_or(measured, |recurrence| {
+            recurrence.gradient + sizes.gradient.noise
+        });
         let in_data = self.data_rounding() + self.weighting_rounding.per_misfit * sizes.misfit;
         let conditioning = Conditioning { largest, inverse };
         // Even along the stiffest direction, it takes this much error to make the measured gradient.
-        let least = if measured == 0.0 { 0.0 } else { measured / largest };
+        let least = if measured == 0.0 {
+            0.0
+        } else {
+            measured / largest
+        };
         least
             + gradient * inverse
             + conditioning.error(rounding / 4.0, sizes.residual, sizes.iterate + sizes.gross)
@@ -326,7 +416,12 @@ impl Rule {
     fn passes_backward_test(&self, sizes: &Sizes, recurrence: &RecurrenceBound) -> bool {
         let backward = self.backward_error(sizes, recurrence.gradient, recurrence.residual);
         let accurate = recurrence.gradient * self.spectrum.inverse <= self.goal(sizes) / 10.0;
-        backward <= if accurate { self.backward_tolerance() } else { 4.0 * self.epsilon }
+        backward
+            <= if accurate {
+                self.backward_tolerance()
+            } else {
+                4.0 * self.epsilon
+            }
     }
 
     /// Whether the true residual bears out the recurrences of a system with no bound.
@@ -337,22 +432,37 @@ impl Rule {
             return self.backward_error(sizes, gradient, sizes.residual) <= tolerance;
         };
         let norm = self.norm();
-        let first_gradient = if self.family == Family::Symmetric { self.data_norm } else { norm * self.data_norm };
-        let noise =
-            (32.0 * self.epsilon + self.inexact) * (norm * norm * (sizes.iterate + sizes.gross) + first_gradient);
-        let borne_out = self.backward_error(sizes, (gradient - noise).max(0.0), sizes.residual) <= 2.0 * tolerance;
+        let first_gradient = if self.family == Family::Symmetric {
+            self.data_norm
+        } else {
+            norm * self.data_norm
+        };
+        let noise = (32.0 * self.epsilon + self.inexact)
+            * (norm * norm * (sizes.iterate + sizes.gross) + first_gradient);
+        let borne_out = self.backward_error(sizes, (gradient - noise).max(0.0), sizes.residual)
+            <= 2.0 * tolerance;
         // CG on normal equations squares the condition number, which further corrections undo.
-        let goal = self.goal(sizes).max(self.estimate(sizes, Some(&RecurrenceBound { gradient: 0.0, ..*recurrence })));
+        let goal = self.goal(sizes).max(self.estimate(
+            sizes,
+            Some(&RecurrenceBound {
+                gradient: 0.0,
+                ..*recurrence
+            }),
+        ));
         let settled = self.family == Family::Symmetric
             || self.gradient_drift(recurrence) * self.spectrum.inverse <= goal / 100.0
             || recurrence.correction <= goal / 8.0;
         // CG finds its residual as a difference of squares, which can vanish by rounding.
-        let measured = sizes.residual - (32.0 * self.epsilon + self.inexact) * (norm * sizes.iterate + self.data_norm);
+        let measured = sizes.residual
+            - (32.0 * self.epsilon + self.inexact) * (norm * sizes.iterate + self.data_norm);
         borne_out
             && settled
             && self.correction_is_done(
                 sizes,
-                &RecurrenceBound { residual: recurrence.residual.max(measured), ..*recurrence },
+                &RecurrenceBound {
+                    residual: recurrence.residual.max(measured),
+                    ..*recurrence
+                },
             )
     }
 }

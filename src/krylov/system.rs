@@ -137,7 +137,11 @@ impl<'a, V: Vector + ?Sized> System<'a, V> {
 
     /// Solve Hx = y for a symmetric positive definite H, by CG, with an error estimate.
     pub fn symmetric(operator: &'a impl LinearOperator<V>, data: &'a V) -> Self {
-        Self::new(operator, data, Kind::Symmetric(Shift::Unknown("the operator")))
+        Self::new(
+            operator,
+            data,
+            Kind::Symmetric(Shift::Unknown("the operator")),
+        )
     }
 
     /// Solve Hx = y for a symmetric H with no eigenvalue below `least` > 0, by CG, to a bound on
@@ -149,8 +153,17 @@ impl<'a, V: Vector + ?Sized> System<'a, V> {
     pub(crate) fn new(operator: &'a dyn LinearOperator<V>, data: &'a V, kind: Kind<'a, V>) -> Self {
         let shape = operator.shape();
         Self {
-            matrix: Matrix { operand: Operand::alone(operator), factor: 1.0, name: "the operator" },
-            right: RightHandSide { data, gain: 1.0, normal: None, in_penalty: None },
+            matrix: Matrix {
+                operand: Operand::alone(operator),
+                factor: 1.0,
+                name: "the operator",
+            },
+            right: RightHandSide {
+                data,
+                gain: 1.0,
+                normal: None,
+                in_penalty: None,
+            },
             kind,
             is_definite: false,
             weighting: Weighting::Diagonal(None),
@@ -188,44 +201,79 @@ impl<'a, V: Vector + ?Sized> System<'a, V> {
     /// Keeps the search directions orthogonal while they fit in `bytes`. That saves iterations,
     /// and pays if the operator costs more than reading them. It needs whole vectors on the host.
     pub fn reorthogonalised(mut self, bytes: usize) -> Self {
-        self.acceleration.basis = BasisLimits { bytes, iteration_work: f64::INFINITY };
+        self.acceleration.basis = BasisLimits {
+            bytes,
+            iteration_work: f64::INFINITY,
+        };
         self
     }
 
     /// Starts from `guess`, which changes the work and not the answer. A minimum-norm system
     /// refuses it, because the guess's part in the null space would stay.
     pub fn start(mut self, guess: &'a V) -> Self {
-        self.start = Some(Guess { x: guess, is_safe: false });
+        self.start = Some(Guess {
+            x: guess,
+            is_safe: false,
+        });
         self
     }
 
     /// A copy that borrows the same vectors and operators.
     pub(crate) fn copied(&self) -> Self {
-        Self { rows: self.rows.clone(), cols: self.cols.clone(), ..*self }
+        Self {
+            rows: self.rows.clone(),
+            cols: self.cols.clone(),
+            ..*self
+        }
     }
 
     /// Whether the equations can leave part of x undetermined.
     pub(crate) fn may_be_singular(&self) -> bool {
         !self.is_definite
-            && matches!(self.kind, Kind::LeastSquares(Penalty::None | Penalty::Masked(_) | Penalty::Regulariser(_)))
+            && matches!(
+                self.kind,
+                Kind::LeastSquares(Penalty::None | Penalty::Masked(_) | Penalty::Regulariser(_))
+            )
     }
 
     /// The most steps that exact arithmetic could need.
     pub(super) fn dimension(&self) -> usize {
         match self.kind {
-            Kind::LeastSquares(Penalty::None | Penalty::Unit) => self.rows.total().min(self.cols.total()),
+            Kind::LeastSquares(Penalty::None | Penalty::Unit) => {
+                self.rows.total().min(self.cols.total())
+            }
             _ => self.cols.total(),
         }
     }
 
     pub(super) fn validate(&self) -> Result {
         let shape = self.matrix.operand.operator.shape();
-        ensure_len("the data", self.right.data.len(), shape.rows, "rows of the operator")?;
-        ensure_len("the row space", self.rows.held().len(), shape.rows, "rows of the operator")?;
-        ensure_len("the column space", self.cols.held().len(), shape.cols, "columns of the operator")?;
+        ensure_len(
+            "the data",
+            self.right.data.len(),
+            shape.rows,
+            "rows of the operator",
+        )?;
+        ensure_len(
+            "the row space",
+            self.rows.held().len(),
+            shape.rows,
+            "rows of the operator",
+        )?;
+        ensure_len(
+            "the column space",
+            self.cols.held().len(),
+            shape.cols,
+            "columns of the operator",
+        )?;
         ensure_finite_everywhere("the data", self.right.data, &self.rows)?;
         if let Some(Guess { x: start, is_safe }) = self.start {
-            ensure_len("the start", start.len(), shape.cols, "columns of the operator")?;
+            ensure_len(
+                "the start",
+                start.len(),
+                shape.cols,
+                "columns of the operator",
+            )?;
             ensure_finite_everywhere("the start", start, &self.cols)?;
             ensure!(
                 is_safe || !self.may_be_singular(),
@@ -253,7 +301,11 @@ impl<'a, V: Vector + ?Sized> System<'a, V> {
             );
         }
         if let Kind::Symmetric(shift) = self.kind {
-            ensure!(shape.rows == shape.cols, Shape, "a symmetric system must be square, but the operator is {shape}");
+            ensure!(
+                shape.rows == shape.cols,
+                Shape,
+                "a symmetric system must be square, but the operator is {shape}"
+            );
             if let Shift::AtLeast(least) = shift {
                 ensure!(
                     least.is_normal() && least > 0.0,
@@ -276,4 +328,12 @@ fn ensure_finite_everywhere<V: Vector + ?Sized>(what: &str, x: &V, space: &Space
 
 debug_as!([V: Vector + ?Sized] System<'_, V>, |this| shape: this.matrix.operand.operator.shape());
 
-copy_borrowing!(Matrix, RightHandSide, Guess, Acceleration, Kind, Penalty, Weighting);
+copy_borrowing!(
+    Matrix,
+    RightHandSide,
+    Guess,
+    Acceleration,
+    Kind,
+    Penalty,
+    Weighting
+);

@@ -21,7 +21,9 @@ impl Tridiagonal {
 
     /// The largest diagonal entry, which is near ‖T‖.
     pub fn size(&self) -> f64 {
-        self.diagonal.iter().fold(0.0, |most, &entry| entry.max(most))
+        self.diagonal
+            .iter()
+            .fold(0.0, |most, &entry| entry.max(most))
     }
 
     /// (`shift`·I + `share`·T)⁻¹·e₁.
@@ -39,20 +41,29 @@ impl Tridiagonal {
 
     /// The length of CG's residual for (`shift`·I + H)·x = g.
     pub fn residual(&self, shift: f64) -> f64 {
-        let last = self.resolvent(shift, 1.0).last().zip(self.beside.last()).map(|(x, beside)| x * beside);
+        let last = self
+            .resolvent(shift, 1.0)
+            .last()
+            .zip(self.beside.last())
+            .map(|(x, beside)| x * beside);
         self.length * last.unwrap_or(1.0).abs()
     }
 
     /// ⟨g, (`shift`·I + `share`·H)⁻¹·g⟩, by Gauss quadrature.
     pub fn quadrature(&self, shift: f64, share: f64) -> f64 {
-        self.pivots(shift, share).last().map_or(0.0, |pivot| self.length * (self.length / pivot))
+        self.pivots(shift, share)
+            .last()
+            .map_or(0.0, |pivot| self.length * (self.length / pivot))
     }
 
     /// The pivots of an elimination from the last row up.
     fn pivots(&self, shift: f64, share: f64) -> impl Iterator<Item = f64> {
-        self.diagonal.iter().zip(&self.beside).rev().scan(f64::INFINITY, move |below, (diagonal, beside)| {
-            *below = shift + share * diagonal - (share * beside).powi(2) / *below;
-            Some(*below)
-        })
+        self.diagonal.iter().zip(&self.beside).rev().scan(
+            f64::INFINITY,
+            move |below, (diagonal, beside)| {
+                *below = shift + share * diagonal - (share * beside).powi(2) / *below;
+                Some(*below)
+            },
+        )
     }
 }

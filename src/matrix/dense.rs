@@ -56,9 +56,17 @@ impl<'a, S: Real> Dense<'a, S> {
     pub fn from_rows(rows: &[impl AsRef<[S]>]) -> Result<Self> {
         let cols = rows.first().map_or(0, |row| row.as_ref().len());
         for (i, row) in rows.iter().enumerate() {
-            ensure_len("it", row.as_ref().len(), cols, "entries of row 0").map_err(|e| e.at(format!("row {i}")))?;
+            ensure_len("it", row.as_ref().len(), cols, "entries of row 0")
+                .map_err(|e| e.at(format!("row {i}")))?;
         }
-        Self::row_major(rows.len(), cols, rows.iter().flat_map(AsRef::as_ref).copied().collect::<Vec<S>>())
+        Self::row_major(
+            rows.len(),
+            cols,
+            rows.iter()
+                .flat_map(AsRef::as_ref)
+                .copied()
+                .collect::<Vec<S>>(),
+        )
     }
 
     fn new(shape: Shape, row_major: bool, values: Cow<'a, [S]>) -> Result<Self> {
@@ -69,23 +77,44 @@ impl<'a, S: Real> Dense<'a, S> {
             "{given} values do not fill a {shape} matrix; give one for each row and column"
         );
         if let Some(k) = first_not_finite(&values) {
-            let (i, j) = if row_major { (k / shape.cols, k % shape.cols) } else { (k % shape.rows, k / shape.rows) };
-            fail!(NotFinite, "the matrix is {} at row {i}, column {j}; every entry must be finite", values[k]);
+            let (i, j) = if row_major {
+                (k / shape.cols, k % shape.cols)
+            } else {
+                (k % shape.rows, k / shape.rows)
+            };
+            fail!(
+                NotFinite,
+                "the matrix is {} at row {i}, column {j}; every entry must be finite",
+                values[k]
+            );
         }
-        let storage = if row_major { Storage::Rows(values) } else { Storage::Columns(values) };
-        Ok(Self { shape, storage, accumulators: Pool::default() })
+        let storage = if row_major {
+            Storage::Rows(values)
+        } else {
+            Storage::Columns(values)
+        };
+        Ok(Self {
+            shape,
+            storage,
+            accumulators: Pool::default(),
+        })
     }
 
     /// Rows that the library has made from finite numbers. A solver finds an overflow in them.
     pub(crate) fn of_products(shape: Shape, values: Vec<S>) -> Self {
-        Self { shape, storage: Storage::Rows(values.into()), accumulators: Pool::default() }
+        Self {
+            shape,
+            storage: Storage::Rows(values.into()),
+            accumulators: Pool::default(),
+        }
     }
 
     /// Borrows columns that have `rows` entries each.
     #[cfg(any(feature = "faer", feature = "ndarray"))]
     pub(super) fn of_columns(rows: usize, columns: Vec<&'a [S]>) -> Result<Self> {
         for (j, column) in columns.iter().enumerate() {
-            crate::vector::ensure_finite("the matrix", column).map_err(|error| error.at(format!("column {j}")))?;
+            crate::vector::ensure_finite("the matrix", column)
+                .map_err(|error| error.at(format!("column {j}")))?;
         }
         Ok(Self {
             shape: Shape::new(rows, columns.len()),
@@ -98,7 +127,11 @@ impl<'a, S: Real> Dense<'a, S> {
 impl<'a> Dense<'a, f32> {
     /// The same `f32` entries, applied to `f64` vectors in `f64` arithmetic.
     pub fn widened(self) -> Dense<'a, f32, f64> {
-        Dense { shape: self.shape, storage: self.storage, accumulators: Pool::default() }
+        Dense {
+            shape: self.shape,
+            storage: self.storage,
+            accumulators: Pool::default(),
+        }
     }
 }
 
@@ -109,11 +142,22 @@ impl<S: Widen<T>, T: Real> OnThreads for Dense<'_, S, T> {
         let shape = self.shape;
         let accumulators = &self.accumulators;
         if let Storage::Rows(values) = &self.storage {
-            return product(Threaded { kernel: &ByRows { shape, values }, accumulators });
+            return product(Threaded {
+                kernel: &ByRows { shape, values },
+                accumulators,
+            });
         }
         let column = |j: usize| self.line(j);
-        let kernel = &ByColumns::<_, T, false> { shape, column, centre: &[], scale: T::one() };
-        product(Threaded { kernel, accumulators })
+        let kernel = &ByColumns::<_, T, false> {
+            shape,
+            column,
+            centre: &[],
+            scale: T::one(),
+        };
+        product(Threaded {
+            kernel,
+            accumulators,
+        })
     }
 }
 
@@ -146,9 +190,17 @@ impl<S: Real, T: Real> Entries for Dense<'_, S, T> {
     fn for_each(&self, rows: Range<usize>, visit: &mut dyn FnMut(usize, usize, f64)) {
         let rows = rows.start.min(self.shape.rows)..rows.end.min(self.shape.rows);
         if let Storage::Rows(_) = self.storage {
-            rows.for_each(|i| self.line(i).iter().enumerate().for_each(|(j, value)| visit(i, j, value.as_f64())));
+            rows.for_each(|i| {
+                self.line(i)
+                    .iter()
+                    .enumerate()
+                    .for_each(|(j, value)| visit(i, j, value.as_f64()))
+            });
         } else {
-            (0..self.shape.cols).for_each(|j| rows.clone().for_each(|i| visit(i, j, self.line(j)[i].as_f64())));
+            (0..self.shape.cols).for_each(|j| {
+                rows.clone()
+                    .for_each(|i| visit(i, j, self.line(j)[i].as_f64()))
+            });
         }
     }
 

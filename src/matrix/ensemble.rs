@@ -32,16 +32,27 @@ impl<M: AsRef<[S]> + Sync, S: Widen<T>, T: Real> Ensemble<M, S, T> {
     /// Centres on `centre`, or on the members' mean. Cells where every member holds `gap` are masked.
     pub(crate) fn new(members: Vec<M>, centre: Option<Vec<T>>, gap: Option<S>) -> Result<Self> {
         let count = members.len();
-        ensure!(count >= 2, InvalidInput, "an ensemble needs at least 2 members to have a spread, but has {count}");
+        ensure!(
+            count >= 2,
+            InvalidInput,
+            "an ensemble needs at least 2 members to have a spread, but has {count}"
+        );
         let cells = members[0].as_ref().len();
         for (j, member) in members.iter().enumerate() {
-            ensure_len(&format!("member {j}"), member.as_ref().len(), cells, "cells of member 0")?;
+            ensure_len(
+                &format!("member {j}"),
+                member.as_ref().len(),
+                cells,
+                "cells of member 0",
+            )?;
         }
         let lines: Vec<&[S]> = members.iter().map(AsRef::as_ref).collect();
         let is_gap = |value: S| gap.is_some_and(|gap| is_marker(value, gap));
         let mean: Vec<T> = mean_of(&lines, is_gap)?;
         if first_not_finite(&mean).is_some() {
-            (0..cells).filter(|&i| !mean[i].is_finite()).try_for_each(|i| ensure_masked(&lines, i, is_gap))?;
+            (0..cells)
+                .filter(|&i| !mean[i].is_finite())
+                .try_for_each(|i| ensure_masked(&lines, i, is_gap))?;
         }
         let centre = Arc::new(match centre {
             None => mean,
@@ -54,7 +65,13 @@ impl<M: AsRef<[S]> + Sync, S: Widen<T>, T: Real> Ensemble<M, S, T> {
                 centre
             }
         });
-        Ok(Self { members, centre, inflation: 1.0, accumulators: Pool::default(), stored: PhantomData })
+        Ok(Self {
+            members,
+            centre,
+            inflation: 1.0,
+            accumulators: Pool::default(),
+            stored: PhantomData,
+        })
     }
 
     pub(crate) fn centre(&self) -> &Arc<Vec<T>> {
@@ -62,7 +79,10 @@ impl<M: AsRef<[S]> + Sync, S: Widen<T>, T: Real> Ensemble<M, S, T> {
     }
 
     pub(crate) fn inflated(self, factor: f64) -> Self {
-        Self { inflation: self.inflation * factor, ..self }
+        Self {
+            inflation: self.inflation * factor,
+            ..self
+        }
     }
 
     fn scale(&self) -> T {
@@ -70,11 +90,20 @@ impl<M: AsRef<[S]> + Sync, S: Widen<T>, T: Real> Ensemble<M, S, T> {
     }
 
     /// outᵢ ← update(outᵢ, Aᵢⱼ·xᵢ), for the column j of `member`.
-    pub(super) fn with_column(&self, member: usize, x: &[T], out: &mut [T], update: impl Fn(T, T) -> T + Sync) {
+    pub(super) fn with_column(
+        &self,
+        member: usize,
+        x: &[T],
+        out: &mut [T],
+        update: impl Fn(T, T) -> T + Sync,
+    ) {
         let member = self.members[member].as_ref();
         let scale = self.scale();
         for_chunks(out, |cells, out| {
-            let terms = member[cells.clone()].iter().zip(&self.centre[cells.clone()]).zip(&x[cells]);
+            let terms = member[cells.clone()]
+                .iter()
+                .zip(&self.centre[cells.clone()])
+                .zip(&x[cells]);
             vectorised(
                 #[inline(always)]
                 || {
@@ -97,12 +126,18 @@ impl<M: AsRef<[S]> + Sync, S: Widen<T>, T: Real> OnThreads for Ensemble<M, S, T>
             centre: &self.centre,
             scale: self.scale(),
         };
-        product(Threaded { kernel, accumulators: &self.accumulators })
+        product(Threaded {
+            kernel,
+            accumulators: &self.accumulators,
+        })
     }
 }
 
 /// The mean of each cell, which is not finite where any member is not, or has a gap.
-fn mean_of<S: Real, T: Real>(members: &[&[S]], is_gap: impl Fn(S) -> bool + Sync + Copy) -> Result<Vec<T>> {
+fn mean_of<S: Real, T: Real>(
+    members: &[&[S]],
+    is_gap: impl Fn(S) -> bool + Sync + Copy,
+) -> Result<Vec<T>> {
     const TILE: usize = 2048;
     let mut mean = zeroed(members[0].len())?;
     for_chunks(&mut mean, |range, mean| {
@@ -110,13 +145,22 @@ fn mean_of<S: Real, T: Real>(members: &[&[S]], is_gap: impl Fn(S) -> bool + Sync
             // Offsets from the first member: identical members then have exactly no spread.
             let origin = &members[0][start..];
             let offsets = &mut [0.0; TILE][..mean.len()];
-            let offset = |value: S, origin: S| if is_gap(value) { f64::NAN } else { value.as_f64() - origin.as_f64() };
+            let offset = |value: S, origin: S| {
+                if is_gap(value) {
+                    f64::NAN
+                } else {
+                    value.as_f64() - origin.as_f64()
+                }
+            };
             // Several members at once keep more reads from memory in flight.
             for group in members.chunks(4) {
                 let len = offsets.len();
                 let origin = &origin[..offsets.len()];
-                let lines: [&[S]; 4] =
-                    std::array::from_fn(|k| group.get(k).map_or(origin, |member| &member[start..start + len]));
+                let lines: [&[S]; 4] = std::array::from_fn(|k| {
+                    group
+                        .get(k)
+                        .map_or(origin, |member| &member[start..start + len])
+                });
                 vectorised(
                     #[inline(always)]
                     || {
@@ -152,7 +196,10 @@ fn ensure_masked<S: Real>(members: &[&[S]], cell: usize, is_gap: impl Fn(S) -> b
             InvalidInput,
             "cell {cell} is missing in member {without} but not in member {with}; fill it, or mark it in every member"
         ),
-        (None, _) => fail!(NotFinite, "the members' spread overflows at index {cell}; use larger units"),
+        (None, _) => fail!(
+            NotFinite,
+            "the members' spread overflows at index {cell}; use larger units"
+        ),
     }
 }
 

@@ -33,6 +33,11 @@ impl<'a, S: Real> TryFrom<faer::MatRef<'a, S>> for Dense<'a, S> {
 
     fn try_from(view: faer::MatRef<'a, S>) -> Result<Self> {
         let columns = view.try_as_col_major().ok_or_else(strided)?;
-        Self::of_columns(view.nrows(), (0..view.ncols()).map(|j| columns.col(j).as_slice()).collect())
+        Self::of_columns(
+            view.nrows(),
+            (0..view.ncols())
+                .map(|j| columns.col(j).as_slice())
+                .collect(),
+        )
     }
 }

@@ -27,11 +27,17 @@ impl<M: AsRef<[S]> + Sync, L: LinearOperator<[T]>, S: Widen<T>, T: Real> Localis
             Shape,
             "the localisation is {shape}, but a member has {cells} cells"
         );
-        Ok(Self { ensemble, correlation, spares: Pool::default() })
+        Ok(Self {
+            ensemble,
+            correlation,
+            spares: Pool::default(),
+        })
     }
 }
 
-impl<M: AsRef<[S]> + Sync, L: LinearOperator<[T]>, S: Widen<T>, T: Real> LinearOperator<[T]> for Localised<M, L, S, T> {
+impl<M: AsRef<[S]> + Sync, L: LinearOperator<[T]>, S: Widen<T>, T: Real> LinearOperator<[T]>
+    for Localised<M, L, S, T>
+{
     fn shape(&self) -> Shape {
         self.correlation.shape()
     }
@@ -42,9 +48,11 @@ impl<M: AsRef<[S]> + Sync, L: LinearOperator<[T]>, S: Widen<T>, T: Real> LinearO
         self.spares.with(x, x.len(), |weighted| {
             self.spares.with(x, x.len(), |spread| {
                 (0..self.ensemble.shape().cols).try_for_each(|member| {
-                    self.ensemble.with_column(member, x, weighted, |_, product| product);
+                    self.ensemble
+                        .with_column(member, x, weighted, |_, product| product);
                     self.correlation.apply(weighted, spread)?;
-                    self.ensemble.with_column(member, spread, y, |sum, product| sum + product);
+                    self.ensemble
+                        .with_column(member, spread, y, |sum, product| sum + product);
                     Ok(())
                 })
             })
@@ -62,12 +70,19 @@ impl<M: AsRef<[S]> + Sync, L: LinearOperator<[T]>, S: Widen<T>, T: Real> LinearO
 
     fn diagonal(&self) -> Option<Vec<f64>> {
         Some(
-            diagonal_of(&self.correlation)?.into_iter().zip(self.ensemble.row_squares()?).map(|(l, c)| l * c).collect(),
+            diagonal_of(&self.correlation)?
+                .into_iter()
+                .zip(self.ensemble.row_squares()?)
+                .map(|(l, c)| l * c)
+                .collect(),
         )
     }
 
     fn structure(&self) -> Structure<'_, [T]> {
-        Structure::Parts(vec![("the ensemble".into(), &self.ensemble), ("the localisation".into(), &self.correlation)])
+        Structure::Parts(vec![
+            ("the ensemble".into(), &self.ensemble),
+            ("the localisation".into(), &self.correlation),
+        ])
     }
 }
 

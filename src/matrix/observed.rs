@@ -19,13 +19,26 @@ const TILE: usize = 256;
 const CACHED_BYTES: usize = 512 << 10;
 
 /// G·A, row after row. Taking the rows in the order of their cells reads A once.
-pub(crate) fn sparse_times_dense<T: Real>(sparse: &Terms<T>, factor: Multiple<'_, T>) -> Result<Vec<T>> {
+pub(crate) fn sparse_times_dense<T: Real>(
+    sparse: &Terms<T>,
+    factor: Multiple<'_, T>,
+) -> Result<Vec<T>> {
     let cols = factor.matrix.width();
     let mut values = zeroed::<T>(sparse.rows() * cols)?;
     let first_cell = |row: usize| sparse.of_row(row).first().map_or(0, |term| term.0);
-    let mut rows: Vec<_> = values.chunks_mut(cols.max(1)).enumerate().map(|(i, out)| (first_cell(i), i, out)).collect();
+    let mut rows: Vec<_> = values
+        .chunks_mut(cols.max(1))
+        .enumerate()
+        .map(|(i, out)| (first_cell(i), i, out))
+        .collect();
     let fill = |rows: &mut [(usize, usize, &mut [T])]| {
-        let mut sums: Vec<_> = rows.iter_mut().map(|(_, i, out)| RowSum { terms: sparse.of_row(*i), out }).collect();
+        let mut sums: Vec<_> = rows
+            .iter_mut()
+            .map(|(_, i, out)| RowSum {
+                terms: sparse.of_row(*i),
+                out,
+            })
+            .collect();
         factor.combine_rows(&mut sums);
     };
     let height = (CACHED_BYTES / size_of::<T>() / cols.max(1)).max(TILE);
@@ -48,7 +61,12 @@ pub(crate) struct Observed<'a, T: Real> {
 
 impl<'a, T: Real> Observed<'a, T> {
     pub fn new(terms: &'a Terms<T>, factor: Multiple<'a, T>) -> Self {
-        Self { terms, factor, accumulators: Pool::default(), tiles: Pool::default() }
+        Self {
+            terms,
+            factor,
+            accumulators: Pool::default(),
+            tiles: Pool::default(),
+        }
     }
 }
 
@@ -56,8 +74,16 @@ impl<T: Real> OnThreads for Observed<'_, T> {
     type Scalar = T;
 
     fn on_threads<R>(&self, product: impl FnOnce(Threaded<'_, T>) -> R) -> R {
-        let kernel = &Tiled { shape: self.shape(), terms: self.terms, factor: self.factor, tiles: &self.tiles };
-        product(Threaded { kernel, accumulators: &self.accumulators })
+        let kernel = &Tiled {
+            shape: self.shape(),
+            terms: self.terms,
+            factor: self.factor,
+            tiles: &self.tiles,
+        };
+        product(Threaded {
+            kernel,
+            accumulators: &self.accumulators,
+        })
     }
 }
 
@@ -83,20 +109,32 @@ struct Tiled<'a, T: Real> {
 
 impl<T: Real> Tiled<'_, T> {
     /// Calls `visit(rows counted from first, those rows)` for the tiles of `count` rows.
-    fn for_tiles(&self, first: usize, count: usize, mut visit: impl FnMut(Range<usize>, &ByRows<'_, T>)) {
+    fn for_tiles(
+        &self,
+        first: usize,
+        count: usize,
+        mut visit: impl FnMut(Range<usize>, &ByRows<'_, T>),
+    ) {
         let cols = self.shape.cols;
         let lent = self.tiles.with(&[], TILE * cols, |tile| {
             for rows in blocks(0..count, TILE) {
                 let start = rows.start;
                 let mut outs = tile.chunks_mut(cols.max(1));
                 let mut sums: [_; TILE] = std::array::from_fn(|k| RowSum {
-                    terms: if k < rows.len() { self.terms.of_row(first + start + k) } else { &[] },
+                    terms: if k < rows.len() {
+                        self.terms.of_row(first + start + k)
+                    } else {
+                        &[]
+                    },
                     out: outs.next().unwrap_or_default(),
                 });
                 self.factor.combine_rows(&mut sums[..rows.len()]);
                 visit(
                     rows.clone(),
-                    &ByRows { shape: Shape::new(rows.len(), cols), values: &tile[..rows.len() * cols] },
+                    &ByRows {
+                        shape: Shape::new(rows.len(), cols),
+                        values: &tile[..rows.len() * cols],
+                    },
                 );
             }
             Ok(())
@@ -127,7 +165,9 @@ impl<T: Real> RowKernel<T> for Tiled<'_, T> {
     }
 
     fn gather(&self, first: usize, v: &[T], keep: T, u: &mut [T]) {
-        self.for_tiles(first, u.len(), |rows, tile| tile.gather(0, v, keep, &mut u[rows]));
+        self.for_tiles(first, u.len(), |rows, tile| {
+            tile.gather(0, v, keep, &mut u[rows])
+        });
     }
 
     fn scatter(&self, first: usize, y: &[T], z: &mut [T]) {
@@ -135,10 +175,27 @@ impl<T: Real> RowKernel<T> for Tiled<'_, T> {
     }
 
     fn fused(&self, first: usize, step: Fused<'_, [T]>) {
-        let Fused { v, alpha, u, weights, z, scratch } = step;
+        let Fused {
+            v,
+            alpha,
+            u,
+            weights,
+            z,
+            scratch,
+        } = step;
         self.for_tiles(first, u.len(), |rows, tile| {
             let weights = weights.map(|weights| &weights[rows.clone()]);
-            tile.fused(0, Fused { v, alpha, u: &mut u[rows.clone()], weights, z, scratch: &mut scratch[rows] });
+            tile.fused(
+                0,
+                Fused {
+                    v,
+                    alpha,
+                    u: &mut u[rows.clone()],
+                    weights,
+                    z,
+                    scratch: &mut scratch[rows],
+                },
+            );
         });
     }
 
@@ -148,9 +205,16 @@ impl<T: Real> RowKernel<T> for Tiled<'_, T> {
 }
 
 impl<T: Real> DenseRows<T> for Tiled<'_, T> {
-    fn tile<'a>(&'a self, rows: Range<usize>, columns: Range<usize>, buffer: &'a mut Vec<f64>) -> MatRef<'a, f64> {
+    fn tile<'a>(
+        &'a self,
+        rows: Range<usize>,
+        columns: Range<usize>,
+        buffer: &'a mut Vec<f64>,
+    ) -> MatRef<'a, f64> {
         buffer.clear();
-        self.for_tiles(rows.start, rows.len(), |_, tile| buffer.extend(tile.values.iter().map(|value| value.as_f64())));
+        self.for_tiles(rows.start, rows.len(), |_, tile| {
+            buffer.extend(tile.values.iter().map(|value| value.as_f64()))
+        });
         MatRef::from_row_major_slice(buffer, rows.len(), self.shape.cols).get(.., columns)
     }
 }

@@ -32,20 +32,28 @@ impl<S: Real, I: SpIndex, P: SpIndex> Source<S> for CsMatViewI<'_, S, I, P> {
     fn for_rows(&self, rows: Range<usize>, mut visit: impl FnMut(usize, usize, S)) {
         if self.is_csr() {
             for (i, row) in rows.filter_map(|i| Some((i, self.outer_view(i)?))) {
-                row.indices().iter().zip(row.data()).for_each(|(j, &value)| visit(i, j.index(), value));
+                row.indices()
+                    .iter()
+                    .zip(row.data())
+                    .for_each(|(j, &value)| visit(i, j.index(), value));
             }
         } else {
             for (j, column) in self.outer_iterator().enumerate() {
                 let skip = column.indices().partition_point(|i| i.index() < rows.start);
                 let entries = column.indices()[skip..].iter().zip(&column.data()[skip..]);
-                entries.take_while(|(i, _)| i.index() < rows.end).for_each(|(i, &value)| visit(i.index(), j, value));
+                entries
+                    .take_while(|(i, _)| i.index() < rows.end)
+                    .for_each(|(i, &value)| visit(i.index(), j, value));
             }
         }
     }
 
     fn count_rows(&self, mut add: impl FnMut(usize, usize)) {
         if self.is_csr() {
-            self.indptr().iter_outer_sz().enumerate().for_each(|(i, row)| add(i, row.len()));
+            self.indptr()
+                .iter_outer_sz()
+                .enumerate()
+                .for_each(|(i, row)| add(i, row.len()));
         } else {
             self.indices().iter().for_each(|i| add(i.index(), 1));
         }
@@ -66,8 +74,15 @@ pub(crate) struct Piece<S> {
 
 impl<S> Piece<S> {
     pub fn new(entries: Vec<(u32, u32, S)>) -> Self {
-        let (least, most) = entries.iter().fold((u32::MAX, 0), |(least, most), &(i, ..)| (i.min(least), i.max(most)));
-        Self { entries, rows: least as usize..most as usize + 1 }
+        let (least, most) = entries
+            .iter()
+            .fold((u32::MAX, 0), |(least, most), &(i, ..)| {
+                (i.min(least), i.max(most))
+            });
+        Self {
+            entries,
+            rows: least as usize..most as usize + 1,
+        }
     }
 }
 
@@ -82,8 +97,15 @@ impl<S: Real> Source<S> for Triplets<S> {
 
     #[inline]
     fn for_rows(&self, rows: Range<usize>, mut visit: impl FnMut(usize, usize, S)) {
-        for piece in self.pieces.iter().filter(|piece| piece.rows.start < rows.end && rows.start < piece.rows.end) {
-            let wanted = piece.entries.iter().filter(|entry| rows.contains(&(entry.0 as usize)));
+        for piece in self
+            .pieces
+            .iter()
+            .filter(|piece| piece.rows.start < rows.end && rows.start < piece.rows.end)
+        {
+            let wanted = piece
+                .entries
+                .iter()
+                .filter(|entry| rows.contains(&(entry.0 as usize)));
             wanted.for_each(|&(i, j, value)| visit(i as usize, j as usize, value));
         }
     }

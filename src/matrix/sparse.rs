@@ -36,7 +36,14 @@ pub struct Sparse<S: Real = f64, T: Real = S> {
 impl<S: Real> Sparse<S> {
     /// Copies a sprs matrix or view: CSR or CSC, with any index type.
     pub fn new<I: SpIndex, P: SpIndex>(
-        matrix: &CsMatBase<S, I, impl Deref<Target = [P]>, impl Deref<Target = [I]>, impl Deref<Target = [S]>, P>,
+        matrix: &CsMatBase<
+            S,
+            I,
+            impl Deref<Target = [P]>,
+            impl Deref<Target = [I]>,
+            impl Deref<Target = [S]>,
+            P,
+        >,
     ) -> Result<Self> {
         ensure_finite_entries(&matrix.view())?;
         Self::of_source(&matrix.view())
@@ -45,7 +52,10 @@ impl<S: Real> Sparse<S> {
     /// The entries must be finite.
     pub(crate) fn of_source(source: &impl Source<S>) -> Result<Self> {
         ensure_supported(source.shape())?;
-        Ok(Self { panels: Panels::new(source)?, accumulators: Pool::default() })
+        Ok(Self {
+            panels: Panels::new(source)?,
+            accumulators: Pool::default(),
+        })
     }
 
     /// A matrix from (row, column, value), counted from 0 and in any order. Repeats are summed.
@@ -70,15 +80,23 @@ impl<S: Real> Sparse<S> {
             );
             entries.push((i as u32, j as u32, value));
         }
-        Self::of_source(&Triplets { shape, pieces: vec![Piece::new(entries)] })
+        Self::of_source(&Triplets {
+            shape,
+            pieces: vec![Piece::new(entries)],
+        })
     }
 }
 
-pub(crate) fn ensure_finite_entries<S: Real, I: SpIndex, P: SpIndex>(matrix: &CsMatViewI<'_, S, I, P>) -> Result {
+pub(crate) fn ensure_finite_entries<S: Real, I: SpIndex, P: SpIndex>(
+    matrix: &CsMatViewI<'_, S, I, P>,
+) -> Result {
     if first_not_finite(matrix.data()).is_some()
         && let Some((value, (i, j))) = matrix.iter().find(|(value, _)| !value.is_finite())
     {
-        fail!(NotFinite, "the matrix is {value} at row {i:?}, column {j:?}; every entry must be finite");
+        fail!(
+            NotFinite,
+            "the matrix is {value} at row {i:?}, column {j:?}; every entry must be finite"
+        );
     }
     Ok(())
 }
@@ -95,7 +113,10 @@ fn ensure_supported(shape: Shape) -> Result {
 impl Sparse<f32> {
     /// The same `f32` entries, applied to `f64` vectors in `f64` arithmetic.
     pub fn widened(self) -> Sparse<f32, f64> {
-        Sparse { panels: self.panels, accumulators: Pool::default() }
+        Sparse {
+            panels: self.panels,
+            accumulators: Pool::default(),
+        }
     }
 }
 
@@ -103,7 +124,10 @@ impl<S: Widen<T>, T: Real> OnThreads for Sparse<S, T> {
     type Scalar = T;
 
     fn on_threads<R>(&self, product: impl FnOnce(Threaded<'_, T>) -> R) -> R {
-        product(Threaded { kernel: &self.panels, accumulators: &self.accumulators })
+        product(Threaded {
+            kernel: &self.panels,
+            accumulators: &self.accumulators,
+        })
     }
 }
 
@@ -121,7 +145,8 @@ impl<S: Widen<T>, T: Real> LinearOperator<[T]> for Sparse<S, T> {
 
 impl<S: Real, T: Real> Entries for Sparse<S, T> {
     fn for_each(&self, rows: Range<usize>, visit: &mut dyn FnMut(usize, usize, f64)) {
-        self.panels.for_each(rows, |i, j, value| visit(i, j, value.as_f64()));
+        self.panels
+            .for_each(rows, |i, j, value| visit(i, j, value.as_f64()));
     }
 
     fn stored(&self) -> usize {

@@ -42,12 +42,20 @@ impl<'a, V: Vector + ?Sized> Data<'a, V> {
         noise.gain *= reading.strength.unwrap_or(1.0);
         Ok(Self {
             model,
-            forward: Counted { operator: model.forward, products: Cell::new(0) },
+            forward: Counted {
+                operator: model.forward,
+                products: Cell::new(0),
+            },
             y,
             innovation: model.like.upload(observations.values)?,
-            rounding: model.pairing.predicted_rounding.as_deref().filter(|_| !reading.is_innovation),
+            rounding: model
+                .pairing
+                .predicted_rounding
+                .as_deref()
+                .filter(|_| !reading.is_innovation),
             missing: observations.missing,
-            is_complete: model.spaces.everywhere(observation_weights.is_none())? && reading.strength.is_none(),
+            is_complete: model.spaces.everywhere(observation_weights.is_none())?
+                && reading.strength.is_none(),
             observation_weights,
             noise,
         })
@@ -55,26 +63,43 @@ impl<'a, V: Vector + ?Sized> Data<'a, V> {
 
     /// A limit on the rounding error of y′, in noise standard deviations. Collective.
     pub fn whitened_rounding(&self) -> Result<f64> {
-        let Some(rounding) = self.rounding else { return Ok(0.0) };
-        let own = self.noise.norm_of(&*self.model.like.upload(rounding.to_vec())?)?;
+        let Some(rounding) = self.rounding else {
+            return Ok(0.0);
+        };
+        let own = self
+            .noise
+            .norm_of(&*self.model.like.upload(rounding.to_vec())?)?;
         Ok(2.0 * self.noise.gain * self.model.spaces.observations.length(own)?)
     }
 
     /// Estimates ‖Σ^(-1/2)·G‖·‖A‖. The probes have the prior's variances and none of its
     /// correlations, so G cannot cancel them. Collective.
     pub fn gross_norm(&self) -> Result<f64> {
-        let LinearModel { prior, spaces, like, .. } = self.model;
+        let LinearModel {
+            prior,
+            spaces,
+            like,
+            ..
+        } = self.model;
         let variances = &prior.rounding(*like)?.magnitudes;
         let mut probes = Probes::from_offset(spaces.state.held().start);
         let mut longest = 0.0f64;
         for _ in 0..3 {
             let mut probe: Vec<V::Scalar> = probes.host(self.forward.shape().cols);
-            probe.iter_mut().enumerate().for_each(|(cell, entry)| *entry = *entry * variances.at(cell).sqrt());
+            probe
+                .iter_mut()
+                .enumerate()
+                .for_each(|(cell, entry)| *entry = *entry * variances.at(cell).sqrt());
             let image = product(&self.forward, &*like.upload(probe)?)?;
             longest = longest.max(spaces.observations.length(self.noise.norm_of(&image)?)?);
         }
         let cells = spaces.state.total();
-        let rank = spaces.observations.total().min(cells).min(prior.weight_count(cells)).max(1);
+        let rank = spaces
+            .observations
+            .total()
+            .min(cells)
+            .min(prior.weight_count(cells))
+            .max(1);
         Ok(self.noise.gain * longest / (rank as f64).sqrt())
     }
 }

@@ -24,16 +24,29 @@ pub(crate) struct LinearModel<'a, V: Vector + ?Sized> {
 
 impl<V: Vector + ?Sized> LinearModel<'_, V> {
     /// y′, checked.
-    pub fn observations(&self, y: &[V::Scalar], reading: Reading<'_>) -> Result<Observations<V::Scalar>> {
+    pub fn observations(
+        &self,
+        y: &[V::Scalar],
+        reading: Reading<'_>,
+    ) -> Result<Observations<V::Scalar>> {
         let mut observations = Observations::new(y, self.forward.shape().rows, reading.missing)?;
-        if let Some(row) = self.pairing.masked_rows.iter().find(|row| observations.missing.binary_search(row).is_err())
+        if let Some(row) = self
+            .pairing
+            .masked_rows
+            .iter()
+            .find(|row| observations.missing.binary_search(row).is_err())
         {
             fail!(
                 InvalidInput,
                 "observation {row} depends on a masked cell of the prior; declare it missing, or change `forward`"
             );
         }
-        if let Some(predicted) = self.pairing.predicted.as_ref().filter(|_| !reading.is_innovation) {
+        if let Some(predicted) = self
+            .pairing
+            .predicted
+            .as_ref()
+            .filter(|_| !reading.is_innovation)
+        {
             observations.subtract(predicted);
         }
         Ok(observations)
@@ -41,26 +54,41 @@ impl<V: Vector + ?Sized> LinearModel<'_, V> {
 
     /// Σ⁻¹ with these factors on each observation's weight. Its gain multiplies sums over all
     /// processes, so all take the same. Collective.
-    pub fn noise_weights(&self, observation_weights: Option<&[V::Scalar]>) -> Result<NoiseWeights<'_, V>> {
+    pub fn noise_weights(
+        &self,
+        observation_weights: Option<&[V::Scalar]>,
+    ) -> Result<NoiseWeights<'_, V>> {
         let rows = self.forward.shape().rows;
         let space = &self.spaces.observations;
         let weights = self.noise.weights(rows, observation_weights, self.like)?;
-        let common = space.max(if rows > 0 || space.total() == 0 { weights.gain } else { 0.0 })?;
+        let common = space.max(if rows > 0 || space.total() == 0 {
+            weights.gain
+        } else {
+            0.0
+        })?;
         weights.with_gain(common, rows, self.like)
     }
 
     /// The bytes that may go to saving work: as `set` by the user, or the default. Collective.
     pub fn budget(&self, set: Option<usize>) -> Result<f64> {
         let default = || {
-            let stored = bytes_of(self.forward) + self.prior.operator().map_or(0.0, |operator| bytes_of(operator));
+            let stored = bytes_of(self.forward)
+                + self
+                    .prior
+                    .operator()
+                    .map_or(0.0, |operator| bytes_of(operator));
             default_budget(stored)
         };
-        self.spaces.observations.min(affordable(set.map_or_else(default, |bytes| bytes as f64)))
+        self.spaces
+            .observations
+            .min(affordable(set.map_or_else(default, |bytes| bytes as f64)))
     }
 
     /// The work of one product with the prior's operator.
     pub fn prior_work(&self) -> f64 {
-        self.prior.operator().map_or(0.0, |operator| work_of(operator))
+        self.prior
+            .operator()
+            .map_or(0.0, |operator| work_of(operator))
     }
 
     /// Whether a user's code runs in any product.

@@ -31,14 +31,28 @@ pub(crate) struct Observations<T> {
 impl<T: Real> Observations<T> {
     pub fn new(y: &[T], rows: usize, declared: Missing<'_>) -> Result<Self> {
         ensure_len("the data", y.len(), rows, "rows of `forward`")?;
-        ensure_len("the list of missing flags", declared.flags.map_or(rows, <[bool]>::len), rows, "observations")?;
+        ensure_len(
+            "the list of missing flags",
+            declared.flags.map_or(rows, <[bool]>::len),
+            rows,
+            "observations",
+        )?;
         let is_missing = |&row: &usize| {
             declared.flags.is_some_and(|flags| flags[row])
-                || declared.marker.is_some_and(|marker| is_marker(y[row], T::of(marker)))
+                || declared
+                    .marker
+                    .is_some_and(|marker| is_marker(y[row], T::of(marker)))
         };
         let any_declared = declared.flags.is_some() || declared.marker.is_some();
-        let missing = if any_declared { (0..rows).filter(is_missing).collect() } else { Vec::new() };
-        let mut observations = Self { values: y.to_vec(), missing };
+        let missing = if any_declared {
+            (0..rows).filter(is_missing).collect()
+        } else {
+            Vec::new()
+        };
+        let mut observations = Self {
+            values: y.to_vec(),
+            missing,
+        };
         observations.clear_missing();
         if let Some(row) = first_not_finite(&observations.values) {
             fail!(
@@ -52,7 +66,10 @@ impl<T: Real> Observations<T> {
 
     /// values ← values − `predicted`.
     pub fn subtract(&mut self, predicted: &[T]) {
-        self.values.iter_mut().zip(predicted).for_each(|(y, &predicted)| *y = *y - predicted);
+        self.values
+            .iter_mut()
+            .zip(predicted)
+            .for_each(|(y, &predicted)| *y = *y - predicted);
         self.clear_missing();
     }
 
@@ -61,12 +78,17 @@ impl<T: Real> Observations<T> {
         if self.missing.is_empty() && factors.is_none() {
             return None;
         }
-        let mut observation_weights = factors.map_or_else(|| vec![T::one(); self.values.len()], <[T]>::to_vec);
-        self.missing.iter().for_each(|&row| observation_weights[row] = T::zero());
+        let mut observation_weights =
+            factors.map_or_else(|| vec![T::one(); self.values.len()], <[T]>::to_vec);
+        self.missing
+            .iter()
+            .for_each(|&row| observation_weights[row] = T::zero());
         Some(observation_weights)
     }
 
     fn clear_missing(&mut self) {
-        self.missing.iter().for_each(|&row| self.values[row] = T::zero());
+        self.missing
+            .iter()
+            .for_each(|&row| self.values[row] = T::zero());
     }
 }

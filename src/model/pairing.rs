@@ -34,8 +34,12 @@ impl<T: Real> Pairing<T> {
         let cols = forward.shape().cols;
         let predict = |u: Vec<T>| V::into_host(product(forward, &*like.upload(u)?)?);
         let has_mean = layout.mean.values().iter().any(|mean| !mean.is_zero());
-        let predicted = (state.max(has_mean.into())? > 0.0).then(|| predict(layout.plain_mean(cols))).transpose()?;
-        let rounding = |predicted: &Vec<T>| product_rounding(forward, &layout.plain_mean(cols), predicted, like, state);
+        let predicted = (state.max(has_mean.into())? > 0.0)
+            .then(|| predict(layout.plain_mean(cols)))
+            .transpose()?;
+        let rounding = |predicted: &Vec<T>| {
+            product_rounding(forward, &layout.plain_mean(cols), predicted, like, state)
+        };
         let predicted_rounding = predicted.as_ref().map(rounding).transpose()?;
         let mut masked_rows = Vec::new();
         if state.max(layout.masked.len() as f64)? > 0.0 {
@@ -45,7 +49,13 @@ impl<T: Real> Pairing<T> {
                 .iter()
                 .zip(Probes::new().host(layout.masked.len()))
                 .for_each(|(&(cell, _), value)| probe[cell] = value);
-            masked_rows.extend(predict(probe)?.iter().enumerate().filter(|(_, y)| !y.is_zero()).map(|(row, _)| row));
+            masked_rows.extend(
+                predict(probe)?
+                    .iter()
+                    .enumerate()
+                    .filter(|(_, y)| !y.is_zero())
+                    .map(|(row, _)| row),
+            );
         }
         Ok(Self {
             id: PAIRINGS.fetch_add(1, Ordering::Relaxed),
@@ -66,8 +76,16 @@ impl<T: Real> Pairing<T> {
         space: &Space<'_>,
         threshold: Threshold,
     ) -> Result<bool> {
-        let Some(predicted) = &self.predicted else { return Ok(false) };
-        has_another_image(forward, &*like.upload(layout.plain_mean(forward.shape().cols))?, predicted, space, threshold)
+        let Some(predicted) = &self.predicted else {
+            return Ok(false);
+        };
+        has_another_image(
+            forward,
+            &*like.upload(layout.plain_mean(forward.shape().cols))?,
+            predicted,
+            space,
+            threshold,
+        )
     }
 }
 
@@ -83,14 +101,31 @@ fn product_rounding<T: Real, V: Vector<Scalar = T> + ?Sized>(
     state: &Space<'_>,
 ) -> Result<Vec<T>> {
     let terms = work_of(forward) / image.len().max(1) as f64;
-    let mut sizes: Vec<f64> = image.iter().map(|sum| (terms.sqrt() / 8.0 + 0.5) * sum.as_f64().abs()).collect();
+    let mut sizes: Vec<f64> = image
+        .iter()
+        .map(|sum| (terms.sqrt() / 8.0 + 0.5) * sum.as_f64().abs())
+        .collect();
     let mut probes = Probes::from_offset(state.held().start);
-    for _ in 0..if state.min(image.len() as f64)? < 100.0 { 3 } else { 1 } {
+    for _ in 0..if state.min(image.len() as f64)? < 100.0 {
+        3
+    } else {
+        1
+    } {
         let mut probe: Vec<T> = probes.host(x.len());
-        probe.iter_mut().zip(x).for_each(|(probe, &x)| *probe = *probe * x);
+        probe
+            .iter_mut()
+            .zip(x)
+            .for_each(|(probe, &x)| *probe = *probe * x);
         let signed = V::into_host(product(forward, &*like.upload(probe)?)?)?;
-        sizes.iter_mut().zip(signed).for_each(|(size, signed)| *size = size.max(2.0 * signed.as_f64().abs()));
+        sizes
+            .iter_mut()
+            .zip(signed)
+            .for_each(|(size, signed)| *size = size.max(2.0 * signed.as_f64().abs()));
     }
     let signs: Vec<f64> = probes.host(sizes.len());
-    Ok(sizes.iter().zip(signs).map(|(size, sign)| T::of(T::EPSILON * size.copysign(sign))).collect())
+    Ok(sizes
+        .iter()
+        .zip(signs)
+        .map(|(size, sign)| T::of(T::EPSILON * size.copysign(sign)))
+        .collect())
 }

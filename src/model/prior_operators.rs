@@ -21,7 +21,10 @@ pub(crate) struct Covariance<'a, V: Vector + ?Sized> {
 
 impl<V: Vector + ?Sized> Covariance<'_, V> {
     pub fn metric<'b>(&'b self, queue: Option<&'b Queue<V>>) -> Metric<'b, V> {
-        let operand = Operand { queue, ..Operand::alone(&self.operator) };
+        let operand = Operand {
+            queue,
+            ..Operand::alone(&self.operator)
+        };
         Metric {
             operand,
             name: Role::Covariance.name(),
@@ -41,7 +44,9 @@ pub(crate) fn diagonal<'a, V: Vector + ?Sized>(
 }
 
 /// This process's rows of the prior's factor A, if it has one.
-pub(crate) fn factor_of<'a, V: Vector + ?Sized>(model: &LinearModel<'a, V>) -> Result<Option<SharedOperator<'a, V>>> {
+pub(crate) fn factor_of<'a, V: Vector + ?Sized>(
+    model: &LinearModel<'a, V>,
+) -> Result<Option<SharedOperator<'a, V>>> {
     Ok(match &model.prior.spread {
         Spread::Std(std) => Some(diagonal(model, |cell| std.at(cell))?),
         Spread::Operator(Role::Factor, factor) => Some(Rc::new(**factor)),
@@ -49,7 +54,9 @@ pub(crate) fn factor_of<'a, V: Vector + ?Sized>(model: &LinearModel<'a, V>) -> R
     })
 }
 
-pub(crate) fn covariance_of<'a, V: Vector + ?Sized>(model: &LinearModel<'a, V>) -> Result<Covariance<'a, V>> {
+pub(crate) fn covariance_of<'a, V: Vector + ?Sized>(
+    model: &LinearModel<'a, V>,
+) -> Result<Covariance<'a, V>> {
     let mut inexact = 0.0;
     let operator: SharedOperator<'a, V> = match (factor_of(model)?, &model.prior.spread) {
         (Some(factor), _) => Rc::new(LowRank::new(factor)),
@@ -61,6 +68,13 @@ pub(crate) fn covariance_of<'a, V: Vector + ?Sized>(model: &LinearModel<'a, V>) 
         _ => fail!(Unsupported, "this prior has no covariance"),
     };
     let rounding = model.prior.rounding(model.like)?;
-    let magnitudes = model.like.upload(rounding.magnitudes.to_vec(model.forward.shape().cols))?;
-    Ok(Covariance { operator, inexact, stored_epsilon: rounding.stored_epsilon, magnitudes })
+    let magnitudes = model
+        .like
+        .upload(rounding.magnitudes.to_vec(model.forward.shape().cols))?;
+    Ok(Covariance {
+        operator,
+        inexact,
+        stored_epsilon: rounding.stored_epsilon,
+        magnitudes,
+    })
 }

@@ -10,7 +10,11 @@ use crate::error::ensure;
 
 /// Not collective. The queries are local, and the first two are allowed at any time.
 pub(super) fn ensure_callable() -> Result {
-    ensure!(is_initialized(), Unsupported, "MPI has not been started; call `initialize_with_threading` first");
+    ensure!(
+        is_initialized(),
+        Unsupported,
+        "MPI has not been started; call `initialize_with_threading` first"
+    );
     ensure!(
         !is_finalized(),
         Unsupported,

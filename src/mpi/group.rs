@@ -63,7 +63,10 @@ impl<'c> Group<'c> {
     /// The way to every MPI call. A communicator can outlive MPI, so no lifetime guards it.
     pub fn ranks(&self) -> Result<&SimpleCommunicator> {
         ensure_callable()?;
-        Ok(self.duplicate.as_ref().expect("it is taken only when the group is dropped"))
+        Ok(self
+            .duplicate
+            .as_ref()
+            .expect("it is taken only when the group is dropped"))
     }
 
     pub fn rank(&self) -> usize {
@@ -80,7 +83,9 @@ impl<'c> Group<'c> {
         impl Drop for OnPanic<'_, '_> {
             fn drop(&mut self) {
                 if std::thread::panicking() {
-                    _ = self.0.reduce(&mut [], Some(&Error::new(ErrorKind::User, "it panicked")));
+                    _ = self
+                        .0
+                        .reduce(&mut [], Some(&Error::new(ErrorKind::User, "it panicked")));
                     self.0.failure.take();
                 }
             }
@@ -120,7 +125,12 @@ impl<'c> Group<'c> {
 
     /// This rank's part of a vector of which it holds `len` entries, and the total.
     pub fn place(&self, len: usize) -> Result<(Range<usize>, usize)> {
-        self.offsets(len).map(|offsets| (offsets[self.rank()]..offsets[self.rank() + 1], offsets[self.size()]))
+        self.offsets(len).map(|offsets| {
+            (
+                offsets[self.rank()]..offsets[self.rank() + 1],
+                offsets[self.size()],
+            )
+        })
     }
 
     /// Whether all ranks have these figures, to this relative `tolerance`.
@@ -140,9 +150,14 @@ impl<'c> Group<'c> {
         let mut sums = [0.0; SHORT];
         mine[..values.len()].copy_from_slice(values);
         mine[SHORT - 1] = own.is_some().into();
-        self.ranks()?.all_reduce_into(&mine[..], &mut sums[..], SystemOperation::sum());
+        self.ranks()?
+            .all_reduce_into(&mine[..], &mut sums[..], SystemOperation::sum());
         if sums[SHORT - 1] > 0.0 {
-            return Err(self.failure.borrow_mut().insert(cause(self.ranks()?, own)).clone());
+            return Err(self
+                .failure
+                .borrow_mut()
+                .insert(cause(self.ranks()?, own))
+                .clone());
         }
         values.copy_from_slice(&sums[..values.len()]);
         Ok(())
@@ -152,15 +167,25 @@ impl<'c> Group<'c> {
 /// The error of the lowest rank that has one.
 fn cause(ranks: &SimpleCommunicator, own: Option<&Error>) -> Error {
     let mut first = 0;
-    ranks.all_reduce_into(&own.map_or(i32::MAX, |_| ranks.rank()), &mut first, SystemOperation::min());
+    ranks.all_reduce_into(
+        &own.map_or(i32::MAX, |_| ranks.rank()),
+        &mut first,
+        SystemOperation::min(),
+    );
     let root = ranks.process_at_rank(first);
     let mut text = own.map(Error::to_string).unwrap_or_default().into_bytes();
     let mut header = [text.len(), own.map_or(0, |error| error.kind() as usize)];
     root.broadcast_into(&mut header[..]);
     text.resize(header[0], 0);
     root.broadcast_into(&mut text[..]);
-    let kind = ErrorKind::ALL.into_iter().find(|&kind| kind as usize == header[1]).unwrap_or(ErrorKind::User);
-    Error::new(kind, format!("rank {first}: {}", String::from_utf8_lossy(&text)))
+    let kind = ErrorKind::ALL
+        .into_iter()
+        .find(|&kind| kind as usize == header[1])
+        .unwrap_or(ErrorKind::User);
+    Error::new(
+        kind,
+        format!("rank {first}: {}", String::from_utf8_lossy(&text)),
+    )
 }
 
 impl Drop for Group<'_> {
@@ -175,13 +200,17 @@ impl Drop for Group<'_> {
 impl Communicator for Group<'_> {
     fn sum(&self, values: &mut [f64]) -> Result {
         if values.len() < SHORT {
-            self.traffic.set(Traffic { reductions: self.traffic.get().reductions + 1, ..self.traffic.get() });
+            self.traffic.set(Traffic {
+                reductions: self.traffic.get().reductions + 1,
+                ..self.traffic.get()
+            });
             return self.reduce(values, None);
         }
         self.open_exchange(1, size_of_val(values))?;
         for part in values.chunks_mut(LONGEST) {
             let mine = part.to_vec();
-            self.ranks()?.all_reduce_into(&mine[..], part, SystemOperation::sum());
+            self.ranks()?
+                .all_reduce_into(&mine[..], part, SystemOperation::sum());
         }
         Ok(())
     }
@@ -191,7 +220,8 @@ impl Communicator for Group<'_> {
         let mut any_nan = [f64::from(value.is_nan())];
         let mut most = 0.0;
         self.sum(&mut any_nan)?;
-        self.ranks()?.all_reduce_into(&value, &mut most, SystemOperation::max());
+        self.ranks()?
+            .all_reduce_into(&value, &mut most, SystemOperation::max());
         Ok(if any_nan[0] > 0.0 { f64::NAN } else { most })
     }
 }

@@ -4,7 +4,9 @@ use std::rc::Rc;
 
 use super::group::Group;
 use crate::Result;
-use crate::operator::{Call, Entries, Implementor, LinearOperator, Multiple, Shape, StoredMatrix, Structure};
+use crate::operator::{
+    Call, Entries, Implementor, LinearOperator, Multiple, Shape, StoredMatrix, Structure,
+};
 use crate::operator::{products_by_call, stored_of, work_of};
 use crate::vector::Real;
 
@@ -16,7 +18,10 @@ pub(super) struct Guarded<'c, G> {
 
 impl<G> Guarded<'_, G> {
     fn entered(&self) -> Result<&G> {
-        self.group.as_ref().map_or(Ok(()), |group| group.open_exchange(0, 0)).map(|()| &self.operator)
+        self.group
+            .as_ref()
+            .map_or(Ok(()), |group| group.open_exchange(0, 0))
+            .map(|()| &self.operator)
     }
 
     fn around<T: Real>(&self, mut call: Call<'_, '_, [T]>) -> Result
@@ -55,7 +60,9 @@ impl<T: Real, G: LinearOperator<[T]>> LinearOperator<[T]> for Guarded<'_, G> {
             _ if self.group.is_none() => Structure::Wraps(&self.operator),
             inexact @ Structure::Inexact(..) => inexact,
             // Parts would be called past the guard, so the whole is tested.
-            structure if structure.involves_user() => Structure::Opaque(Implementor::of::<[T], _>(self)),
+            structure if structure.involves_user() => {
+                Structure::Opaque(Implementor::of::<[T], _>(self))
+            }
             _ => Structure::Stored(self),
         }
     }

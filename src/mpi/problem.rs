@@ -40,14 +40,24 @@ impl Layout<'_> {
     fn spaces(&self) -> Spaces<'_> {
         let group = &*self.group;
         let leads = self.group.rank() == 0;
-        let split = |(held, total): &(Range<usize>, usize)| Space::split(held.clone(), *total, group);
-        let state =
-            if self.state_is_split { split(&self.state) } else { Space::replicated(self.state.1, group, leads) };
-        Spaces { observations: split(&self.observations), state, group: Some((group, leads)) }
+        let split =
+            |(held, total): &(Range<usize>, usize)| Space::split(held.clone(), *total, group);
+        let state = if self.state_is_split {
+            split(&self.state)
+        } else {
+            Space::replicated(self.state.1, group, leads)
+        };
+        Spaces {
+            observations: split(&self.observations),
+            state,
+            group: Some((group, leads)),
+        }
     }
 }
 
-impl<'c, T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOperator<[T]>> SplitProblem<'c, G, W, A, T> {
+impl<'c, T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOperator<[T]>>
+    SplitProblem<'c, G, W, A, T>
+{
     /// Each rank brings its rows of G and its block of Σ, as ordinary operators, and the same whole
     /// prior, which can be of any kind. Each gets the whole of u.
     pub fn by_observations(
@@ -85,12 +95,27 @@ impl<'c, T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOpera
         let Shape { rows, cols } = operator.shape();
         group.together(|| {
             prior.prepare::<[T]>(cols, &[])?;
-            let state = if state_is_split { group.place(cols)? } else { (0..cols, cols) };
-            let layout = Layout { group: group.clone(), observations: group.place(rows)?, state, state_is_split };
+            let state = if state_is_split {
+                group.place(cols)?
+            } else {
+                (0..cols, cols)
+            };
+            let layout = Layout {
+                group: group.clone(),
+                observations: group.place(rows)?,
+                state,
+                state_is_split,
+            };
             ensure_same_prior(&group, &prior, cols, state_is_split)?;
             let exchanges = state_is_split && group.max(operator.entries().is_none().into())? > 0.0;
-            let forward = Guarded { operator, group: exchanges.then(|| group.clone()) };
-            Ok(Self { local: Problem::part(layout.spaces(), &[][..], forward, noise, prior)?, layout })
+            let forward = Guarded {
+                operator,
+                group: exchanges.then(|| group.clone()),
+            };
+            Ok(Self {
+                local: Problem::part(layout.spaces(), &[][..], forward, noise, prior)?,
+                layout,
+            })
         })
     }
 
@@ -142,8 +167,14 @@ impl<'c, T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOpera
         self.layout.group.traffic.get()
     }
 
-    fn of_posterior<R>(&self, solution: &Solution<T>, work: impl FnOnce(Posterior<'_, T>) -> Result<R>) -> Result<R> {
-        self.layout.group.together(|| work(Posterior::new(self.erased()?, solution)?))
+    fn of_posterior<R>(
+        &self,
+        solution: &Solution<T>,
+        work: impl FnOnce(Posterior<'_, T>) -> Result<R>,
+    ) -> Result<R> {
+        self.layout
+            .group
+            .together(|| work(Posterior::new(self.erased()?, solution)?))
     }
 
     fn erased(&self) -> Result<Erased<'_, [T]>> {
@@ -154,10 +185,21 @@ impl<'c, T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOpera
 /// A number that differs where options would make ranks take different steps.
 fn digest(Options { limits, choices }: &Options<'_, Choices<'_>>) -> f64 {
     let mut hasher = DefaultHasher::new();
-    let steps =
-        (limits.tolerance, limits.cap, limits.iteration_budget, choices.form, choices.method, choices.acceleration);
+    let steps = (
+        limits.tolerance,
+        limits.cap,
+        limits.iteration_budget,
+        choices.form,
+        choices.method,
+        choices.acceleration,
+    );
     let start = choices.start.as_ref().map(std::mem::discriminant);
-    (format!("{steps:?}"), start, choices.preconditioner.is_some()).hash(&mut hasher);
+    (
+        format!("{steps:?}"),
+        start,
+        choices.preconditioner.is_some(),
+    )
+        .hash(&mut hasher);
     (hasher.finish() >> 12) as f64
 }
 
@@ -169,11 +211,18 @@ fn ensure_same_prior<T: Real, A: LinearOperator<[T]>>(
     split: bool,
 ) -> Result {
     let kind = [
-        prior.spread.role().map_or(0.0, |role| 1.0 + role as u8 as f64),
+        prior
+            .spread
+            .role()
+            .map_or(0.0, |role| 1.0 + role as u8 as f64),
         prior.operator().is_some().into(),
         prior.has_flat_part().into(),
     ];
-    ensure!(group.agree_on(&kind, 0.0)?, InvalidInput, "the ranks have different kinds of prior; give all the same");
+    ensure!(
+        group.agree_on(&kind, 0.0)?,
+        InvalidInput,
+        "the ranks have different kinds of prior; give all the same"
+    );
     if split {
         ensure!(
             matches!(prior.spread.role(), None | Some(Role::Factor)) && !prior.layout.joined,
@@ -191,9 +240,15 @@ fn ensure_same_prior<T: Real, A: LinearOperator<[T]>>(
     let spread = match &prior.spread {
         Spread::Flat => Vec::new(),
         Spread::Std(std) => std.to_vec(len),
-        Spread::Operator(_, operator) => product(operator, &Probes::new().host(operator.shape().cols)[..])?,
+        Spread::Operator(_, operator) => {
+            product(operator, &Probes::new().host(operator.shape().cols)[..])?
+        }
     };
-    let figures = [len as f64, norm(&spread[..])?, norm(&prior.layout.plain_mean(len)[..])?];
+    let figures = [
+        len as f64,
+        norm(&spread[..])?,
+        norm(&prior.layout.plain_mean(len)[..])?,
+    ];
     ensure!(
         group.agree_on(&figures[..1], 0.0)? && group.agree_on(&figures[1..], T::EPSILON.sqrt())?,
         InvalidInput,

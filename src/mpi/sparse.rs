@@ -11,7 +11,9 @@ use crate::Result;
 use crate::debug::debug_as;
 use crate::error::ensure;
 use crate::matrix::{Source, Sparse, ensure_finite_entries, sparse_times_dense};
-use crate::operator::{Entries, Fused, LinearOperator, Multiple, Shape, StoredMatrix, Structure, Terms, work_of};
+use crate::operator::{
+    Entries, Fused, LinearOperator, Multiple, Shape, StoredMatrix, Structure, Terms, work_of,
+};
 use crate::vector::{Pool, Real, Vector, zeroed};
 
 /// MPI counts in 32 bits.
@@ -47,7 +49,8 @@ impl<S, M: Source<S>, F: Fn(usize) -> usize + Sync> Source<S> for Renumbered<'_,
     }
 
     fn for_rows(&self, rows: Range<usize>, mut visit: impl FnMut(usize, usize, S)) {
-        self.matrix.for_rows(rows, |i, j, value| visit(i, (self.number)(j), value));
+        self.matrix
+            .for_rows(rows, |i, j, value| visit(i, (self.number)(j), value));
     }
 
     fn count_rows(&self, add: impl FnMut(usize, usize)) {
@@ -62,19 +65,37 @@ fn compressed<T: Real>(matrix: &impl Source<T>) -> Result<(Vec<usize>, Sparse<T>
     // A table of all columns is quicker, and is allowed where the entries outnumber them.
     if cols <= matrix.count() {
         let mut numbers = zeroed::<u32>(cols)?;
-        matrix.for_rows(0..rows, |_, j, _| numbers.get_mut(j).into_iter().for_each(|number| *number = 1));
+        matrix.for_rows(0..rows, |_, j, _| {
+            numbers
+                .get_mut(j)
+                .into_iter()
+                .for_each(|number| *number = 1)
+        });
         touched.extend((0..cols).filter(|&j| numbers[j] == 1));
-        touched.iter().enumerate().for_each(|(number, &j)| numbers[j] = number as u32);
+        touched
+            .iter()
+            .enumerate()
+            .for_each(|(number, &j)| numbers[j] = number as u32);
         // A column that does not exist keeps a number that the builder refuses.
         let number = |j: usize| numbers.get(j).map_or(usize::MAX, |&number| number as usize);
-        return Sparse::of_source(&Renumbered { matrix, cols: touched.len(), number }).map(|local| (touched, local));
+        return Sparse::of_source(&Renumbered {
+            matrix,
+            cols: touched.len(),
+            number,
+        })
+        .map(|local| (touched, local));
     }
     matrix.for_rows(0..rows, |_, j, _| touched.push(j));
     touched.retain(|&j| j < cols);
     touched.sort_unstable();
     touched.dedup();
     let number = |j| touched.binary_search(&j).unwrap_or(usize::MAX);
-    Sparse::of_source(&Renumbered { matrix, cols: touched.len(), number }).map(|local| (touched, local))
+    Sparse::of_source(&Renumbered {
+        matrix,
+        cols: touched.len(),
+        number,
+    })
+    .map(|local| (touched, local))
 }
 
 impl<'c, T: Real> SplitSparse<'c, T> {
@@ -82,7 +103,14 @@ impl<'c, T: Real> SplitSparse<'c, T> {
     /// slices follow each other in the order of the ranks. Collective.
     pub fn new<I: SpIndex, P: SpIndex>(
         communicator: &'c impl Communicator,
-        rows: &CsMatBase<T, I, impl Deref<Target = [P]>, impl Deref<Target = [I]>, impl Deref<Target = [T]>, P>,
+        rows: &CsMatBase<
+            T,
+            I,
+            impl Deref<Target = [P]>,
+            impl Deref<Target = [I]>,
+            impl Deref<Target = [T]>,
+            P,
+        >,
         held: usize,
     ) -> Result<Self> {
         let group = Group::new(communicator)?;
@@ -90,25 +118,52 @@ impl<'c, T: Real> SplitSparse<'c, T> {
             let offsets = group.offsets(held)?;
             let given = rows.cols();
             let total = offsets[group.size()];
-            ensure!(given == total, Shape, "the rows have {given} columns, but the ranks hold {total} unknowns in all");
-            ensure!(u32::try_from(held).is_ok(), Unsupported, "a rank holds more than 2³² unknowns; use more ranks");
+            ensure!(
+                given == total,
+                Shape,
+                "the rows have {given} columns, but the ranks hold {total} unknowns in all"
+            );
+            ensure!(
+                u32::try_from(held).is_ok(),
+                Unsupported,
+                "a rank holds more than 2³² unknowns; use more ranks"
+            );
             ensure_finite_entries(&rows.view())?;
             let (touched, local) = compressed(&rows.view())?;
             let start_of = |rank: usize| touched.partition_point(|&j| j < offsets[rank]);
-            let from: Vec<_> = (0..group.size()).map(|rank| start_of(rank)..start_of(rank + 1)).collect();
+            let from: Vec<_> = (0..group.size())
+                .map(|rank| start_of(rank)..start_of(rank + 1))
+                .collect();
             let within = |(rank, part): (usize, &Range<usize>)| {
-                touched[part.clone()].iter().map(|j| (j - offsets[rank]) as u32).collect()
+                touched[part.clone()]
+                    .iter()
+                    .map(|j| (j - offsets[rank]) as u32)
+                    .collect()
             };
             let wanted: Vec<Vec<u32>> = from.iter().enumerate().map(within).collect();
 
             let mut counts = vec![0; group.size()];
             group.open_exchange(0, 0)?;
-            group.ranks()?.all_to_all_into(&wanted.iter().map(Vec::len).collect::<Vec<_>>()[..], &mut counts[..]);
+            group.ranks()?.all_to_all_into(
+                &wanted.iter().map(Vec::len).collect::<Vec<_>>()[..],
+                &mut counts[..],
+            );
             let mut to: Vec<Vec<u32>> = counts.into_iter().map(|count| vec![0; count]).collect();
-            swap(&group, wanted.iter().map(Vec::as_slice), to.iter_mut().map(Vec::as_mut_slice))?;
+            swap(
+                &group,
+                wanted.iter().map(Vec::as_slice),
+                to.iter_mut().map(Vec::as_mut_slice),
+            )?;
             Ok((local, from, to))
         })?;
-        Ok(Self { group, local, held, from, to, spares: Pool::default() })
+        Ok(Self {
+            group,
+            local,
+            held,
+            from,
+            to,
+            spares: Pool::default(),
+        })
     }
 
     /// What this rank has sent so far. Not collective.
@@ -127,7 +182,10 @@ impl<'c, T: Real> SplitSparse<'c, T> {
     /// Lends `work` the touched entries of a vector, of which `x` is this rank's slice.
     fn gathered(&self, x: &[T], work: impl FnOnce(&[T]) -> Result) -> Result {
         self.spares.with(x, self.packed_len(), |packed| {
-            packed.iter_mut().zip(self.to.iter().flatten()).for_each(|(out, &entry)| *out = x[entry as usize]);
+            packed
+                .iter_mut()
+                .zip(self.to.iter().flatten())
+                .for_each(|(out, &entry)| *out = x[entry as usize]);
             self.spares.with(x, self.touched(), |touched| {
                 swap(
                     &self.group,
@@ -147,20 +205,28 @@ impl<'c, T: Real> SplitSparse<'c, T> {
             cut(packed, self.to.iter().map(Vec::len)),
         )?;
         x.fill(S::zero());
-        packed.iter().zip(self.to.iter().flatten()).for_each(|(&part, &entry)| x[entry as usize] += part);
+        packed
+            .iter()
+            .zip(self.to.iter().flatten())
+            .for_each(|(&part, &entry)| x[entry as usize] += part);
         Ok(())
     }
 
     fn scattered(&self, x: &mut [T], work: impl FnOnce(&mut [T]) -> Result) -> Result {
         self.spares.with(&[], self.touched(), |touched| {
             work(touched)?;
-            self.spares.with(&[], self.packed_len(), |packed| self.scatter(touched, packed, x))
+            self.spares.with(&[], self.packed_len(), |packed| {
+                self.scatter(touched, packed, x)
+            })
         })
     }
 }
 
 /// Consecutive parts of `values` with these lengths.
-fn cut<S>(mut values: &mut [S], lens: impl Iterator<Item = usize>) -> impl Iterator<Item = &mut [S]> {
+fn cut<S>(
+    mut values: &mut [S],
+    lens: impl Iterator<Item = usize>,
+) -> impl Iterator<Item = &mut [S]> {
     lens.map(move |len| values.split_off_mut(..len).unwrap_or_default())
 }
 
@@ -209,8 +275,26 @@ impl<T: Real> LinearOperator<[T]> for SplitSparse<'_, T> {
 
     fn apply_fused(&self, step: Fused<'_, [T]>) -> Result {
         step.ensure_fits(self.shape())?;
-        let Fused { v, alpha, u, weights, z, scratch } = step;
-        self.gathered(v, |v| self.scattered(z, |z| self.local.apply_fused(Fused { v, alpha, u, weights, z, scratch })))
+        let Fused {
+            v,
+            alpha,
+            u,
+            weights,
+            z,
+            scratch,
+        } = step;
+        self.gathered(v, |v| {
+            self.scattered(z, |z| {
+                self.local.apply_fused(Fused {
+                    v,
+                    alpha,
+                    u,
+                    weights,
+                    z,
+                    scratch,
+                })
+            })
+        })
     }
 
     fn structure(&self) -> Structure<'_, [T]> {
@@ -249,16 +333,30 @@ impl<T: Real> StoredMatrix<T> for SplitSparse<'_, T> {
             .copied()
             .collect();
         let picked = Terms::collect(lent.len(), |add| {
-            lent.iter().enumerate().for_each(|(k, &entry)| add(k, entry as usize, T::one()))
+            lent.iter()
+                .enumerate()
+                .for_each(|(k, &entry)| add(k, entry as usize, T::one()))
         });
         let own = &self.from[me];
         let mut borrowed = zeroed::<T>((self.touched() - self.from[me].len()) * width)?;
         let mut outgoing = sparse_times_dense(&picked, factor)?;
         swap(
             &self.group,
-            cut(&mut outgoing, self.to.iter().enumerate().map(|(rank, entries)| elsewhere(rank, entries.len())))
-                .map(|part| &*part),
-            cut(&mut borrowed, self.from.iter().enumerate().map(|(rank, part)| elsewhere(rank, part.len()))),
+            cut(
+                &mut outgoing,
+                self.to
+                    .iter()
+                    .enumerate()
+                    .map(|(rank, entries)| elsewhere(rank, entries.len())),
+            )
+            .map(|part| &*part),
+            cut(
+                &mut borrowed,
+                self.from
+                    .iter()
+                    .enumerate()
+                    .map(|(rank, part)| elsewhere(rank, part.len())),
+            ),
         )?;
 
         let mine = Terms::collect(rows, |add| {

@@ -15,8 +15,16 @@ pub(super) fn with_block<V: Vector + ?Sized>(
     len: usize,
     work: impl FnOnce(&mut [&mut V]) -> Result,
 ) -> Result {
-    let mut block = inputs.iter().map(|input| input.zeros_like(len)).collect::<Result<Vec<_>>>()?;
-    work(&mut block.iter_mut().map(|vector| &mut **vector).collect::<Vec<_>>())
+    let mut block = inputs
+        .iter()
+        .map(|input| input.zeros_like(len))
+        .collect::<Result<Vec<_>>>()?;
+    work(
+        &mut block
+            .iter_mut()
+            .map(|vector| &mut **vector)
+            .collect::<Vec<_>>(),
+    )
 }
 
 fn shared<'a, V: ?Sized>(block: &'a [&mut V]) -> Vec<&'a V> {
@@ -46,8 +54,16 @@ impl<V: Vector + ?Sized, A: LinearOperator<V>, B: LinearOperator<V>> Product<A, 
     pub fn new(left: A, right: B) -> Result<Self> {
         let a = left.shape();
         let b = right.shape();
-        ensure!(a.cols == b.rows, Shape, "cannot multiply {a} by {b}: the left's columns must match the right's rows");
-        Ok(Self { left, right, between: Pool::default() })
+        ensure!(
+            a.cols == b.rows,
+            Shape,
+            "cannot multiply {a} by {b}: the left's columns must match the right's rows"
+        );
+        Ok(Self {
+            left,
+            right,
+            between: Pool::default(),
+        })
     }
 
     fn inner_len(&self) -> usize {
@@ -55,7 +71,9 @@ impl<V: Vector + ?Sized, A: LinearOperator<V>, B: LinearOperator<V>> Product<A, 
     }
 }
 
-impl<V: Vector + ?Sized, A: LinearOperator<V>, B: LinearOperator<V>> LinearOperator<V> for Product<A, B, V> {
+impl<V: Vector + ?Sized, A: LinearOperator<V>, B: LinearOperator<V>> LinearOperator<V>
+    for Product<A, B, V>
+{
     fn shape(&self) -> Shape {
         Shape::new(self.left.shape().rows, self.right.shape().cols)
     }
@@ -106,18 +124,28 @@ impl<V: Vector + ?Sized, A: LinearOperator<V>, B: LinearOperator<V>> LinearOpera
         with_block(&inputs, self.inner_len(), |vs| {
             self.right.apply_block(&inputs, vs)?;
             with_block(&inputs, self.inner_len(), |zs| {
-                let inner = steps.iter_mut().zip(vs.iter().zip(zs.iter_mut())).map(|(step, (v, z))| step.through(v, z));
-                self.left.apply_fused_block(&mut inner.collect::<Vec<_>>())?;
+                let inner = steps
+                    .iter_mut()
+                    .zip(vs.iter().zip(zs.iter_mut()))
+                    .map(|(step, (v, z))| step.through(v, z));
+                self.left
+                    .apply_fused_block(&mut inner.collect::<Vec<_>>())?;
                 self.right.apply_transpose_block(
                     &shared(zs),
-                    &mut steps.iter_mut().map(|step| &mut *step.z).collect::<Vec<_>>(),
+                    &mut steps
+                        .iter_mut()
+                        .map(|step| &mut *step.z)
+                        .collect::<Vec<_>>(),
                 )
             })
         })
     }
 
     fn structure(&self) -> Structure<'_, V> {
-        Structure::Parts(vec![("the left factor".into(), &self.left), ("the right factor".into(), &self.right)])
+        Structure::Parts(vec![
+            ("the left factor".into(), &self.left),
+            ("the right factor".into(), &self.right),
+        ])
     }
 }
 
@@ -131,8 +159,16 @@ pub struct Scaled<A, V: Vector + ?Sized = [f64]> {
 impl<V: Vector + ?Sized, A: LinearOperator<V>> Scaled<A, V> {
     /// `factor`·`operator`.
     pub fn new(factor: f64, operator: A) -> Result<Self> {
-        ensure!(factor.is_finite(), NotFinite, "the scale factor is {factor}; it must be finite");
-        Ok(Self { factor, operator, inputs: Pool::default() })
+        ensure!(
+            factor.is_finite(),
+            NotFinite,
+            "the scale factor is {factor}; it must be finite"
+        );
+        Ok(Self {
+            factor,
+            operator,
+            inputs: Pool::default(),
+        })
     }
 
     /// Scaling the input, not the output, keeps the operator's own result within range.
@@ -163,35 +199,71 @@ impl<V: Vector + ?Sized, A: LinearOperator<V>> LinearOperator<V> for Scaled<A, V
     }
 
     fn apply_transpose(&self, y: &V, x: &mut V) -> Result {
-        self.operator.apply_transpose(y, x).map(|()| self.rescale(x))
+        self.operator
+            .apply_transpose(y, x)
+            .map(|()| self.rescale(x))
     }
 
     fn apply_fused(&self, step: Fused<'_, V>) -> Result {
-        let Fused { v, alpha, u, weights, z, scratch } = step;
-        self.with_scaled(v, |v| self.operator.apply_fused(Fused { v, alpha, u, weights, z, scratch }))
-            .map(|()| self.rescale(z))
+        let Fused {
+            v,
+            alpha,
+            u,
+            weights,
+            z,
+            scratch,
+        } = step;
+        self.with_scaled(v, |v| {
+            self.operator.apply_fused(Fused {
+                v,
+                alpha,
+                u,
+                weights,
+                z,
+                scratch,
+            })
+        })
+        .map(|()| self.rescale(z))
     }
 
     fn apply_block(&self, xs: &[&V], ys: &mut [&mut V]) -> Result {
-        self.operator.apply_block(xs, ys).map(|()| ys.iter_mut().for_each(|y| self.rescale(y)))
+        self.operator
+            .apply_block(xs, ys)
+            .map(|()| ys.iter_mut().for_each(|y| self.rescale(y)))
     }
 
     fn apply_transpose_block(&self, ys: &[&V], xs: &mut [&mut V]) -> Result {
-        self.operator.apply_transpose_block(ys, xs).map(|()| xs.iter_mut().for_each(|x| self.rescale(x)))
+        self.operator
+            .apply_transpose_block(ys, xs)
+            .map(|()| xs.iter_mut().for_each(|x| self.rescale(x)))
     }
 
     fn column_squares(&self, weights: Option<&V>) -> Result<Option<Vec<f64>>> {
-        let scaled =
-            |squares: Vec<f64>| squares.into_iter().map(|square| self.factor * (self.factor * square)).collect();
+        let scaled = |squares: Vec<f64>| {
+            squares
+                .into_iter()
+                .map(|square| self.factor * (self.factor * square))
+                .collect()
+        };
         Ok(self.operator.column_squares(weights)?.map(scaled))
     }
 
     fn diagonal(&self) -> Option<Vec<f64>> {
-        Some(diagonal_of(&self.operator)?.into_iter().map(|entry| self.factor * entry).collect())
+        Some(
+            diagonal_of(&self.operator)?
+                .into_iter()
+                .map(|entry| self.factor * entry)
+                .collect(),
+        )
     }
 
     fn row_squares(&self) -> Option<Vec<f64>> {
-        Some(row_squares_of(&self.operator)?.into_iter().map(|square| self.factor * (self.factor * square)).collect())
+        Some(
+            row_squares_of(&self.operator)?
+                .into_iter()
+                .map(|square| self.factor * (self.factor * square))
+                .collect(),
+        )
     }
 
     fn entries(&self) -> Option<&dyn Entries> {
@@ -266,7 +338,10 @@ pub struct LowRank<A, V: Vector + ?Sized = [f64]> {
 impl<V: Vector + ?Sized, A: LinearOperator<V>> LowRank<A, V> {
     /// `factor`·`factor`ᵀ.
     pub fn new(factor: A) -> Self {
-        Self { factor, weights: Pool::default() }
+        Self {
+            factor,
+            weights: Pool::default(),
+        }
     }
 }
 

@@ -25,16 +25,28 @@ pub(crate) enum Direction {
 
 impl Direction {
     pub fn method(self) -> &'static str {
-        if self == Self::Forward { "apply" } else { "apply_transpose" }
+        if self == Self::Forward {
+            "apply"
+        } else {
+            "apply_transpose"
+        }
     }
 
     pub fn opposite(self) -> Self {
-        if self == Self::Forward { Self::Transposed } else { Self::Forward }
+        if self == Self::Forward {
+            Self::Transposed
+        } else {
+            Self::Forward
+        }
     }
 
     /// The shape of the operator that this product applies.
     pub fn shape<V: Vector + ?Sized>(self, operator: &dyn LinearOperator<V>) -> super::Shape {
-        if self == Self::Forward { operator.shape() } else { operator.shape().transposed() }
+        if self == Self::Forward {
+            operator.shape()
+        } else {
+            operator.shape().transposed()
+        }
     }
 }
 
@@ -73,21 +85,27 @@ impl<V: Vector + ?Sized> Call<'_, '_, V> {
     /// Visits each vector's own call. In a block, an error says which vector it is from.
     pub fn for_each(&mut self, mut visit: impl FnMut(Call<'_, '_, V>) -> Result) -> Result {
         let width = self.block().map_or(1, |(_, width, _)| width);
-        let mut visit_at =
-            |index: usize, call: Call<'_, '_, V>| visit(call).map_err(|error| error.in_block(index, width));
+        let mut visit_at = |index: usize, call: Call<'_, '_, V>| {
+            visit(call).map_err(|error| error.in_block(index, width))
+        };
         match self {
             Self::Apply(x, y) => visit_at(0, Call::Apply(x, y)),
             Self::Transpose(y, x) => visit_at(0, Call::Transpose(y, x)),
             Self::Fused(step) => visit_at(0, Call::Fused(step.again())),
-            Self::Block(xs, ys) => {
-                xs.iter().zip(ys.iter_mut()).enumerate().try_for_each(|(k, (x, y))| visit_at(k, Call::Apply(x, y)))
-            }
-            Self::TransposeBlock(ys, xs) => {
-                ys.iter().zip(xs.iter_mut()).enumerate().try_for_each(|(k, (y, x))| visit_at(k, Call::Transpose(y, x)))
-            }
-            Self::FusedBlock(steps) => {
-                steps.iter_mut().enumerate().try_for_each(|(k, step)| visit_at(k, Call::Fused(step.again())))
-            }
+            Self::Block(xs, ys) => xs
+                .iter()
+                .zip(ys.iter_mut())
+                .enumerate()
+                .try_for_each(|(k, (x, y))| visit_at(k, Call::Apply(x, y))),
+            Self::TransposeBlock(ys, xs) => ys
+                .iter()
+                .zip(xs.iter_mut())
+                .enumerate()
+                .try_for_each(|(k, (y, x))| visit_at(k, Call::Transpose(y, x))),
+            Self::FusedBlock(steps) => steps
+                .iter_mut()
+                .enumerate()
+                .try_for_each(|(k, step)| visit_at(k, Call::Fused(step.again()))),
         }
     }
 
@@ -96,7 +114,8 @@ impl<V: Vector + ?Sized> Call<'_, '_, V> {
         self.for_each(|call| match call {
             Call::Apply(_, y) => visit(Direction::Forward, y),
             Call::Transpose(_, x) => visit(Direction::Transposed, x),
-            Call::Fused(step) => visit(Direction::Forward, step.u).and_then(|()| visit(Direction::Transposed, step.z)),
+            Call::Fused(step) => visit(Direction::Forward, step.u)
+                .and_then(|()| visit(Direction::Transposed, step.z)),
             _ => Ok(()),
         })
     }

@@ -29,11 +29,18 @@ pub(crate) struct Guard {
 impl Guard {
     /// Starts again from the `findings` of a new test.
     pub fn reset(&self, findings: &Findings) {
-        self.widths.iter().for_each(|width| width.store(0, Ordering::Relaxed));
-        self.has_column_squares.store(findings.has_column_squares, Ordering::Relaxed);
+        self.widths
+            .iter()
+            .for_each(|width| width.store(0, Ordering::Relaxed));
+        self.has_column_squares
+            .store(findings.has_column_squares, Ordering::Relaxed);
     }
 
-    fn run<V: Vector + ?Sized>(&self, operator: &dyn LinearOperator<V>, mut call: Call<'_, '_, V>) -> Result {
+    fn run<V: Vector + ?Sized>(
+        &self,
+        operator: &dyn LinearOperator<V>,
+        mut call: Call<'_, '_, V>,
+    ) -> Result {
         if !self.involves_user {
             return call.run(operator);
         }
@@ -89,7 +96,9 @@ impl<V: Vector + ?Sized, G: LinearOperator<V>> LinearOperator<V> for Checked<G> 
         if self.guard.involves_user && !self.guard.has_column_squares.load(Ordering::Relaxed) {
             return Ok(None);
         }
-        self.operator.column_squares(weights).map_err(|error| error.at(self.guard.name))
+        self.operator
+            .column_squares(weights)
+            .map_err(|error| error.at(self.guard.name))
     }
 
     fn structure(&self) -> Structure<'_, V> {

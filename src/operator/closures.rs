@@ -33,7 +33,12 @@ pub struct Closures<F, B, T = f64> {
 impl<T: Real, F: Fn(&[T], &mut [T]) -> Result, B: Fn(&[T], &mut [T]) -> Result> Closures<F, B, T> {
     /// `forward(x, y)` sets y ← G·x, and `transpose(y, x)` sets x ← Gᵀ·y.
     pub fn new(shape: Shape, forward: F, transpose: B) -> Self {
-        Self { shape, forward, transpose, scalar: PhantomData }
+        Self {
+            shape,
+            forward,
+            transpose,
+            scalar: PhantomData,
+        }
     }
 }
 
@@ -98,12 +103,21 @@ where
 {
     /// `forward(state, x, y)` sets y ← G·x, and `transpose(state, y, x)` sets x ← Gᵀ·y.
     pub fn new(shape: Shape, state: S, forward: F, transpose: B) -> Self {
-        Self { shape, state: Mutex::new(state), turns: Turns::default(), forward, transpose, scalar: PhantomData }
+        Self {
+            shape,
+            state: Mutex::new(state),
+            turns: Turns::default(),
+            forward,
+            transpose,
+            scalar: PhantomData,
+        }
     }
 
     /// Gives the state back.
     pub fn into_state(self) -> S {
-        self.state.into_inner().unwrap_or_else(PoisonError::into_inner)
+        self.state
+            .into_inner()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     fn in_turn(&self, product: impl FnOnce(&mut S) -> Result) -> Result {

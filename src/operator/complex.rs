@@ -70,7 +70,11 @@ impl<T: Real> Interleaved<(), T> {
     /// Interleaved reals as complex numbers, such as a solution.
     pub fn complexes(values: &[T]) -> Result<&[Complex<T>]> {
         let len = values.len();
-        crate::error::ensure!(len.is_multiple_of(2), Shape, "{len} reals are not pairs of real and imaginary parts");
+        crate::error::ensure!(
+            len.is_multiple_of(2),
+            Shape,
+            "{len} reals are not pairs of real and imaginary parts"
+        );
         Ok(cast_slice(values))
     }
 }

@@ -19,7 +19,10 @@ pub struct Identity<V: ?Sized = [f64]> {
 impl<V: Vector + ?Sized> Identity<V> {
     /// The `len` × `len` identity.
     pub fn new(len: usize) -> Self {
-        Self { len, vector: PhantomData }
+        Self {
+            len,
+            vector: PhantomData,
+        }
     }
 }
 
@@ -131,9 +134,17 @@ impl<T: Real> Selection<T> {
     pub fn new(cells: impl IntoIterator<Item = usize>, len: usize) -> Result<Self> {
         let cells: Vec<usize> = cells.into_iter().collect();
         if let Some(i) = cells.iter().position(|&cell| cell >= len) {
-            fail!(Shape, "entry {i} selects cell {}, but there are only {len}; cells count from 0", cells[i]);
+            fail!(
+                Shape,
+                "entry {i} selects cell {}, but there are only {len}; cells count from 0",
+                cells[i]
+            );
         }
-        Ok(Self { cells, len, scalar: PhantomData })
+        Ok(Self {
+            cells,
+            len,
+            scalar: PhantomData,
+        })
     }
 }
 
@@ -144,14 +155,21 @@ impl<T: Real> LinearOperator<[T]> for Selection<T> {
 
     fn apply(&self, x: &[T], y: &mut [T]) -> Result {
         self.shape().ensure_fits(x, y)?;
-        for_chunks(y, |rows, y| y.iter_mut().zip(&self.cells[rows]).for_each(|(y, &cell)| *y = x[cell]));
+        for_chunks(y, |rows, y| {
+            y.iter_mut()
+                .zip(&self.cells[rows])
+                .for_each(|(y, &cell)| *y = x[cell])
+        });
         Ok(())
     }
 
     fn apply_transpose(&self, y: &[T], x: &mut [T]) -> Result {
         self.shape().ensure_fits(x, y)?;
         x.scale(0.0);
-        self.cells.iter().zip(y).for_each(|(&cell, &y)| x[cell] += y);
+        self.cells
+            .iter()
+            .zip(y)
+            .for_each(|(&cell, &y)| x[cell] += y);
         Ok(())
     }
 

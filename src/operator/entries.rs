@@ -41,8 +41,14 @@ pub(super) fn for_valid_entries(
             invalid.get_or_insert((i, j, value));
         }
     });
-    let Some((i, j, value)) = invalid else { return Ok(()) };
-    ensure!(value.is_finite(), NotFinite, "`entries` lists {value} at row {i}, column {j}; every entry must be finite");
+    let Some((i, j, value)) = invalid else {
+        return Ok(());
+    };
+    ensure!(
+        value.is_finite(),
+        NotFinite,
+        "`entries` lists {value} at row {i}, column {j}; every entry must be finite"
+    );
     fail!(
         Inconsistent,
         "`entries` lists row {i}, column {j} when asked for the rows {rows:?} of a {shape} matrix. \
@@ -58,7 +64,9 @@ pub(crate) struct Terms<T> {
 
 impl<T: Real> Terms<T> {
     pub fn new(entries: &dyn Entries, rows: usize) -> Self {
-        Self::collect(rows, |add| entries.for_each(0..rows, &mut |i, j, value| add(i, j, T::of(value))))
+        Self::collect(rows, |add| {
+            entries.for_each(0..rows, &mut |i, j, value| add(i, j, T::of(value)))
+        })
     }
 
     /// `list` is called twice, and gives the same entries to `add(row, column, value)` both times.
@@ -78,7 +86,11 @@ impl<T: Real> Terms<T> {
     /// The terms of each of `cols` columns, in the order of their rows.
     pub fn transposed(&self, cols: usize) -> Self {
         Self::collect(cols, |add| {
-            (0..self.rows()).for_each(|i| self.of_row(i).iter().for_each(|&(j, value)| add(j, i, value)))
+            (0..self.rows()).for_each(|i| {
+                self.of_row(i)
+                    .iter()
+                    .for_each(|&(j, value)| add(j, i, value))
+            })
         })
     }
 

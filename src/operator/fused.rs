@@ -25,17 +25,32 @@ impl<V: Vector + ?Sized> Fused<'_, V> {
     pub(crate) fn ensure_fits(&self, shape: Shape) -> Result {
         shape.ensure_fits(self.v, self.u)?;
         shape.ensure_fits(self.z, self.scratch)?;
-        self.weights.map_or(Ok(()), |weights| shape.ensure_fits(self.v, weights))
+        self.weights
+            .map_or(Ok(()), |weights| shape.ensure_fits(self.v, weights))
     }
 
     /// The same step for an operator with the same rows and other columns.
     pub(crate) fn through<'b>(&'b mut self, v: &'b V, z: &'b mut V) -> Fused<'b, V> {
-        Fused { v, alpha: self.alpha, u: self.u, weights: self.weights, z, scratch: self.scratch }
+        Fused {
+            v,
+            alpha: self.alpha,
+            u: self.u,
+            weights: self.weights,
+            z,
+            scratch: self.scratch,
+        }
     }
 
     /// The same step, on loan.
     pub(crate) fn again(&mut self) -> Fused<'_, V> {
-        Fused { v: self.v, alpha: self.alpha, u: self.u, weights: self.weights, z: self.z, scratch: self.scratch }
+        Fused {
+            v: self.v,
+            alpha: self.alpha,
+            u: self.u,
+            weights: self.weights,
+            z: self.z,
+            scratch: self.scratch,
+        }
     }
 }
 

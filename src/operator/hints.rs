@@ -15,13 +15,17 @@ pub(crate) fn stored_of<V: Vector + ?Sized>(
     match operator.structure() {
         Structure::Stored(matrix) => Some((1.0, matrix)),
         Structure::Wraps(inner) | Structure::Inexact(inner, _) => stored_of(inner),
-        Structure::Scaled(factor, inner) => stored_of(inner).map(|(scale, matrix)| (factor * scale, matrix)),
+        Structure::Scaled(factor, inner) => {
+            stored_of(inner).map(|(scale, matrix)| (factor * scale, matrix))
+        }
         Structure::Opaque(_) | Structure::Library | Structure::Parts(_) => None,
     }
 }
 
 /// The dense matrix or ensemble that `operator` is a multiple of.
-pub(crate) fn dense_of<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>) -> Option<Multiple<'_, V::Scalar>> {
+pub(crate) fn dense_of<V: Vector + ?Sized>(
+    operator: &dyn LinearOperator<V>,
+) -> Option<Multiple<'_, V::Scalar>> {
     let (scale, stored) = stored_of(operator)?;
     let matrix = stored.dense()?;
     (scale.abs().log2().abs() < WIDEST_SCALE).then_some(Multiple { scale, matrix })
@@ -33,7 +37,10 @@ pub(crate) fn is_dense<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>) -> 
 
 /// The cost of one product, in dense entries read: stated, counted, or summed over the parts.
 pub(crate) fn work_of<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>) -> f64 {
-    if let Some(stated) = operator.work().filter(|work| work.is_finite() && *work >= 0.0) {
+    if let Some(stated) = operator
+        .work()
+        .filter(|work| work.is_finite() && *work >= 0.0)
+    {
         return stated;
     }
     match (operator.structure().unwrapped(), operator.entries()) {
@@ -48,32 +55,52 @@ pub(crate) fn work_of<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>) -> f
 pub(crate) fn bytes_of<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>) -> f64 {
     match stored_of(operator) {
         Some((_, matrix)) => matrix.bytes(),
-        None => operator.structure().parts().into_iter().map(|(_, part)| bytes_of(part)).sum(),
+        None => operator
+            .structure()
+            .parts()
+            .into_iter()
+            .map(|(_, part)| bytes_of(part))
+            .sum(),
     }
 }
 
 /// The operator's entries, if it has any. A user's are first checked to be safe to index with.
-pub(crate) fn valid_entries<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>) -> Result<Option<&dyn Entries>> {
-    let Some(entries) = operator.entries() else { return Ok(None) };
+pub(crate) fn valid_entries<V: Vector + ?Sized>(
+    operator: &dyn LinearOperator<V>,
+) -> Result<Option<&dyn Entries>> {
+    let Some(entries) = operator.entries() else {
+        return Ok(None);
+    };
     if operator.structure().involves_user() {
-        for_valid_entries(entries, operator.shape(), 0..operator.shape().rows, |_, _, _| {})?;
+        for_valid_entries(
+            entries,
+            operator.shape(),
+            0..operator.shape().rows,
+            |_, _, _| {},
+        )?;
     }
     Ok(Some(entries))
 }
 
 /// The diagonal of a square operator, as it states it or from its entries.
-pub(crate) fn diagonal_of<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>) -> Option<Vec<f64>> {
+pub(crate) fn diagonal_of<V: Vector + ?Sized>(
+    operator: &dyn LinearOperator<V>,
+) -> Option<Vec<f64>> {
     let rows = operator.shape().rows;
     usable(operator.diagonal(), rows).or_else(|| {
         let entries = operator.entries()?;
         let mut diagonal = vec![0.0; rows];
-        entries.for_each(0..rows, &mut |i, j, value| diagonal[i] += if i == j { value } else { 0.0 });
+        entries.for_each(0..rows, &mut |i, j, value| {
+            diagonal[i] += if i == j { value } else { 0.0 }
+        });
         Some(diagonal)
     })
 }
 
 /// The squared length of each row, as the operator states it or from its entries.
-pub(crate) fn row_squares_of<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>) -> Option<Vec<f64>> {
+pub(crate) fn row_squares_of<V: Vector + ?Sized>(
+    operator: &dyn LinearOperator<V>,
+) -> Option<Vec<f64>> {
     let rows = operator.shape().rows;
     if let Some(stated) = usable(operator.row_squares(), rows) {
         return Some(stated);
@@ -83,7 +110,10 @@ pub(crate) fn row_squares_of<V: Vector + ?Sized>(operator: &dyn LinearOperator<V
     let square = |row: usize| {
         let mut terms = terms.of_row(row).to_vec();
         terms.sort_unstable_by_key(|term| term.0);
-        terms.chunk_by(|a, b| a.0 == b.0).map(|same| same.iter().map(|term| term.1).sum::<f64>().powi(2)).sum()
+        terms
+            .chunk_by(|a, b| a.0 == b.0)
+            .map(|same| same.iter().map(|term| term.1).sum::<f64>().powi(2))
+            .sum()
     };
     Some((0..rows).map(square).collect())
 }

@@ -25,8 +25,17 @@ fn with_slices<V: Vector + ?Sized>(
     outputs: &mut [&mut V],
     product: impl FnOnce(&[&[V::Scalar]], &mut [&mut [V::Scalar]]) -> Result,
 ) -> Result {
-    let inputs = inputs.iter().map(|input| host(*input)).collect::<Result<Vec<_>>>()?;
-    product(&inputs, &mut outputs.iter_mut().map(|output| host_mut(*output)).collect::<Result<Vec<_>>>()?)
+    let inputs = inputs
+        .iter()
+        .map(|input| host(*input))
+        .collect::<Result<Vec<_>>>()?;
+    product(
+        &inputs,
+        &mut outputs
+            .iter_mut()
+            .map(|output| host_mut(*output))
+            .collect::<Result<Vec<_>>>()?,
+    )
 }
 
 impl<V: Vector + ?Sized, G: LinearOperator<[V::Scalar]>> LinearOperator<V> for Hosted<G> {
@@ -55,7 +64,8 @@ impl<V: Vector + ?Sized, G: LinearOperator<[V::Scalar]>> LinearOperator<V> for H
     }
 
     fn apply_fused_block(&self, steps: &mut [Fused<'_, V>]) -> Result {
-        self.0.apply_fused_block(&mut steps.iter_mut().map(on_host).collect::<Result<Vec<_>>>()?)
+        self.0
+            .apply_fused_block(&mut steps.iter_mut().map(on_host).collect::<Result<Vec<_>>>()?)
     }
 
     fn structure(&self) -> Structure<'_, V> {

@@ -107,9 +107,13 @@ impl<A> Summed<'_, A> {
         A: LinearOperator<V>,
     {
         call.run(&self.local)?;
-        call.for_outputs(
-            |direction, output| if direction == Direction::Transposed { self.complete(output) } else { Ok(()) },
-        )
+        call.for_outputs(|direction, output| {
+            if direction == Direction::Transposed {
+                self.complete(output)
+            } else {
+                Ok(())
+            }
+        })
     }
 
     fn complete<V: Vector + ?Sized>(&self, part: &mut V) -> Result {
@@ -118,7 +122,9 @@ impl<A> Summed<'_, A> {
             return self.group.sum(bytemuck::cast_slice_mut(part));
         }
         let mut sums = convert(part);
-        self.group.sum(&mut sums).map(|()| part.copy_from_slice(&convert(&sums)))
+        self.group
+            .sum(&mut sums)
+            .map(|()| part.copy_from_slice(&convert(&sums)))
     }
 }
 

@@ -34,9 +34,17 @@ impl<T: Real, A: LinearOperator<[T]>, B: LinearOperator<[T]>> Kronecker<A, B, T>
         let b = within.shape();
         let sides = [a.rows, a.cols].map(|len| len.checked_mul(b.rows.max(b.cols)));
         if sides.contains(&None) {
-            fail!(Shape, "the Kronecker product of {a} and {b} is too large to index");
+            fail!(
+                Shape,
+                "the Kronecker product of {a} and {b} is too large to index"
+            );
         }
-        Ok(Self { across, within, shape: Shape::new(a.rows * b.rows, a.cols * b.cols), spares: Pool::default() })
+        Ok(Self {
+            across,
+            within,
+            shape: Shape::new(a.rows * b.rows, a.cols * b.cols),
+            spares: Pool::default(),
+        })
     }
 
     fn product(&self, input: &[T], output: &mut [T], transposed: bool) -> Result {
@@ -46,34 +54,55 @@ impl<T: Real, A: LinearOperator<[T]>, B: LinearOperator<[T]>> Kronecker<A, B, T>
         }
         // Applies the operator to each row of `input`, and leaves the results as columns.
         let turn = |operator: &dyn LinearOperator<[T]>, input: &[T], output: &mut [T]| {
-            let Shape { rows, cols } = if transposed { operator.shape().transposed() } else { operator.shape() };
+            let Shape { rows, cols } = if transposed {
+                operator.shape().transposed()
+            } else {
+                operator.shape()
+            };
             self.spares.with(&[], output.len(), |results| {
-                let (xs, mut ys): (Vec<_>, Vec<_>) = input.chunks(cols).zip(results.chunks_mut(rows)).unzip();
+                let (xs, mut ys): (Vec<_>, Vec<_>) =
+                    input.chunks(cols).zip(results.chunks_mut(rows)).unzip();
                 if transposed {
                     operator.apply_transpose_block(&xs, &mut ys)
                 } else {
                     operator.apply_block(&xs, &mut ys)
                 }?;
                 let mut columns = faer::MatMut::from_column_major_slice_mut(output, xs.len(), rows);
-                faer::zip!(&mut columns, faer::MatRef::from_row_major_slice(results, xs.len(), rows))
-                    .for_each(|faer::unzip!(out, result)| *out = *result);
+                faer::zip!(
+                    &mut columns,
+                    faer::MatRef::from_row_major_slice(results, xs.len(), rows)
+                )
+                .for_each(|faer::unzip!(out, result)| *out = *result);
                 Ok(())
             })
         };
         let a = self.across.shape();
         let b = self.within.shape();
-        self.spares.with(&[], if transposed { a.rows * b.cols } else { a.cols * b.rows }, |between| {
-            turn(&self.within, input, between)?;
-            turn(&self.across, between, output)
-        })
+        self.spares.with(
+            &[],
+            if transposed {
+                a.rows * b.cols
+            } else {
+                a.cols * b.rows
+            },
+            |between| {
+                turn(&self.within, input, between)?;
+                turn(&self.across, between, output)
+            },
+        )
     }
 }
 
 fn outer(across: Vec<f64>, within: Vec<f64>) -> Vec<f64> {
-    across.iter().flat_map(|a| within.iter().map(move |b| a * b)).collect()
+    across
+        .iter()
+        .flat_map(|a| within.iter().map(move |b| a * b))
+        .collect()
 }
 
-impl<T: Real, A: LinearOperator<[T]>, B: LinearOperator<[T]>> LinearOperator<[T]> for Kronecker<A, B, T> {
+impl<T: Real, A: LinearOperator<[T]>, B: LinearOperator<[T]>> LinearOperator<[T]>
+    for Kronecker<A, B, T>
+{
     fn shape(&self) -> Shape {
         self.shape
     }
@@ -97,11 +126,19 @@ impl<T: Real, A: LinearOperator<[T]>, B: LinearOperator<[T]>> LinearOperator<[T]
 
     fn diagonal(&self) -> Option<Vec<f64>> {
         let square = self.within.shape().rows == self.within.shape().cols;
-        square.then(|| Some(outer(diagonal_of(&self.across)?, diagonal_of(&self.within)?)))?
+        square.then(|| {
+            Some(outer(
+                diagonal_of(&self.across)?,
+                diagonal_of(&self.within)?,
+            ))
+        })?
     }
 
     fn row_squares(&self) -> Option<Vec<f64>> {
-        Some(outer(row_squares_of(&self.across)?, row_squares_of(&self.within)?))
+        Some(outer(
+            row_squares_of(&self.across)?,
+            row_squares_of(&self.within)?,
+        ))
     }
 
     fn structure(&self) -> Structure<'_, [T]> {

@@ -119,7 +119,9 @@ pub trait LinearOperator<V: Vector + ?Sized = [f64]> {
                 let weights = weights.map(host_view).transpose()?;
                 matrix.weighted_column_squares(weights.as_deref()).map(Some)
             }
-            other => other.wrapped().map_or(Ok(None), |inner| inner.column_squares(weights)),
+            other => other
+                .wrapped()
+                .map_or(Ok(None), |inner| inner.column_squares(weights)),
         }
     }
 
@@ -192,14 +194,25 @@ impl<'a, V: Vector + ?Sized> Structure<'a, V> {
             Self::Opaque(_) | Self::Inexact(..) => true,
             Self::Library | Self::Stored(_) => false,
             Self::Wraps(inner) | Self::Scaled(_, inner) => inner.structure().involves_user(),
-            Self::Parts(parts) => parts.iter().any(|(_, part)| part.structure().involves_user()),
+            Self::Parts(parts) => parts
+                .iter()
+                .any(|(_, part)| part.structure().involves_user()),
         }
     }
 }
 
 /// A block product from single ones. An error says which vector failed.
-fn one_by_one<V: ?Sized>(inputs: &[&V], outputs: &mut [&mut V], product: impl Fn(&V, &mut V) -> Result) -> Result {
-    ensure_len("the block of outputs", outputs.len(), inputs.len(), "inputs")?;
+fn one_by_one<V: ?Sized>(
+    inputs: &[&V],
+    outputs: &mut [&mut V],
+    product: impl Fn(&V, &mut V) -> Result,
+) -> Result {
+    ensure_len(
+        "the block of outputs",
+        outputs.len(),
+        inputs.len(),
+        "inputs",
+    )?;
     for (index, (input, output)) in inputs.iter().zip(outputs).enumerate() {
         product(input, output).map_err(|error| error.in_block(index, inputs.len()))?;
     }
@@ -207,7 +220,10 @@ fn one_by_one<V: ?Sized>(inputs: &[&V], outputs: &mut [&mut V], product: impl Fn
 }
 
 /// The fused step from an operator's two products.
-fn fuse_two_products<V: Vector + ?Sized, G: LinearOperator<V> + ?Sized>(operator: &G, step: Fused<'_, V>) -> Result {
+fn fuse_two_products<V: Vector + ?Sized, G: LinearOperator<V> + ?Sized>(
+    operator: &G,
+    step: Fused<'_, V>,
+) -> Result {
     step.ensure_fits(operator.shape())?;
     if step.alpha == 0.0 {
         operator.apply(step.v, step.u)?;
@@ -215,7 +231,9 @@ fn fuse_two_products<V: Vector + ?Sized, G: LinearOperator<V> + ?Sized>(operator
         operator.apply(step.v, step.scratch)?;
         step.u.axpby(1.0, step.scratch, -step.alpha);
     }
-    let Some(weights) = step.weights else { return operator.apply_transpose(step.u, step.z) };
+    let Some(weights) = step.weights else {
+        return operator.apply_transpose(step.u, step.z);
+    };
     step.scratch.set_product(weights, step.u);
     operator.apply_transpose(step.scratch, step.z)
 }
@@ -224,15 +242,35 @@ fn fuse_two_block_products<V: Vector + ?Sized, G: LinearOperator<V> + ?Sized>(
     operator: &G,
     steps: &mut [Fused<'_, V>],
 ) -> Result {
-    steps.iter().try_for_each(|step| step.ensure_fits(operator.shape()))?;
-    let (vs, mut products): (Vec<&V>, Vec<&mut V>) = steps.iter_mut().map(|step| (step.v, &mut *step.scratch)).unzip();
+    steps
+        .iter()
+        .try_for_each(|step| step.ensure_fits(operator.shape()))?;
+    let (vs, mut products): (Vec<&V>, Vec<&mut V>) = steps
+        .iter_mut()
+        .map(|step| (step.v, &mut *step.scratch))
+        .unzip();
     operator.apply_block(&vs, &mut products)?;
-    for Fused { alpha, u, weights, scratch, .. } in steps.iter_mut() {
+    for Fused {
+        alpha,
+        u,
+        weights,
+        scratch,
+        ..
+    } in steps.iter_mut()
+    {
         u.axpby(1.0, scratch, -*alpha);
         weights.inspect(|weights| scratch.set_product(weights, u));
     }
-    let sides =
-        steps.iter_mut().map(|step| (if step.weights.is_some() { &*step.scratch } else { &*step.u }, &mut *step.z));
+    let sides = steps.iter_mut().map(|step| {
+        (
+            if step.weights.is_some() {
+                &*step.scratch
+            } else {
+                &*step.u
+            },
+            &mut *step.z,
+        )
+    });
     let (ys, mut zs): (Vec<&V>, Vec<&mut V>) = sides.unzip();
     operator.apply_transpose_block(&ys, &mut zs)
 }

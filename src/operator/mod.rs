@@ -32,7 +32,9 @@ pub use elementary::{Diagonal, Identity, NoOperator, Selection};
 pub use entries::Entries;
 pub(crate) use entries::Terms;
 pub use fused::Fused;
-pub(crate) use hints::{bytes_of, dense_of, diagonal_of, is_dense, row_squares_of, stored_of, valid_entries, work_of};
+pub(crate) use hints::{
+    bytes_of, dense_of, diagonal_of, is_dense, row_squares_of, stored_of, valid_entries, work_of,
+};
 pub(crate) use hosted::Hosted;
 pub(crate) use internal::{ByProducts, Counted, OnHost, Summed, Weights, masked};
 pub use kronecker::Kronecker;

@@ -70,9 +70,20 @@ pub struct InexactAdjoint<G> {
 impl<G> InexactAdjoint<G> {
     /// Allows a mismatch, as [`check::adjoint`](super::check::adjoint) measures it, of `tolerance`.
     pub fn new(operator: G, tolerance: f64) -> Result<Self> {
-        ensure!(tolerance.is_finite(), NotFinite, "the adjoint tolerance is {tolerance}; it must be finite");
-        ensure!(tolerance > 0.0, InvalidInput, "the adjoint tolerance is {tolerance}; it must be positive");
-        Ok(Self { operator, tolerance })
+        ensure!(
+            tolerance.is_finite(),
+            NotFinite,
+            "the adjoint tolerance is {tolerance}; it must be finite"
+        );
+        ensure!(
+            tolerance > 0.0,
+            InvalidInput,
+            "the adjoint tolerance is {tolerance}; it must be positive"
+        );
+        Ok(Self {
+            operator,
+            tolerance,
+        })
     }
 
     fn around<V: Vector + ?Sized>(&self, mut call: Call<'_, '_, V>) -> Result

@@ -27,7 +27,10 @@ pub struct Implementor {
 
 impl Implementor {
     pub(crate) fn of<V: ?Sized, G: ?Sized>(operator: &G) -> Self {
-        Self { address: std::ptr::from_ref(operator).addr(), name: type_name::<(&G, &V)>() }
+        Self {
+            address: std::ptr::from_ref(operator).addr(),
+            name: type_name::<(&G, &V)>(),
+        }
     }
 }
 
@@ -40,7 +43,9 @@ thread_local! {
 /// For the trait's own `method`: whether this call is only the question.
 #[inline]
 pub(super) fn is_only_asked<V: ?Sized, G: ?Sized>(operator: &G, method: Optional) -> bool {
-    let is_asked = QUESTION.get().is_some_and(|question| question == (Implementor::of::<V, G>(operator), method));
+    let is_asked = QUESTION
+        .get()
+        .is_some_and(|question| question == (Implementor::of::<V, G>(operator), method));
     if is_asked {
         QUESTION.set(None);
     }
@@ -57,7 +62,11 @@ impl Drop for Restore {
 }
 
 /// Whether `call`, which runs this `method` of the `implementor`, reaches an override.
-pub(super) fn is_overridden(implementor: Implementor, method: Optional, call: impl FnOnce() -> Result) -> Result<bool> {
+pub(super) fn is_overridden(
+    implementor: Implementor,
+    method: Optional,
+    call: impl FnOnce() -> Result,
+) -> Result<bool> {
     let _restore = Restore(QUESTION.replace(Some((implementor, method))));
     call()?;
     Ok(QUESTION.get().is_some())

@@ -27,8 +27,18 @@ impl Shape {
 
     /// Checks the two vectors of a product, in either direction.
     pub(crate) fn ensure_fits<V: Vector + ?Sized>(self, per_column: &V, per_row: &V) -> Result {
-        ensure_len("the vector", per_column.len(), self.cols, "columns of the operator")?;
-        ensure_len("the vector", per_row.len(), self.rows, "rows of the operator")
+        ensure_len(
+            "the vector",
+            per_column.len(),
+            self.cols,
+            "columns of the operator",
+        )?;
+        ensure_len(
+            "the vector",
+            per_row.len(),
+            self.rows,
+            "rows of the operator",
+        )
     }
 }
 

@@ -39,7 +39,11 @@ impl<T: Real> Snapshot<T> {
         like: &V,
     ) -> Result<Self> {
         static SNAPSHOTS: AtomicU64 = AtomicU64::new(0);
-        let largest = input_sizes.values().iter().copied().fold(f64::MIN_POSITIVE, f64::max);
+        let largest = input_sizes
+            .values()
+            .iter()
+            .copied()
+            .fold(f64::MIN_POSITIVE, f64::max);
         let mut snapshot = Self {
             id: SNAPSHOTS.fetch_add(1, Ordering::Relaxed),
             shape: operator.shape(),
@@ -60,7 +64,11 @@ impl<T: Real> Snapshot<T> {
     ) -> Result<bool> {
         let now = operator.shape();
         let then = self.shape;
-        ensure!(now == then, Shape, "it was {then} and is now {now}; an operator must keep its shape");
+        ensure!(
+            now == then,
+            Shape,
+            "it was {then} and is now {now}; an operator must keep its shape"
+        );
         has_another_image(operator, &*self.input(like)?, &self.image, space, threshold)
     }
 
@@ -91,7 +99,10 @@ pub(crate) fn has_another_image<V: Vector + ?Sized>(
         return Ok(false);
     }
     let jitter = gaps(&now, &host_view(&*image_of(operator, input)?)?, space)?;
-    Ok(change.iter().zip(jitter).any(|(&change, jitter)| change > least.max(BEYOND_JITTER * jitter)))
+    Ok(change
+        .iter()
+        .zip(jitter)
+        .any(|(&change, jitter)| change > least.max(BEYOND_JITTER * jitter)))
 }
 
 fn image_of<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>, input: &V) -> Result<V::Owned> {

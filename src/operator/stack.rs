@@ -91,13 +91,24 @@ impl<T: Real, B: Blocks<T>> Stack<B, T> {
     }
 
     pub(crate) fn new(blocks: B, shared_rows: bool, shared_cols: bool) -> Result<Self> {
-        let shapes: Vec<Shape> = (0..).map_while(|index| blocks.block(index)).map(|block| block.shape()).collect();
-        ensure!(!shapes.is_empty(), Shape, "a stack needs at least one block");
+        let shapes: Vec<Shape> = (0..)
+            .map_while(|index| blocks.block(index))
+            .map(|block| block.shape())
+            .collect();
+        ensure!(
+            !shapes.is_empty(),
+            Shape,
+            "a stack needs at least one block"
+        );
         let first = shapes[0];
         let mut shape = Shape::new(0, 0);
         let mut places = Vec::new();
         for (index, block) in shapes.into_iter().enumerate() {
-            let place = |shared: bool, len: usize, first_len: usize, total: &mut usize, axis: &str| {
+            let place = |shared: bool,
+                         len: usize,
+                         first_len: usize,
+                         total: &mut usize,
+                         axis: &str| {
                 ensure!(
                     !shared || len == first_len,
                     Shape,
@@ -109,21 +120,39 @@ impl<T: Real, B: Blocks<T>> Stack<B, T> {
             };
             places.push((
                 place(shared_rows, block.rows, first.rows, &mut shape.rows, "rows")?,
-                place(shared_cols, block.cols, first.cols, &mut shape.cols, "columns")?,
+                place(
+                    shared_cols,
+                    block.cols,
+                    first.cols,
+                    &mut shape.cols,
+                    "columns",
+                )?,
             ));
         }
-        Ok(Self { blocks, places, shape, shared_rows, shared_cols, addends: Pool::default() })
+        Ok(Self {
+            blocks,
+            places,
+            shape,
+            shared_rows,
+            shared_cols,
+            addends: Pool::default(),
+        })
     }
 
     /// Each block with its rows and columns.
-    fn placed(&self) -> impl Iterator<Item = (&dyn LinearOperator<[T]>, Range<usize>, Range<usize>)> {
+    fn placed(
+        &self,
+    ) -> impl Iterator<Item = (&dyn LinearOperator<[T]>, Range<usize>, Range<usize>)> {
         let place = |(index, (rows, cols)): (usize, &(Range<usize>, Range<usize>))| {
             Some((self.blocks.block(index)?, rows.clone(), cols.clone()))
         };
         self.places.iter().enumerate().filter_map(place)
     }
 
-    fn added_per_row(&self, of_block: fn(&dyn LinearOperator<[T]>) -> Option<Vec<f64>>) -> Option<Vec<f64>> {
+    fn added_per_row(
+        &self,
+        of_block: fn(&dyn LinearOperator<[T]>) -> Option<Vec<f64>>,
+    ) -> Option<Vec<f64>> {
         let mut sums = vec![0.0; self.shape.rows];
         for (block, rows, _) in self.placed() {
             sums[rows].axpby(1.0, &of_block(block)?, 1.0);
@@ -132,20 +161,43 @@ impl<T: Real, B: Blocks<T>> Stack<B, T> {
     }
 
     /// Lets `product` overwrite `output`, or add to it.
-    fn deliver(&self, add: bool, output: &mut [T], product: impl FnOnce(&mut [T]) -> Result) -> Result {
+    fn deliver(
+        &self,
+        add: bool,
+        output: &mut [T],
+        product: impl FnOnce(&mut [T]) -> Result,
+    ) -> Result {
         if !add {
             return product(output);
         }
-        self.addends.with(&[], output.len(), |addend| product(addend).map(|()| output.axpby(1.0, addend, 1.0)))
+        self.addends.with(&[], output.len(), |addend| {
+            product(addend).map(|()| output.axpby(1.0, addend, 1.0))
+        })
     }
 
     fn block_product(&self, inputs: &[&[T]], outputs: &mut [&mut [T]], transposed: bool) -> Result {
-        let shape = if transposed { self.shape.transposed() } else { self.shape };
-        ensure_len("the block of outputs", outputs.len(), inputs.len(), "inputs")?;
-        inputs.iter().zip(outputs.iter()).try_for_each(|(input, output)| shape.ensure_fits(*input, output))?;
+        let shape = if transposed {
+            self.shape.transposed()
+        } else {
+            self.shape
+        };
+        ensure_len(
+            "the block of outputs",
+            outputs.len(),
+            inputs.len(),
+            "inputs",
+        )?;
+        inputs
+            .iter()
+            .zip(outputs.iter())
+            .try_for_each(|(input, output)| shape.ensure_fits(*input, output))?;
         outputs.iter_mut().for_each(|output| output.scale(0.0));
         self.placed().try_for_each(|(block, rows, cols)| {
-            let (from, to) = if transposed { (rows, cols) } else { (cols, rows) };
+            let (from, to) = if transposed {
+                (rows, cols)
+            } else {
+                (cols, rows)
+            };
             let parts: Vec<&[T]> = inputs.iter().map(|input| &input[from.clone()]).collect();
             with_block(&parts, to.len(), |addends| {
                 if transposed {
@@ -153,7 +205,10 @@ impl<T: Real, B: Blocks<T>> Stack<B, T> {
                 } else {
                     block.apply_block(&parts, addends)
                 }?;
-                outputs.iter_mut().zip(addends).for_each(|(output, addend)| output[to.clone()].axpby(1.0, addend, 1.0));
+                outputs
+                    .iter_mut()
+                    .zip(addends)
+                    .for_each(|(output, addend)| output[to.clone()].axpby(1.0, addend, 1.0));
                 Ok(())
             })
         })
@@ -167,11 +222,25 @@ impl<T: Real, B: Blocks<T>> Stack<B, T> {
             step.u.axpby(1.0, step.scratch, keep);
             keep = 1.0;
         }
-        let Fused { v, u, weights, z, scratch, .. } = &mut step;
+        let Fused {
+            v,
+            u,
+            weights,
+            z,
+            scratch,
+            ..
+        } = &mut step;
         for (index, (block, _, cols)) in self.placed().enumerate() {
             let z = &mut z[cols.clone()];
             if index == 0 {
-                block.apply_fused(Fused { v: &v[cols], alpha: -keep, u, weights: *weights, z, scratch })?;
+                block.apply_fused(Fused {
+                    v: &v[cols],
+                    alpha: -keep,
+                    u,
+                    weights: *weights,
+                    z,
+                    scratch,
+                })?;
                 weights.inspect(|weights| scratch.set_product(weights, u));
             } else {
                 let y = if weights.is_some() { &**scratch } else { &**u };
@@ -189,16 +258,24 @@ impl<T: Real, B: Blocks<T>> LinearOperator<[T]> for Stack<B, T> {
 
     fn apply(&self, x: &[T], y: &mut [T]) -> Result {
         self.shape.ensure_fits(x, y)?;
-        self.placed().enumerate().try_for_each(|(index, (block, rows, cols))| {
-            self.deliver(self.shared_rows && index > 0, &mut y[rows], |y| block.apply(&x[cols], y))
-        })
+        self.placed()
+            .enumerate()
+            .try_for_each(|(index, (block, rows, cols))| {
+                self.deliver(self.shared_rows && index > 0, &mut y[rows], |y| {
+                    block.apply(&x[cols], y)
+                })
+            })
     }
 
     fn apply_transpose(&self, y: &[T], x: &mut [T]) -> Result {
         self.shape.ensure_fits(x, y)?;
-        self.placed().enumerate().try_for_each(|(index, (block, rows, cols))| {
-            self.deliver(self.shared_cols && index > 0, &mut x[cols], |x| block.apply_transpose(&y[rows], x))
-        })
+        self.placed()
+            .enumerate()
+            .try_for_each(|(index, (block, rows, cols))| {
+                self.deliver(self.shared_cols && index > 0, &mut x[cols], |x| {
+                    block.apply_transpose(&y[rows], x)
+                })
+            })
     }
 
     fn apply_fused(&self, step: Fused<'_, [T]>) -> Result {
@@ -206,16 +283,32 @@ impl<T: Real, B: Blocks<T>> LinearOperator<[T]> for Stack<B, T> {
         if self.shared_rows {
             return self.fuse_first(step);
         }
-        let Fused { v, alpha, u, weights, z, scratch } = step;
-        self.placed().enumerate().try_for_each(|(index, (block, rows, cols))| {
-            let u = &mut u[rows.clone()];
-            let scratch = &mut scratch[rows.clone()];
-            let v = &v[cols.clone()];
-            let weights = weights.map(|weights| &weights[rows]);
-            self.deliver(self.shared_cols && index > 0, &mut z[cols], |z| {
-                block.apply_fused(Fused { v, alpha, u, weights, z, scratch })
+        let Fused {
+            v,
+            alpha,
+            u,
+            weights,
+            z,
+            scratch,
+        } = step;
+        self.placed()
+            .enumerate()
+            .try_for_each(|(index, (block, rows, cols))| {
+                let u = &mut u[rows.clone()];
+                let scratch = &mut scratch[rows.clone()];
+                let v = &v[cols.clone()];
+                let weights = weights.map(|weights| &weights[rows]);
+                self.deliver(self.shared_cols && index > 0, &mut z[cols], |z| {
+                    block.apply_fused(Fused {
+                        v,
+                        alpha,
+                        u,
+                        weights,
+                        z,
+                        scratch,
+                    })
+                })
             })
-        })
     }
 
     fn apply_block(&self, xs: &[&[T]], ys: &mut [&mut [T]]) -> Result {
@@ -241,9 +334,12 @@ impl<T: Real, B: Blocks<T>> LinearOperator<[T]> for Stack<B, T> {
             let weights = weights.map(|weights| &weights[rows]);
             match (block.column_squares(weights)?, block.entries()) {
                 (Some(squares), _) => sums[cols].axpby(1.0, &squares, 1.0),
-                (None, Some(entries)) => entries.for_each(0..block.shape().rows, &mut |i, j, value| {
-                    sums[cols.start + j] += weights.map_or(1.0, |weights| weights[i].as_f64()) * value * value;
-                }),
+                (None, Some(entries)) => {
+                    entries.for_each(0..block.shape().rows, &mut |i, j, value| {
+                        sums[cols.start + j] +=
+                            weights.map_or(1.0, |weights| weights[i].as_f64()) * value * value;
+                    })
+                }
                 (None, None) => return Ok(None),
             }
         }
@@ -251,7 +347,9 @@ impl<T: Real, B: Blocks<T>> LinearOperator<[T]> for Stack<B, T> {
     }
 
     fn diagonal(&self) -> Option<Vec<f64>> {
-        self.placed().all(|(_, rows, cols)| rows == cols).then(|| self.added_per_row(diagonal_of))?
+        self.placed()
+            .all(|(_, rows, cols)| rows == cols)
+            .then(|| self.added_per_row(diagonal_of))?
     }
 
     fn row_squares(&self) -> Option<Vec<f64>> {
@@ -259,12 +357,17 @@ impl<T: Real, B: Blocks<T>> LinearOperator<[T]> for Stack<B, T> {
     }
 
     fn entries(&self) -> Option<&dyn Entries> {
-        self.placed().all(|(block, ..)| block.entries().is_some()).then_some(self)
+        self.placed()
+            .all(|(block, ..)| block.entries().is_some())
+            .then_some(self)
     }
 
     fn structure(&self) -> Structure<'_, [T]> {
         Structure::Parts(
-            self.placed().enumerate().map(|(index, (block, ..))| (format!("block {index}").into(), block)).collect(),
+            self.placed()
+                .enumerate()
+                .map(|(index, (block, ..))| (format!("block {index}").into(), block))
+                .collect(),
         )
     }
 }
@@ -275,17 +378,25 @@ impl<T: Real, B: Blocks<T>> Entries for Stack<B, T> {
             let inside = |row: usize| row.clamp(rows.start, rows.end) - rows.start;
             let within = inside(wanted.start)..inside(wanted.end);
             if let Some(entries) = block.entries() {
-                entries.for_each(within, &mut |i, j, value| visit(rows.start + i, cols.start + j, value));
+                entries.for_each(within, &mut |i, j, value| {
+                    visit(rows.start + i, cols.start + j, value)
+                });
             }
         }
     }
 
     fn stored(&self) -> usize {
-        self.placed().filter_map(|(block, ..)| block.entries()).map(Entries::stored).sum()
+        self.placed()
+            .filter_map(|(block, ..)| block.entries())
+            .map(Entries::stored)
+            .sum()
     }
 
     fn epsilon(&self) -> f64 {
-        self.placed().filter_map(|(block, ..)| block.entries()).map(Entries::epsilon).fold(0.0, f64::max)
+        self.placed()
+            .filter_map(|(block, ..)| block.entries())
+            .map(Entries::epsilon)
+            .fold(0.0, f64::max)
     }
 }
 

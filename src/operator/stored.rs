@@ -64,7 +64,8 @@ impl<T: Real> Multiple<'_, T> {
     pub(crate) fn combine_rows(&self, sums: &mut [RowSum<'_, T>]) {
         self.matrix.combine_rows(sums);
         if self.scale != 1.0 {
-            sums.iter_mut().for_each(|sum| crate::vector::Vector::scale(sum.out, self.scale));
+            sums.iter_mut()
+                .for_each(|sum| crate::vector::Vector::scale(sum.out, self.scale));
         }
     }
 }

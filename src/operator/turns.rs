@@ -53,7 +53,11 @@ impl Turns {
         loop {
             let longest = ledger.longest;
             let Some(holder) = &mut ledger.holder else {
-                ledger.holder = Some(Holder { thread: me, since: Instant::now(), waits_in_rayon: None });
+                ledger.holder = Some(Holder {
+                    thread: me,
+                    since: Instant::now(),
+                    waits_in_rayon: None,
+                });
                 return Ok(Turn(self));
             };
             if holder.thread == me || is_worker && holder.is_stuck(longest) {
@@ -68,7 +72,11 @@ impl Turns {
                 may_have_jobs = run_a_queued_job();
                 ledger = self.ledger();
             } else {
-                ledger = self.released.wait_timeout(ledger, POLL).unwrap_or_else(PoisonError::into_inner).0;
+                ledger = self
+                    .released
+                    .wait_timeout(ledger, POLL)
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .0;
             }
         }
     }
@@ -93,7 +101,9 @@ impl Holder {
         let waits_in_rayon = self.waits_in_rayon.get_or_insert_with(|| {
             let flag = Arc::new(AtomicBool::new(false));
             let answer = flag.clone();
-            rayon::spawn_broadcast(move |_| _ = answer.fetch_or(thread::current().id() == thread, Ordering::Relaxed));
+            rayon::spawn_broadcast(move |_| {
+                _ = answer.fetch_or(thread::current().id() == thread, Ordering::Relaxed)
+            });
             flag
         });
         if waits_in_rayon.load(Ordering::Relaxed) {

@@ -29,25 +29,34 @@ pub(super) struct Forms {
 impl Bidiagonal {
     /// About ‖B‖.
     pub fn size(&self) -> f64 {
-        self.steps.iter().fold(0.0, |most, &(alpha, beta)| alpha.max(beta).max(most))
+        self.steps
+            .iter()
+            .fold(0.0, |most, &(alpha, beta)| alpha.max(beta).max(most))
     }
 
     /// The ratio of signal to noise in y's direction, and the misfit over the square of the residual's first entry.
     /// `tail` stands for the steps that were not taken: 0 gives the Gauss–Radau rule, and ∞ the Gauss rule.
     fn eliminate(&self, scale: f64, tail: f64) -> (f64, f64) {
-        self.steps.iter().rev().fold((tail, 1.0), |(ratio, misfit), &(alpha, beta)| {
-            let alpha = scale * alpha;
-            let beta = scale * beta;
-            let pivot = 1.0 + beta * beta / (1.0 + ratio);
-            let carried = alpha * beta / (pivot * (1.0 + ratio));
-            (alpha * alpha / pivot, 1.0 + carried * carried * misfit)
-        })
+        self.steps
+            .iter()
+            .rev()
+            .fold((tail, 1.0), |(ratio, misfit), &(alpha, beta)| {
+                let alpha = scale * alpha;
+                let beta = scale * beta;
+                let pivot = 1.0 + beta * beta / (1.0 + ratio);
+                let carried = alpha * beta / (pivot * (1.0 + ratio));
+                (alpha * alpha / pivot, 1.0 + carried * carried * misfit)
+            })
     }
 
     pub fn at(&self, scale: f64) -> Forms {
         let (ratio, misfit) = self.eliminate(scale, 0.0);
         let chi_square = self.square / (1.0 + ratio);
-        Forms { chi_square, explained: chi_square * ratio, misfit: chi_square * (misfit / (1.0 + ratio)) }
+        Forms {
+            chi_square,
+            explained: chi_square * ratio,
+            misfit: chi_square * (misfit / (1.0 + ratio)),
+        }
     }
 
     /// How far χ² can still fall with more steps.
@@ -56,11 +65,17 @@ impl Bidiagonal {
             return 0.0;
         }
         let [least, most] = [0.0, f64::INFINITY].map(|tail| self.eliminate(scale, tail).0);
-        if most.is_finite() { self.square / (1.0 + least) * ((most - least) / (1.0 + most)) } else { f64::INFINITY }
+        if most.is_finite() {
+            self.square / (1.0 + least) * ((most - least) / (1.0 + most))
+        } else {
+            f64::INFINITY
+        }
     }
 
     /// yᵀ·ln(I + s²BBᵀ)·y, whose derivative by ln s² is what is explained.
     pub fn log_form(&self, scale: f64) -> f64 {
-        integral((scale * self.size()).powi(2), |share, _| self.at(scale * share.sqrt()).explained / share)
+        integral((scale * self.size()).powi(2), |share, _| {
+            self.at(scale * share.sqrt()).explained / share
+        })
     }
 }

@@ -68,10 +68,16 @@ impl Mapped<'_> {
     ) -> Result {
         let shape = Shape::new(self.rows, basis.ncols());
         let mut blocks = blocks(0..shape.cols, self.width);
-        let of =
-            |matrix: &Mat<f64>, columns: Range<usize>| (self.product)(matrix.subcols(columns.start, columns.len()));
-        let Some(Pair { measured, correction }) = pair else {
-            return blocks.try_for_each(|columns| of(basis, columns).and_then(|both| visit(&both, &both)));
+        let of = |matrix: &Mat<f64>, columns: Range<usize>| {
+            (self.product)(matrix.subcols(columns.start, columns.len()))
+        };
+        let Some(Pair {
+            measured,
+            correction,
+        }) = pair
+        else {
+            return blocks
+                .try_for_each(|columns| of(basis, columns).and_then(|both| visit(&both, &both)));
         };
         let image = image_fits(shape, self.room)
             .then(|| by_blocks(shape, self.width, |columns| of(measured, columns)))
@@ -79,8 +85,14 @@ impl Mapped<'_> {
         blocks.try_for_each(|columns| {
             let correction = correction.subcols(columns.start, columns.len());
             match &image {
-                Some(image) => visit(&(image * correction), &image.subcols(columns.start, columns.len()).to_owned()),
-                None => visit(&(self.product)((measured * correction).as_ref())?, &of(measured, columns)?),
+                Some(image) => visit(
+                    &(image * correction),
+                    &image.subcols(columns.start, columns.len()).to_owned(),
+                ),
+                None => visit(
+                    &(self.product)((measured * correction).as_ref())?,
+                    &of(measured, columns)?,
+                ),
             }
         })
     }
@@ -92,25 +104,42 @@ impl Conjugate {
         trust: Trust,
         mut project: impl FnMut(Option<MatRef<'_, f64>>) -> Result<Option<Mat<f64>>>,
     ) -> Result<Option<Self>> {
-        let Some(whole) = project(None)? else { return Ok(None) };
+        let Some(whole) = project(None)? else {
+            return Ok(None);
+        };
         let lengths = lengths_of(&whole);
-        let Some(first) = Division::by(&whole, trust.rounding) else { return Ok(None) };
+        let Some(first) = Division::by(&whole, trust.rounding) else {
+            return Ok(None);
+        };
         drop(whole);
         if first.error <= exact_to::<T>() || first.is_slight() {
-            return Ok(Some(Self { basis: first.inverse, pair: None, lengths }));
+            return Ok(Some(Self {
+                basis: first.inverse,
+                pair: None,
+                lengths,
+            }));
         }
         let mut basis = first.inverse;
         let mut was_slight = false;
         for _ in 1..MOST_PASSES {
             // The products see the basis as a `T` holds it.
-            let measured = Mat::from_fn(basis.nrows(), basis.ncols(), |i, j| T::of(basis[(i, j)]).as_f64());
+            let measured = Mat::from_fn(basis.nrows(), basis.ncols(), |i, j| {
+                T::of(basis[(i, j)]).as_f64()
+            });
             let gross = gross_lengths(measured.as_ref(), &lengths);
-            if !gross.iter().all(|gross| T::EPSILON * gross <= trust.most_noise) {
+            if !gross
+                .iter()
+                .all(|gross| T::EPSILON * gross <= trust.most_noise)
+            {
                 return Ok(None);
             }
-            let Some(mut projection) = project(Some(measured.as_ref()))? else { return Ok(None) };
+            let Some(mut projection) = project(Some(measured.as_ref()))? else {
+                return Ok(None);
+            };
             keep_better_of_each_pair(&mut projection, &gross);
-            let Some(division) = Division::by(&projection, trust.rounding) else { return Ok(None) };
+            let Some(division) = Division::by(&projection, trust.rounding) else {
+                return Ok(None);
+            };
             drop(projection);
             basis = &measured * &division.inverse;
             // What this pass still had to mix, times the rounding of a product, is the error of the pair.
@@ -119,9 +148,17 @@ impl Conjugate {
             was_slight = division.is_slight();
             if is_final && was_slight {
                 let correction = &division.inverse * division.inverse.transpose();
-                let is_sound =
-                    gross_lengths(basis.as_ref(), &lengths).iter().all(|gross| T::EPSILON * gross <= trust.most_noise);
-                return Ok(is_sound.then_some(Self { basis, pair: Some(Pair { measured, correction }), lengths }));
+                let is_sound = gross_lengths(basis.as_ref(), &lengths)
+                    .iter()
+                    .all(|gross| T::EPSILON * gross <= trust.most_noise);
+                return Ok(is_sound.then_some(Self {
+                    basis,
+                    pair: Some(Pair {
+                        measured,
+                        correction,
+                    }),
+                    lengths,
+                }));
             }
         }
         Ok(None)
@@ -161,18 +198,36 @@ impl Division {
             return None;
         }
         let least_shift = 16.0 * rounding * (order as f64).sqrt();
-        let shifts =
-            std::iter::successors(Some(least_shift), |shift| Some(32.0 * shift)).take_while(|&shift| shift < 32.0);
+        let shifts = std::iter::successors(Some(least_shift), |shift| Some(32.0 * shift))
+            .take_while(|&shift| shift < 32.0);
         std::iter::once(0.0).chain(shifts).find_map(|shift| {
-            let entry = |i, j| if i == j { 1.0 + shift } else { matrix[(i, j)] * scales[i] * scales[j] };
+            let entry = |i, j| {
+                if i == j {
+                    1.0 + shift
+                } else {
+                    matrix[(i, j)] * scales[i] * scales[j]
+                }
+            };
             let inverse = Lower::of(Mat::from_fn(order, order, entry))?.inverse_transpose();
             // This trace of the scaled matrix's inverse is at least that inverse's norm.
             let trace = inverse.squared_norm_l2();
-            let is_sound = if shift == 0.0 { rounding * trace <= 0.01 } else { shift * trace <= 2.0 * order as f64 };
+            let is_sound = if shift == 0.0 {
+                rounding * trace <= 0.01
+            } else {
+                shift * trace <= 2.0 * order as f64
+            };
             is_sound.then(|| Self {
                 inverse: scaled_rows(inverse, &scales),
-                error: if shift == 0.0 { 4.0 * rounding * trace } else { 1.0 },
-                excess: if shift == 0.0 { (trace - order as f64).abs() } else { f64::INFINITY },
+                error: if shift == 0.0 {
+                    4.0 * rounding * trace
+                } else {
+                    1.0
+                },
+                excess: if shift == 0.0 {
+                    (trace - order as f64).abs()
+                } else {
+                    f64::INFINITY
+                },
             })
         })
     }

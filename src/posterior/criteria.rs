@@ -31,7 +31,13 @@ pub struct Tuning {
 
 impl Default for Tuning {
     fn default() -> Self {
-        Self { criterion: Criterion::default(), seed: 0, probes: 7, missing: None, limits: Limits::default() }
+        Self {
+            criterion: Criterion::default(),
+            seed: 0,
+            probes: 7,
+            missing: None,
+            limits: Limits::default(),
+        }
     }
 }
 
@@ -58,17 +64,32 @@ impl Tuning {
 
     /// Leave out the observations that equal `marker`, which may be NaN.
     pub fn missing_value(self, marker: f64) -> Self {
-        Self { missing: Some(marker), ..self }
+        Self {
+            missing: Some(marker),
+            ..self
+        }
     }
 
     /// As [`Posterior::memory_budget`](super::Posterior::memory_budget).
     pub fn memory_budget(self, bytes: usize) -> Self {
-        Self { limits: Limits { budget: Some(bytes), ..self.limits }, ..self }
+        Self {
+            limits: Limits {
+                budget: Some(bytes),
+                ..self.limits
+            },
+            ..self
+        }
     }
 
     /// As [`Posterior::dense_up_to`](super::Posterior::dense_up_to).
     #[doc(hidden)]
     pub fn dense_up_to(self, order: usize) -> Self {
-        Self { limits: Limits { order: Some(order), ..self.limits }, ..self }
+        Self {
+            limits: Limits {
+                order: Some(order),
+                ..self.limits
+            },
+            ..self
+        }
     }
 }

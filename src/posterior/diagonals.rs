@@ -19,19 +19,39 @@ pub(super) fn std<T: Real>(model: &Model<'_, T>, sampling: Sampling) -> Result<F
         None => return sampled::std(model, prior_variances(model)?, sampling),
     };
     let prior = factors.signal.variances(MOST_PROBING)?;
-    if let Some(variances) = prior.as_ref().map(|prior| factors.variances(prior)).transpose()?.flatten() {
-        return Ok(Figures::exact(&variances.into_iter().map(root_of_variance).collect::<Vec<_>>()));
+    if let Some(variances) = prior
+        .as_ref()
+        .map(|prior| factors.variances(prior))
+        .transpose()?
+        .flatten()
+    {
+        return Ok(Figures::exact(
+            &variances
+                .into_iter()
+                .map(root_of_variance)
+                .collect::<Vec<_>>(),
+        ));
     }
     drop(factors);
-    match small_weights(model)?.map(|weights| weights.factored(Purpose::Spread)).transpose()?.flatten() {
+    match small_weights(model)?
+        .map(|weights| weights.factored(Purpose::Spread))
+        .transpose()?
+        .flatten()
+    {
         Some(factors) => Ok(Figures::exact(&factors.std()?)),
         None => sampled::std(model, prior, sampling),
     }
 }
 
-pub(super) fn influence<T: Real>(model: &Model<'_, T>, side: Side, sampling: Sampling) -> Result<Figures<T>> {
+pub(super) fn influence<T: Real>(
+    model: &Model<'_, T>,
+    side: Side,
+    sampling: Sampling,
+) -> Result<Figures<T>> {
     let mut figures = match Factors::exact(model, Purpose::Gain)? {
-        Some(Factors::Weights(factors)) if side == Side::State => Figures::exact(&factors.resolution()?),
+        Some(Factors::Weights(factors)) if side == Side::State => {
+            Figures::exact(&factors.resolution()?)
+        }
         Some(Factors::Weights(factors)) => Figures::exact(&factors.leverage()?),
         Some(Factors::Observations(factors)) => Figures::exact(&factors.influence(side)?),
         None => sampled::influence(model, side, sampling)?,
@@ -39,7 +59,8 @@ pub(super) fn influence<T: Real>(model: &Model<'_, T>, side: Side, sampling: Sam
     if side == Side::Observations {
         for values in [&mut figures.values, &mut figures.standard_errors] {
             let mut of_kept = std::mem::take(values).into_iter();
-            let entry = |&missing: &bool| if missing { None } else { of_kept.next() }.unwrap_or(T::zero());
+            let entry =
+                |&missing: &bool| if missing { None } else { of_kept.next() }.unwrap_or(T::zero());
             values.extend(model.missing.iter().map(entry));
         }
     }

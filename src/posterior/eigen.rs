@@ -40,13 +40,28 @@ impl<'a> Decomposition<'a> {
         );
         let lengths = lengths_of(&whole);
         let vectors = Mat::zeros(lengths.len(), 0);
-        Ok(Self { square, floors, epsilon: T::EPSILON, whole: Some(whole), lengths, vectors, values: Vec::new() })
+        Ok(Self {
+            square,
+            floors,
+            epsilon: T::EPSILON,
+            whole: Some(whole),
+            lengths,
+            vectors,
+            values: Vec::new(),
+        })
     }
 
     /// The columns of `basis`, each in a unit that F gives a gross length of 1.
     pub fn equilibrated(&self, mut basis: Mat<f64>) -> Mat<f64> {
-        for (j, gross) in gross_lengths(basis.as_ref(), &self.lengths).into_iter().enumerate() {
-            basis.col_as_slice_mut(j).iter_mut().filter(|_| gross > 0.0).for_each(|entry| *entry /= gross);
+        for (j, gross) in gross_lengths(basis.as_ref(), &self.lengths)
+            .into_iter()
+            .enumerate()
+        {
+            basis
+                .col_as_slice_mut(j)
+                .iter_mut()
+                .filter(|_| gross > 0.0)
+                .for_each(|entry| *entry /= gross);
         }
         basis
     }
@@ -64,10 +79,15 @@ impl<'a> Decomposition<'a> {
             }
             let is_identity = formed.is_some();
             let projection = formed.take().map_or_else(|| self.project(&mut rest), Ok)?;
-            let eigen =
-                projection.self_adjoint_eigen(Side::Lower).map_err(|error| failed("eigendecomposition", error))?;
+            let eigen = projection
+                .self_adjoint_eigen(Side::Lower)
+                .map_err(|error| failed("eigendecomposition", error))?;
             let values: Vec<f64> = eigen.S().column_vector().iter().copied().collect();
-            rest = if is_identity { eigen.U().to_owned() } else { &rest * eigen.U() };
+            rest = if is_identity {
+                eigen.U().to_owned()
+            } else {
+                &rest * eigen.U()
+            };
 
             let floors = self.floors_of(rest.as_ref())?;
             let least = self.epsilon.powf(0.4) * values[values.len() - 1];
@@ -77,7 +97,9 @@ impl<'a> Decomposition<'a> {
             if (0..values.len()).all(|j| values[j] <= floors[j]) {
                 break;
             }
-            let unit = Mat::from_fn(order, real.len(), |i, j| rest[(i, real[j])] / values[real[j]].sqrt());
+            let unit = Mat::from_fn(order, real.len(), |i, j| {
+                rest[(i, real[j])] / values[real[j]].sqrt()
+            });
             append(&mut self.vectors, unit.as_ref());
             self.values.extend(real.iter().map(|&j| values[j]));
             append(&mut null, pick_columns(rest.as_ref(), &zero).as_ref());
@@ -107,11 +129,14 @@ impl<'a> Decomposition<'a> {
 
     /// For each column z, the zᵀFz that could be rounding, or what is left of earlier eigenvectors.
     fn floors_of(&self, basis: MatRef<'_, f64>) -> Result<Vec<f64>> {
-        let own = self.floors.map_or_else(|| Ok(vec![0.0; basis.ncols()]), |floors| floors(basis))?;
+        let own = self
+            .floors
+            .map_or_else(|| Ok(vec![0.0; basis.ncols()]), |floors| floors(basis))?;
         let gross = gross_lengths(basis, &self.lengths);
         let overlap = self.overlap(basis)?;
         let floor = |j: usize| {
-            (ZERO_WITHIN * self.epsilon * gross[j]).powi(2) + ZERO_WITHIN * (own[j] + overlap.col(j).squared_norm_l2())
+            (ZERO_WITHIN * self.epsilon * gross[j]).powi(2)
+                + ZERO_WITHIN * (own[j] + overlap.col(j).squared_norm_l2())
         };
         Ok((0..basis.ncols()).map(floor).collect())
     }
@@ -119,5 +144,7 @@ impl<'a> Decomposition<'a> {
 
 fn append(matrix: &mut Mat<f64>, columns: MatRef<'_, f64>) {
     let before = matrix.ncols();
-    matrix.resize_with(columns.nrows(), before + columns.ncols(), |i, j| columns[(i, j - before)]);
+    matrix.resize_with(columns.nrows(), before + columns.ncols(), |i, j| {
+        columns[(i, j - before)]
+    });
 }

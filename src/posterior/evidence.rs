@@ -26,7 +26,9 @@ pub struct Evidence {
     pub degrees_of_freedom: Figure,
 }
 
-impl<T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOperator<[T]>> Problem<G, W, A, [T]> {
+impl<T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOperator<[T]>>
+    Problem<G, W, A, [T]>
+{
     /// The evidence of independent data vectors, under a proper prior.
     ///
     /// It is exact up to 1,024 weights or observations. Beyond, the probes depend on the seed alone,
@@ -50,7 +52,10 @@ fn evidence<T: Real>(problem: &Erased<'_, [T]>, ys: &[&[T]], tuning: Tuning) -> 
     let groups = groups(problem, ys, &tuning)?;
     ensure_proper(&groups[0].model)?;
     let point = Profile::new(&groups, &tuning)?.at(1.0)?;
-    Ok(Evidence { log_evidence: log_evidence(&groups, &point, 1.0, &tuning)?, degrees_of_freedom: point.freedom })
+    Ok(Evidence {
+        log_evidence: log_evidence(&groups, &point, 1.0, &tuning)?,
+        degrees_of_freedom: point.freedom,
+    })
 }
 
 pub(super) fn ensure_proper<T: Real>(model: &Model<'_, T>) -> Result {
@@ -75,7 +80,11 @@ pub(super) fn log_evidence<T: Real>(
     for Group { model, data } in groups {
         sum = sum.plus(data.len() as f64, noise_log_determinant(model, tuning)?);
     }
-    ensure!(!sum.value.is_nan(), NotFinite, "the prior's signal overflows beside the noise; use other units, or f64");
+    ensure!(
+        !sum.value.is_nan(),
+        NotFinite,
+        "the prior's signal overflows beside the noise; use other units, or f64"
+    );
     Ok(Figure::default().plus(-0.5, sum))
 }
 
@@ -86,21 +95,40 @@ fn noise_log_determinant<T: Real>(model: &Model<'_, T>, tuning: &Tuning) -> Resu
     if let Some(known) = model.problem.noise.log_determinant(&weights, &kept) {
         return Ok(Figure::exact(known));
     }
-    let Some(precision) = weights.operator().filter(|_| !model.limits.allow_determinant(kept.len())) else {
-        return Ok(Figure::exact(-Observed::new(model)?.precision_factor()?.log_determinant()));
+    let Some(precision) = weights
+        .operator()
+        .filter(|_| !model.limits.allow_determinant(kept.len()))
+    else {
+        return Ok(Figure::exact(
+            -Observed::new(model)?.precision_factor()?.log_determinant(),
+        ));
     };
     // The probes see Σ⁻¹ in units that give it about a unit diagonal. The units' own share is exact.
     let mut scales = unit_scales(precision)?;
-    scales.iter_mut().zip(&model.missing).filter(|(_, missing)| **missing).for_each(|(scale, _)| *scale = 0.0);
+    scales
+        .iter_mut()
+        .zip(&model.missing)
+        .filter(|(_, missing)| **missing)
+        .for_each(|(scale, _)| *scale = 0.0);
     let scales: Vec<T> = convert(&scales);
-    let of_units: f64 = kept.iter().map(|&row| 2.0 * (scales[row].as_f64() / weights.gain).ln()).sum();
+    let of_units: f64 = kept
+        .iter()
+        .map(|&row| 2.0 * (scales[row].as_f64() / weights.gain).ln())
+        .sum();
     let precision = masked::<[T], _>(precision, &scales, &[])?;
-    let observation_weights: Vec<T> = model.missing.iter().map(|&missing| T::of(f64::from(!missing))).collect();
+    let observation_weights: Vec<T> = model
+        .missing
+        .iter()
+        .map(|&missing| T::of(f64::from(!missing)))
+        .collect();
     let form = |signs: Vec<T>| {
         let mut probe = signs.clone();
         probe.set_product(&signs, &observation_weights);
         log_form(&precision, &probe)
     };
-    let forms = Variates::signs(!tuning.seed).vectors(tuning.probes, observation_weights.len())?.into_iter().map(form);
+    let forms = Variates::signs(!tuning.seed)
+        .vectors(tuning.probes, observation_weights.len())?
+        .into_iter()
+        .map(form);
     Ok(Figure::exact(of_units).plus(-1.0, Figure::mean_of(forms.collect::<Result<Vec<_>>>()?)))
 }

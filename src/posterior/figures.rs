@@ -28,7 +28,10 @@ pub struct Figure {
 
 impl Figure {
     pub(super) fn exact(value: f64) -> Self {
-        Self { value, standard_error: 0.0 }
+        Self {
+            value,
+            standard_error: 0.0,
+        }
     }
 
     /// The mean of two or more independent samples.
@@ -37,7 +40,10 @@ impl Figure {
         let count = samples.len() as f64;
         let value = samples.iter().sum::<f64>() / count;
         let scatter: f64 = samples.iter().map(|sample| (sample - value).powi(2)).sum();
-        Self { value, standard_error: (scatter / (count - 1.0) / count).sqrt() }
+        Self {
+            value,
+            standard_error: (scatter / (count - 1.0) / count).sqrt(),
+        }
     }
 
     /// self + factor·other. The errors add in full, as shared probes make them do.
@@ -53,7 +59,11 @@ impl fmt::Display for Figure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let digits = f.precision().unwrap_or(1);
         write!(f, "{:.digits$}", self.value)?;
-        if self.standard_error > 0.0 { write!(f, " ± {:.digits$}", self.standard_error) } else { Ok(()) }
+        if self.standard_error > 0.0 {
+            write!(f, " ± {:.digits$}", self.standard_error)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -80,6 +90,10 @@ impl<T: Real> Figures<T> {
     }
 
     pub(super) fn exact(values: &[f64]) -> Self {
-        Self { values: convert(values), standard_errors: vec![T::zero(); values.len()], samples: 0 }
+        Self {
+            values: convert(values),
+            standard_errors: vec![T::zero(); values.len()],
+            samples: 0,
+        }
     }
 }

@@ -27,30 +27,50 @@ impl Floors {
     /// `None` unless the prior is a covariance.
     pub fn new<T: Real>(model: &Model<'_, T>) -> Result<Option<Self>> {
         let prior = &model.problem.prior;
-        let Spread::Operator(Role::Covariance, covariance) = &prior.spread else { return Ok(None) };
+        let Spread::Operator(Role::Covariance, covariance) = &prior.spread else {
+            return Ok(None);
+        };
         let cells = model.shape().cols;
         let diagonal = match diagonal_of(**covariance) {
             None if cells as f64 * work_of(**covariance).max(cells as f64) <= MOST_PROBING => {
-                let matrix = times_matrix(**covariance, unit_columns(cells, 0..cells).as_ref(), &[])?;
+                let matrix =
+                    times_matrix(**covariance, unit_columns(cells, 0..cells).as_ref(), &[])?;
                 Some(matrix.diagonal().column_vector().iter().copied().collect())
             }
             stated => stated,
         };
         let std = match diagonal {
-            Some(diagonal) => diagonal.into_iter().map(|variance| variance.max(0.0).sqrt()).collect(),
+            Some(diagonal) => diagonal
+                .into_iter()
+                .map(|variance| variance.max(0.0).sqrt())
+                .collect(),
             None => unit_scales(**covariance)?
                 .into_iter()
                 .map(|scale| if scale > 0.0 { 1.0 / scale } else { 0.0 })
                 .collect(),
         };
         let magnitudes = &prior.rounding::<[T]>(&[])?.magnitudes;
-        Ok(Some(Self { std, rows: (0..cells).map(|cell| magnitudes.at(cell).as_f64()).collect(), epsilon: T::EPSILON }))
+        Ok(Some(Self {
+            std,
+            rows: (0..cells)
+                .map(|cell| magnitudes.at(cell).as_f64())
+                .collect(),
+            epsilon: T::EPSILON,
+        }))
     }
 
     /// The value of tᵀCt that rounding cannot tell from zero.
     pub fn of<S: Real>(&self, t: &[S]) -> f64 {
-        let by_rows: f64 = t.iter().zip(&self.rows).map(|(t, row)| t.as_f64() * row * t.as_f64()).sum();
-        let by_std: f64 = t.iter().zip(&self.std).map(|(t, std)| t.as_f64().abs() * std).sum();
+        let by_rows: f64 = t
+            .iter()
+            .zip(&self.rows)
+            .map(|(t, row)| t.as_f64() * row * t.as_f64())
+            .sum();
+        let by_std: f64 = t
+            .iter()
+            .zip(&self.std)
+            .map(|(t, std)| t.as_f64().abs() * std)
+            .sum();
         2.0 * self.epsilon * by_rows.min(by_std * by_std)
     }
 }

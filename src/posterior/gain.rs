@@ -21,17 +21,25 @@ impl<'m, 'a, T: Real> Factors<'m, 'a, T> {
         let weights_first = match model.problem.prior.spread.role() {
             Some(Role::Covariance) => model.limits.prefer_root(model.shape().cols),
             // With fewer observations than weights, their side is cheaper, and has no null space to round the gain.
-            Some(Role::Factor) if purpose == Purpose::Gain => weight_count(model) <= Some(model.kept().len()),
+            Some(Role::Factor) if purpose == Purpose::Gain => {
+                weight_count(model) <= Some(model.kept().len())
+            }
             _ => true,
         };
         let mut is_singular = false;
         for by_weights in [weights_first, !weights_first] {
             let factors = if by_weights {
-                let Some(weights) = small_weights(model)? else { continue };
+                let Some(weights) = small_weights(model)? else {
+                    continue;
+                };
                 weights.factored(purpose)?.map(Box::new).map(Self::Weights)
             } else {
-                let Some(signal) = small_signal(model)? else { continue };
-                from_observations(signal)?.map(Box::new).map(Self::Observations)
+                let Some(signal) = small_signal(model)? else {
+                    continue;
+                };
+                from_observations(signal)?
+                    .map(Box::new)
+                    .map(Self::Observations)
             };
             if factors.is_some() {
                 return Ok(factors);
@@ -41,20 +49,36 @@ impl<'m, 'a, T: Real> Factors<'m, 'a, T> {
         if is_singular {
             return singular(model);
         }
-        model.ensure_whole("a spread with so many weights").map(|()| None)
+        model
+            .ensure_whole("a spread with so many weights")
+            .map(|()| None)
     }
 }
 
 /// The weights, if they are few enough to factor H. Collective.
-pub(super) fn small_weights<'m, 'a, T: Real>(model: &'m Model<'a, T>) -> Result<Option<Weights<'m, 'a, T>>> {
+pub(super) fn small_weights<'m, 'a, T: Real>(
+    model: &'m Model<'a, T>,
+) -> Result<Option<Weights<'m, 'a, T>>> {
     let is_small = weight_count(model).is_some_and(|order| model.limits.allow_exact(order));
-    model.problem.spaces.everywhere(is_small)?.then(|| Weights::new(model)).transpose()
+    model
+        .problem
+        .spaces
+        .everywhere(is_small)?
+        .then(|| Weights::new(model))
+        .transpose()
 }
 
 /// The signal, if the prior has a covariance and the observations are few enough to factor theirs.
-pub(super) fn small_signal<'m, 'a, T: Real>(model: &'m Model<'a, T>) -> Result<Option<Signal<'m, 'a, T>>> {
-    let is_small = model.problem.spaces.group.is_none() && model.limits.allow_exact(model.kept().len());
-    if is_small { Signal::new(model) } else { Ok(None) }
+pub(super) fn small_signal<'m, 'a, T: Real>(
+    model: &'m Model<'a, T>,
+) -> Result<Option<Signal<'m, 'a, T>>> {
+    let is_small =
+        model.problem.spaces.group.is_none() && model.limits.allow_exact(model.kept().len());
+    if is_small {
+        Signal::new(model)
+    } else {
+        Ok(None)
+    }
 }
 
 /// From all the observations. `None` if their covariance is singular to rounding.
@@ -73,7 +97,9 @@ pub(super) fn low_rank<'m, 'a, T: Real>(
     if model.is_improper() || model.problem.prior.spread.role() == Some(Role::Precision) {
         return Ok(None);
     }
-    Signal::new(model)?.map_or(Ok(None), |signal| FromObservations::of_low_rank(signal, seed))
+    Signal::new(model)?.map_or(Ok(None), |signal| {
+        FromObservations::of_low_rank(signal, seed)
+    })
 }
 
 /// The error for a posterior that is singular to rounding.
@@ -81,7 +107,13 @@ pub(super) fn singular<T: Real, R>(model: &Model<'_, T>) -> Result<R> {
     if model.is_improper() {
         return undetermined();
     }
-    let remedy =
-        if exact_to::<T>() > exact_to::<f64>() { "Use f64" } else { "Give a smaller prior std, or a flat prior" };
-    fail!(NotPositive, "the posterior is singular to rounding: the noise is too small beside the prior. {remedy}")
+    let remedy = if exact_to::<T>() > exact_to::<f64>() {
+        "Use f64"
+    } else {
+        "Give a smaller prior std, or a flat prior"
+    };
+    fail!(
+        NotPositive,
+        "the posterior is singular to rounding: the noise is too small beside the prior. {remedy}"
+    )
 }

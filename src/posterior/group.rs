@@ -27,17 +27,34 @@ pub(super) fn groups<'a, T: Real>(
         tuning.probes
     );
     let mut groups = Vec::<Group<'a, T>>::new();
-    let reading = Reading { missing: Missing { flags: None, marker: tuning.missing }, ..Reading::default() };
+    let reading = Reading {
+        missing: Missing {
+            flags: None,
+            marker: tuning.missing,
+        },
+        ..Reading::default()
+    };
     for (k, y) in ys.iter().enumerate() {
         let observed = problem.observations(y, reading);
-        let Observations { values, missing: gaps } = observed.map_err(|error| error.at(format!("data vector {k}")))?;
+        let Observations {
+            values,
+            missing: gaps,
+        } = observed.map_err(|error| error.at(format!("data vector {k}")))?;
         let mut missing = vec![false; values.len()];
         gaps.into_iter().for_each(|row| missing[row] = true);
-        match groups.iter_mut().find(|group| group.model.missing == missing) {
+        match groups
+            .iter_mut()
+            .find(|group| group.model.missing == missing)
+        {
             Some(group) => group.data.push(values),
-            None => groups.push(Group { model: Model::new(problem.clone(), missing), data: vec![values] }),
+            None => groups.push(Group {
+                model: Model::new(problem.clone(), missing),
+                data: vec![values],
+            }),
         }
     }
-    groups.iter_mut().for_each(|group| group.model.limits = tuning.limits);
+    groups
+        .iter_mut()
+        .for_each(|group| group.model.limits = tuning.limits);
     Ok(groups)
 }

@@ -1,7 +1,9 @@
 //! The sizes at which the posterior changes its method. They decide its cost, and whether a figure is
 //! exact or sampled, but never what the figure is.
 
-use crate::costs::posterior::{DETERMINANT, EIGENVALUES, EXACT, FACTORED_AT_ONCE, LOW_RANK, ROOT, SUMMED};
+use crate::costs::posterior::{
+    DETERMINANT, EIGENVALUES, EXACT, FACTORED_AT_ONCE, LOW_RANK, ROOT, SUMMED,
+};
 use crate::gaussian::DrawLimits;
 use crate::vector::fits_in_memory;
 
@@ -51,11 +53,19 @@ impl Limits {
     /// The rank of a low-rank part with `rows` rows, within `room` bytes.
     pub fn low_rank(self, rows: usize, room: f64) -> usize {
         let rank = ((room / 32.0 / rows as f64) as usize).min(LOW_RANK);
-        if fits_in_memory(32.0 * rows as f64 * rank as f64) { rank } else { 0 }
+        if fits_in_memory(32.0 * rows as f64 * rank as f64) {
+            rank
+        } else {
+            0
+        }
     }
 
     /// For draws from a covariance of this `order`, within `room` bytes.
     pub fn for_draws(self, order: usize, room: f64) -> DrawLimits {
-        DrawLimits { factor_at_once: self.prefer_factor(order), may_factor: self.allow_exact(order), room }
+        DrawLimits {
+            factor_at_once: self.prefer_factor(order),
+            may_factor: self.allow_exact(order),
+            room,
+        }
     }
 }

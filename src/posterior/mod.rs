@@ -71,7 +71,9 @@ pub struct Posterior<'a, T: Real = f64> {
     sampling_error: f64,
 }
 
-impl<T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOperator<[T]>> Problem<G, W, A, [T]> {
+impl<T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOperator<[T]>>
+    Problem<G, W, A, [T]>
+{
     /// The posterior around a `solution` of this problem. Nothing is computed until it is asked for.
     ///
     /// A solution that came from neither this problem nor a clone is checked by one solve, and is refused
@@ -84,15 +86,29 @@ impl<T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOperator<
 impl<'a, T: Real> Posterior<'a, T> {
     pub(crate) fn new(mut problem: Erased<'a, [T]>, solution: &'a Solution<T>) -> Result<Self> {
         problem.ensure_own(solution)?;
-        compiled!([T]: fn(&Erased<'_, [T]>, &Solution<T>) -> Result = ensure_belongs)(&problem, solution)?;
-        let mut missing: Vec<bool> = solution.residual().iter().map(|residual| residual.is_nan()).collect();
+        compiled!([T]: fn(&Erased<'_, [T]>, &Solution<T>) -> Result = ensure_belongs)(
+            &problem, solution,
+        )?;
+        let mut missing: Vec<bool> = solution
+            .residual()
+            .iter()
+            .map(|residual| residual.is_nan())
+            .collect();
         if let Some(weights) = &solution.weights {
-            missing.iter_mut().zip(weights).for_each(|(missing, weight)| *missing |= weight.is_zero());
+            missing
+                .iter_mut()
+                .zip(weights)
+                .for_each(|(missing, weight)| *missing |= weight.is_zero());
             problem.model.noise = problem.noise.reweighted(weights)?;
         }
         let mut model = Model::new(problem, missing);
         model.is_reweighted = solution.weights.is_some();
-        Ok(Self { model, mean: solution.u(), seed: 0, sampling_error: 0.05 })
+        Ok(Self {
+            model,
+            mean: solution.u(),
+            seed: 0,
+            sampling_error: 0.05,
+        })
     }
 
     /// The seed of everything that is sampled. The default is 0.
@@ -103,7 +119,10 @@ impl<'a, T: Real> Posterior<'a, T> {
     /// The largest standard error of a sampled figure: relative for a std, and absolute for a
     /// resolution or a leverage. The default is 0.05. Halving it takes four times the work.
     pub fn sampling_error(self, most: f64) -> Self {
-        Self { sampling_error: most, ..self }
+        Self {
+            sampling_error: most,
+            ..self
+        }
     }
 
     /// The memory for saving work, as in [`Options::memory_budget`](crate::Options::memory_budget).
@@ -136,7 +155,12 @@ impl<'a, T: Real> Posterior<'a, T> {
     /// The mean and std of Σ `weights`ᵢ·uᵢ, such as a regional average or a forecast. It is one solve.
     pub fn linear(&self, weights: &[T]) -> Result<Marginal> {
         self.model.problem.ensure_unchanged()?;
-        ensure_len("the list of weights", weights.len(), self.mean.len(), "unknowns")?;
+        ensure_len(
+            "the list of weights",
+            weights.len(),
+            self.mean.len(),
+            "unknowns",
+        )?;
         ensure_finite("the list of weights", weights)?;
         let problem = &self.model.problem;
         let mut mean = self.mean.to_vec();
@@ -149,13 +173,20 @@ impl<'a, T: Real> Posterior<'a, T> {
             mean[cell] = T::zero();
         }
         let image = operators::covariance_times(&self.model, &[weights])?.concat();
-        let [mean, variance] = problem.spaces.state.sum([dot(weights, &mean)?, dot(weights, &image)?])?;
-        Ok(Marginal { mean, std: variance.max(0.0).sqrt() })
+        let [mean, variance] = problem
+            .spaces
+            .state
+            .sum([dot(weights, &mean)?, dot(weights, &image)?])?;
+        Ok(Marginal {
+            mean,
+            std: variance.max(0.0).sqrt(),
+        })
     }
 
     /// The std of each unknown. Masked cells hold their mark.
     pub fn std(&self) -> Result<Figures<T>> {
-        let std = compiled!([T]: fn(&Model<'_, T>, Sampling) -> Result<Figures<T>> = diagonals::std);
+        let std =
+            compiled!([T]: fn(&Model<'_, T>, Sampling) -> Result<Figures<T>> = diagonals::std);
         let mut std = std(&self.model, self.sampling()?)?.finite()?;
         std.values = self.model.problem.prior.layout.marked(std.values);
         Ok(std)
@@ -177,9 +208,15 @@ impl<'a, T: Real> Posterior<'a, T> {
     /// Independent draws of u. They lie in m + range(C), and cost one solve each, in blocks, or one factorisation for all.
     pub fn samples(&self, count: usize) -> Result<Vec<Vec<T>>> {
         self.model.problem.ensure_unchanged()?;
-        drop(crate::vector::zeroed::<T>(count.saturating_mul(self.mean.len().max(4)))?);
-        let draws = compiled!([T]: fn(&Model<'_, T>, usize, u64) -> Result<Vec<Vec<T>>> = sampler::draws);
-        Ok(draws(&self.model, count, self.seed)?.into_iter().map(|draw| self.around_mean(draw)).collect())
+        drop(crate::vector::zeroed::<T>(
+            count.saturating_mul(self.mean.len().max(4)),
+        )?);
+        let draws =
+            compiled!([T]: fn(&Model<'_, T>, usize, u64) -> Result<Vec<Vec<T>>> = sampler::draws);
+        Ok(draws(&self.model, count, self.seed)?
+            .into_iter()
+            .map(|draw| self.around_mean(draw))
+            .collect())
     }
 
     /// The members of an ensemble prior, updated by the symmetric square-root transform.
@@ -190,7 +227,10 @@ impl<'a, T: Real> Posterior<'a, T> {
     pub fn ensemble(&self) -> Result<Vec<Vec<T>>> {
         self.model.problem.ensure_unchanged()?;
         let anomalies = compiled!([T]: fn(&Model<'_, T>) -> Result<Vec<Vec<T>>> = ensemble::transformed_anomalies);
-        Ok(anomalies(&self.model)?.into_iter().map(|anomaly| self.around_mean(anomaly)).collect())
+        Ok(anomalies(&self.model)?
+            .into_iter()
+            .map(|anomaly| self.around_mean(anomaly))
+            .collect())
     }
 
     /// The members of `ensemble`, each updated with its own perturbed data, for a problem whose prior
@@ -206,7 +246,10 @@ impl<'a, T: Real> Posterior<'a, T> {
         let perturbed = compiled!([T]: fn(&Model<'_, T>, &Prior<Borrowed<'_, [T]>, T>, u64) -> Result<Vec<Vec<T>>> =
             ensemble::perturbed_anomalies);
         let anomalies = perturbed(&self.model, &ensemble.erased::<[T]>(), self.seed)?;
-        Ok(anomalies.into_iter().map(|anomaly| self.around_mean(anomaly)).collect())
+        Ok(anomalies
+            .into_iter()
+            .map(|anomaly| self.around_mean(anomaly))
+            .collect())
     }
 
     fn influence(&self, side: Side) -> Result<Figures<T>> {
@@ -227,7 +270,10 @@ impl<'a, T: Real> Posterior<'a, T> {
             InvalidInput,
             "the sampling error is {error}; it must be from 0.001 to 1"
         );
-        Ok(Sampling { seed: self.seed, error })
+        Ok(Sampling {
+            seed: self.seed,
+            error,
+        })
     }
 }
 

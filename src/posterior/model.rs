@@ -29,7 +29,13 @@ pub(super) fn slices<T>(vectors: &[Vec<T>]) -> Vec<&[T]> {
 
 impl<'a, T: Real> Model<'a, T> {
     pub fn new(problem: Erased<'a, [T]>, missing: Vec<bool>) -> Self {
-        Self { problem, missing, limits: Limits::default(), is_reweighted: false, is_determined: Cell::new(false) }
+        Self {
+            problem,
+            missing,
+            limits: Limits::default(),
+            is_reweighted: false,
+            is_determined: Cell::new(false),
+        }
     }
 
     pub fn shape(&self) -> Shape {
@@ -37,7 +43,9 @@ impl<'a, T: Real> Model<'a, T> {
     }
 
     pub fn kept(&self) -> Vec<usize> {
-        (0..self.missing.len()).filter(|&row| !self.missing[row]).collect()
+        (0..self.missing.len())
+            .filter(|&row| !self.missing[row])
+            .collect()
     }
 
     pub fn is_complete(&self) -> bool {
@@ -56,7 +64,12 @@ impl<'a, T: Real> Model<'a, T> {
 
     /// The cells of the flat blocks, in order.
     pub fn flat_cells(&self) -> Vec<usize> {
-        self.problem.prior.layout.flat_blocks().flat_map(|block| block.cells.clone()).collect()
+        self.problem
+            .prior
+            .layout
+            .flat_blocks()
+            .flat_map(|block| block.cells.clone())
+            .collect()
     }
 
     pub fn options(&self) -> Options<'_, Choices<'_>> {
@@ -69,8 +82,12 @@ impl<'a, T: Real> Model<'a, T> {
     }
 
     pub fn weights(&self) -> Result<NoiseWeights<'_, [T]>> {
-        let observation_weights = (!self.is_complete())
-            .then(|| self.missing.iter().map(|&missing| T::of((!missing).into())).collect::<Vec<_>>());
+        let observation_weights = (!self.is_complete()).then(|| {
+            self.missing
+                .iter()
+                .map(|&missing| T::of((!missing).into()))
+                .collect::<Vec<_>>()
+        });
         self.problem.noise_weights(observation_weights.as_deref())
     }
 
@@ -81,7 +98,8 @@ impl<'a, T: Real> Model<'a, T> {
 
     /// Whether some directions have no prior.
     pub fn is_improper(&self) -> bool {
-        self.problem.prior.has_flat_part() || self.problem.prior.spread.role() == Some(Role::Regulariser)
+        self.problem.prior.has_flat_part()
+            || self.problem.prior.spread.role() == Some(Role::Regulariser)
     }
 
     /// Refuses a split problem, for `what` cannot be computed from one process's part.
@@ -96,7 +114,8 @@ impl<'a, T: Real> Model<'a, T> {
 
     /// K·y′, which is u − m.
     pub fn gain(&self, ys: &[Vec<T>]) -> Result<Vec<Vec<T>>> {
-        self.problem.increments(&slices(ys), false, &self.options(), &|_| false)
+        self.problem
+            .increments(&slices(ys), false, &self.options(), &|_| false)
     }
 
     /// GᵀΣ⁻¹·y.
@@ -107,19 +126,28 @@ impl<'a, T: Real> Model<'a, T> {
             weighted.scale(weights.gain);
             Ok(weighted)
         };
-        block_product::<[T]>(&Transpose::new(self.problem.forward), &ys.iter().map(weigh).collect::<Result<Vec<_>>>()?)
+        block_product::<[T]>(
+            &Transpose::new(self.problem.forward),
+            &ys.iter().map(weigh).collect::<Result<Vec<_>>>()?,
+        )
     }
 
     /// `field` with zeros in the flat blocks, or in the others.
     pub fn without(&self, flat: bool, mut field: Vec<T>) -> Vec<T> {
         let blocks = self.problem.prior.layout.blocks.iter();
-        blocks.filter(|block| block.flat == flat).for_each(|block| field[block.cells.clone()].fill(T::zero()));
+        blocks
+            .filter(|block| block.flat == flat)
+            .for_each(|block| field[block.cells.clone()].fill(T::zero()));
         field
     }
 
     pub fn noise_drawer(&self) -> Result<Drawer<'_, T>> {
         let rows = self.shape().rows;
-        Drawer::of_noise(&self.problem.noise, rows, self.limits.for_draws(rows, self.room()?))
+        Drawer::of_noise(
+            &self.problem.noise,
+            rows,
+            self.limits.for_draws(rows, self.room()?),
+        )
     }
 }
 

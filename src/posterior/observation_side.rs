@@ -59,7 +59,11 @@ impl<'m, 'a, T: Real> FromObservations<'m, 'a, T> {
         if signal.flat_cells.len() > whitener.count() {
             return undetermined();
         } else if !signal.flat_cells.is_empty() {
-            let Split { within, triangle, beyond } = signal.split_at_flat(&whitener)?;
+            let Split {
+                within,
+                triangle,
+                beyond,
+            } = signal.split_at_flat(&whitener)?;
             if !has_full_rank::<T>(&triangle) {
                 return undetermined();
             }
@@ -73,7 +77,15 @@ impl<'m, 'a, T: Real> FromObservations<'m, 'a, T> {
             let mut found_silent = None;
             if let Some(conjugate) = conjugate(&signal, &whitener, &mut found_silent)? {
                 let vectors = whitener.times(conjugate.basis.as_ref());
-                return Ok(Some(Self { signal, whitener, conjugate, vectors, flat_gain, flat_noise, silent }));
+                return Ok(Some(Self {
+                    signal,
+                    whitener,
+                    conjugate,
+                    vectors,
+                    flat_gain,
+                    flat_noise,
+                    silent,
+                }));
             }
             let Some(found) = found_silent else { break };
             let Split { within, beyond, .. } = whitener.split(found.as_ref());
@@ -87,19 +99,34 @@ impl<'m, 'a, T: Real> FromObservations<'m, 'a, T> {
     pub fn of_low_rank(signal: Signal<'m, 'a, T>, seed: u64) -> Result<Option<Self>> {
         let model = signal.model;
         let observed = &signal.observed;
-        let rank = model.limits.low_rank(model.shape().rows, model.room()?).min(observed.count() / 2);
+        let rank = model
+            .limits
+            .low_rank(model.shape().rows, model.room()?)
+            .min(observed.count() / 2);
         if rank == 0 {
             return Ok(None);
         }
-        let noise = observed.kept_rows(&model.noise_drawer()?.draw(rank, &mut Variates::signs(!seed))?);
+        let noise = observed.kept_rows(
+            &model
+                .noise_drawer()?
+                .draw(rank, &mut Variates::signs(!seed))?,
+        );
         let whole = Whitener::Diagonal(vec![1.0; observed.count()]);
-        let spread = signal.seen_by(&whole)?.times(observed.weighted(noise.as_ref())?.as_ref())?;
+        let spread = signal
+            .seen_by(&whole)?
+            .times(observed.weighted(noise.as_ref())?.as_ref())?;
         // A little noise keeps the columns independent where the signal has a lower rank.
-        let size = |y: &Mat<f64>| Ok(column_dots(y, &observed.weighted(y.as_ref())?).iter().sum::<f64>().sqrt());
+        let size = |y: &Mat<f64>| {
+            Ok(column_dots(y, &observed.weighted(y.as_ref())?)
+                .iter()
+                .sum::<f64>()
+                .sqrt())
+        };
         let share = T::EPSILON.powf(0.25) * size(&spread)? / size(&noise)?;
         let mut range = spread + noise * faer::Scale(share);
         for _ in 0..2 {
-            let Some(lower) = Lower::of(range.transpose() * observed.weighted(range.as_ref())?) else {
+            let Some(lower) = Lower::of(range.transpose() * observed.weighted(range.as_ref())?)
+            else {
                 return Ok(None);
             };
             range = &range * lower.inverse_transpose();
@@ -123,7 +150,8 @@ impl<'m, 'a, T: Real> FromObservations<'m, 'a, T> {
 
     /// K·Y, with zeros in the flat cells.
     pub fn gain_times(&self, y: MatRef<'_, f64>) -> Result<Mat<f64>> {
-        self.signal.increments((&self.vectors * (self.vectors.transpose() * y)).as_ref())
+        self.signal
+            .increments((&self.vectors * (self.vectors.transpose() * y)).as_ref())
     }
 
     /// The `prior` variances less what the data explain, and about the rounding error of each.
@@ -135,12 +163,19 @@ impl<'m, 'a, T: Real> FromObservations<'m, 'a, T> {
         })?;
         // A change δS of GCGᵀ + Σ moves a variance by kᵀδS·k, and rounding changes each entry by a share of the diagonal.
         let basis = &self.conjugate.basis;
-        let signs = from_columns::<[T]>(basis.nrows(), Variates::signs(0).vectors(PROBES, basis.nrows())?)?;
+        let signs = from_columns::<[T]>(
+            basis.nrows(),
+            Variates::signs(0).vectors(PROBES, basis.nrows())?,
+        )?;
         let coefficients = basis.transpose() * scaled_rows(signs, &self.conjugate.lengths);
-        let responses = self.signal.increments((&self.vectors * coefficients).as_ref())?;
+        let responses = self
+            .signal
+            .increments((&self.vectors * coefficients).as_ref())?;
         let mut errors = prior.to_vec();
         add_row_dots(&mut errors, 1.0 / PROBES as f64, &responses, &responses);
-        errors.iter_mut().for_each(|error| *error *= 8.0 * self.signal.rounding);
+        errors
+            .iter_mut()
+            .for_each(|error| *error *= 8.0 * self.signal.rounding);
         Ok((variances, errors))
     }
 
@@ -149,15 +184,21 @@ impl<'m, 'a, T: Real> FromObservations<'m, 'a, T> {
         let signal = &self.signal;
         let (mut variances, errors) = self.differences(prior)?;
         let is_unsure = |cell: &usize| {
-            errors[*cell] > exact_to::<T>() * variances[*cell] || signal.flat_cells.binary_search(cell).is_ok()
+            errors[*cell] > exact_to::<T>() * variances[*cell]
+                || signal.flat_cells.binary_search(cell).is_ok()
         };
         let unsure: Vec<usize> = (0..prior.len()).filter(is_unsure).collect();
         let dense = (self.vectors.nrows() * self.vectors.ncols() + 10 * prior.len()) as f64;
-        if unsure.len() as f64 * (dense + work_of(signal.model.problem.forward) + signal.work) > MOST_RECOMPUTING {
+        if unsure.len() as f64 * (dense + work_of(signal.model.problem.forward) + signal.work)
+            > MOST_RECOMPUTING
+        {
             return Ok(None);
         }
         for cells in unsure.chunks(signal.observed.width()) {
-            cells.iter().zip(self.variances_of_errors(cells)?).for_each(|(&cell, variance)| variances[cell] = variance);
+            cells
+                .iter()
+                .zip(self.variances_of_errors(cells)?)
+                .for_each(|(&cell, variance)| variances[cell] = variance);
         }
         Ok(Some(variances))
     }
@@ -167,24 +208,33 @@ impl<'m, 'a, T: Real> FromObservations<'m, 'a, T> {
     fn variances_of_errors(&self, cells: &[usize]) -> Result<Vec<f64>> {
         let signal = &self.signal;
         let basis = &self.conjugate.basis;
-        let places: Vec<Option<usize>> = cells.iter().map(|cell| signal.flat_cells.binary_search(cell).ok()).collect();
+        let places: Vec<Option<usize>> = cells
+            .iter()
+            .map(|cell| signal.flat_cells.binary_search(cell).ok())
+            .collect();
         let first_gain = Mat::from_fn(self.vectors.nrows(), cells.len(), |i, j| {
             places[j].map_or(0.0, |place| self.flat_gain[(i, place)])
         });
-        let mut missed = signal.reduce(signal.units(cells) - signal.observed.back(first_gain.as_ref())?)?;
+        let mut missed =
+            signal.reduce(signal.units(cells) - signal.observed.back(first_gain.as_ref())?)?;
         let mut noise = Mat::zeros(basis.nrows(), cells.len());
         let mut variances = vec![f64::INFINITY; cells.len()];
         for _ in 0..MOST_REFINEMENTS {
             let weighted = signal.middle(missed.as_ref())?;
-            let seen = signal.observed.forward(signal.expand(weighted.as_ref())?.as_ref())?;
+            let seen = signal
+                .observed
+                .forward(signal.expand(weighted.as_ref())?.as_ref())?;
             let step = self.vectors.transpose() * seen - basis.transpose() * &noise;
-            let of_prior = column_dots(&missed, &weighted).into_iter().zip(signal.floors(&missed));
+            let of_prior = column_dots(&missed, &weighted)
+                .into_iter()
+                .zip(signal.floors(&missed));
             let of_noise = column_dots(&noise, &noise);
             let excess = column_dots(&step, &step);
             let mut settled = true;
             for (j, (of_prior, floor)) in of_prior.enumerate() {
                 let of_flat = places[j].map_or(0.0, |place| self.flat_noise[place]);
-                let variance = if of_prior <= floor { 0.0 } else { of_prior } + of_noise[j] + of_flat;
+                let variance =
+                    if of_prior <= floor { 0.0 } else { of_prior } + of_noise[j] + of_flat;
                 let stalled = (1.0 - variance / variances[j]).abs() <= 0.1 * exact_to::<T>();
                 settled &= stalled || excess[j] <= 0.1 * exact_to::<T>() * variance;
                 variances[j] = variance;
@@ -216,7 +266,9 @@ impl<'m, 'a, T: Real> FromObservations<'m, 'a, T> {
             errors -= increments;
             fitted_noise += basis * &step;
             data = signal.observed.forward(errors.as_ref())? + noise;
-            if step.norm_max() <= 1e-2 && self.whitener.whiten(remaining.as_ref()).norm_max() <= 1e-2 {
+            if step.norm_max() <= 1e-2
+                && self.whitener.whiten(remaining.as_ref()).norm_max() <= 1e-2
+            {
                 break;
             }
         }
@@ -228,7 +280,11 @@ impl<'m, 'a, T: Real> FromObservations<'m, 'a, T> {
     }
 
     pub fn influence(&self, side: Side) -> Result<Vec<f64>> {
-        if side == Side::State { self.resolution() } else { self.leverage() }
+        if side == Side::State {
+            self.resolution()
+        } else {
+            self.leverage()
+        }
     }
 
     /// The diagonal of K·G.
@@ -236,16 +292,31 @@ impl<'m, 'a, T: Real> FromObservations<'m, 'a, T> {
         let signal = &self.signal;
         let observed = &self.signal.observed;
         let product = |x: MatRef<'_, f64>| observed.back(self.whitener.times(x).as_ref());
-        let mapped =
-            Mapped { product: &product, rows: signal.cells(), width: observed.width(), room: signal.model.room()? };
+        let mapped = Mapped {
+            product: &product,
+            rows: signal.cells(),
+            width: observed.width(),
+            room: signal.model.room()?,
+        };
         let mut diagonal = vec![0.0; signal.cells()];
-        mapped.for_columns(&self.conjugate.basis, self.conjugate.pair.as_ref(), |left, right| {
-            let spread = signal.expand(signal.middle(signal.reduce(right.clone())?.as_ref())?.as_ref())?;
-            add_row_dots(&mut diagonal, 1.0, left, &spread);
-            Ok(())
-        })?;
+        mapped.for_columns(
+            &self.conjugate.basis,
+            self.conjugate.pair.as_ref(),
+            |left, right| {
+                let spread = signal.expand(
+                    signal
+                        .middle(signal.reduce(right.clone())?.as_ref())?
+                        .as_ref(),
+                )?;
+                add_row_dots(&mut diagonal, 1.0, left, &spread);
+                Ok(())
+            },
+        )?;
         // Nothing holds a flat cell back from the truth.
-        signal.flat_cells.iter().for_each(|&cell| diagonal[cell] = 1.0);
+        signal
+            .flat_cells
+            .iter()
+            .for_each(|&cell| diagonal[cell] = 1.0);
         Ok(diagonal)
     }
 
@@ -263,7 +334,12 @@ impl<'m, 'a, T: Real> FromObservations<'m, 'a, T> {
         }
         let mut leverage = vec![1.0; self.vectors.nrows()];
         for vectors in self.silent.iter().chain([&self.vectors]) {
-            add_row_dots(&mut leverage, -1.0, vectors, &self.signal.observed.coloured(vectors.clone())?);
+            add_row_dots(
+                &mut leverage,
+                -1.0,
+                vectors,
+                &self.signal.observed.coloured(vectors.clone())?,
+            );
         }
         Ok(leverage)
     }
@@ -277,28 +353,37 @@ fn conjugate<T: Real>(
     silent: &mut Option<Mat<f64>>,
 ) -> Result<Option<Conjugate>> {
     let square = signal.seen_by(whitener)?;
-    Conjugate::new::<T>(Trust { rounding: signal.rounding, most_noise: MOST_NOISE }, |basis| {
-        let mut projection = square.on(basis)?;
-        let Some(basis) = basis else {
-            (0..whitener.count()).for_each(|i| projection[(i, i)] += 1.0);
-            return Ok(Some(projection));
-        };
-        let noise = basis.transpose() * basis;
-        let floors = signal.floors_of(whitener, basis)?;
-        let is_silent = |&j: &usize| {
-            projection[(j, j)] <= ZERO_WITHIN * floors[j] && floors[j] > 0.1 * exact_to::<T>() * noise[(j, j)]
-        };
-        let columns: Vec<usize> = (0..basis.ncols()).filter(is_silent).collect();
-        if columns.is_empty() {
-            return Ok(Some(projection + noise));
-        }
-        *silent = Some(pick_columns(basis, &columns));
-        Ok(None)
-    })
+    Conjugate::new::<T>(
+        Trust {
+            rounding: signal.rounding,
+            most_noise: MOST_NOISE,
+        },
+        |basis| {
+            let mut projection = square.on(basis)?;
+            let Some(basis) = basis else {
+                (0..whitener.count()).for_each(|i| projection[(i, i)] += 1.0);
+                return Ok(Some(projection));
+            };
+            let noise = basis.transpose() * basis;
+            let floors = signal.floors_of(whitener, basis)?;
+            let is_silent = |&j: &usize| {
+                projection[(j, j)] <= ZERO_WITHIN * floors[j]
+                    && floors[j] > 0.1 * exact_to::<T>() * noise[(j, j)]
+            };
+            let columns: Vec<usize> = (0..basis.ncols()).filter(is_silent).collect();
+            if columns.is_empty() {
+                return Ok(Some(projection + noise));
+            }
+            *silent = Some(pick_columns(basis, &columns));
+            Ok(None)
+        },
+    )
 }
 
 /// Whether columns with the Gram matrix LLᵀ are independent beyond rounding, whatever their units.
 fn has_full_rank<T: Real>(triangle: &Lower) -> bool {
     let lengths: Vec<f64> = triangle.0.row_iter().map(|row| row.norm_l2()).collect();
-    gross_lengths(triangle.inverse_transpose().as_ref(), &lengths).iter().all(|gross| T::EPSILON * gross <= 1e-3)
+    gross_lengths(triangle.inverse_transpose().as_ref(), &lengths)
+        .iter()
+        .all(|gross| T::EPSILON * gross <= 1e-3)
 }

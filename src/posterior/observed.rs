@@ -63,7 +63,11 @@ impl<'m, T: Real> Observed<'m, T> {
 
     /// Gᵀ·Y.
     pub fn back(&self, y: MatRef<'_, f64>) -> Result<Mat<f64>> {
-        times_matrix(&Transpose::new(Product::new(&self.selection, self.forward)?), y, &[])
+        times_matrix(
+            &Transpose::new(Product::new(&self.selection, self.forward)?),
+            y,
+            &[],
+        )
     }
 
     /// Σ⁻¹·Y.
@@ -74,19 +78,29 @@ impl<'m, T: Real> Observed<'m, T> {
         }
         let gain = Scale(self.weights.gain);
         let scaled = y * gain;
-        let Some(precision) = self.weights.operator() else { return Ok(scaled * gain) };
-        let precision = Product::new(&self.selection, Product::new(precision, Transpose::new(&self.selection))?)?;
+        let Some(precision) = self.weights.operator() else {
+            return Ok(scaled * gain);
+        };
+        let precision = Product::new(
+            &self.selection,
+            Product::new(precision, Transpose::new(&self.selection))?,
+        )?;
         Ok(times_matrix::<[T]>(&precision, scaled.as_ref(), &[])? * gain)
     }
 
     /// The kept rows of these vectors.
     pub fn kept_rows(&self, vectors: &[Vec<T>]) -> Mat<f64> {
-        Mat::from_fn(self.count(), vectors.len(), |i, j| vectors[j][self.kept[i]].as_f64())
+        Mat::from_fn(self.count(), vectors.len(), |i, j| {
+            vectors[j][self.kept[i]].as_f64()
+        })
     }
 
     /// The columns as vectors with zeros for the missing observations.
     pub fn all_rows(&self, matrix: MatRef<'_, f64>) -> Result<Vec<Vec<T>>> {
-        block_product::<[T]>(&Transpose::new(&self.selection), &upload_columns::<[T]>(matrix, &[])?)
+        block_product::<[T]>(
+            &Transpose::new(&self.selection),
+            &upload_columns::<[T]>(matrix, &[])?,
+        )
     }
 
     /// The lower triangle Z with ZZᵀ = Σ⁻¹.

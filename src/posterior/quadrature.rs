@@ -54,7 +54,10 @@ impl<'m, T: Real> Quadrature<'m, T> {
         let problem = &model.problem;
         let (operator, covariance): (SharedOperator<'m, [T]>, _) = match factor_of(problem)? {
             Some(factor) => (Rc::new(Product::new(problem.forward, factor)?), None),
-            None => (Rc::new(problem.forward), Some(covariance_of(problem)?.operator)),
+            None => (
+                Rc::new(problem.forward),
+                Some(covariance_of(problem)?.operator),
+            ),
         };
         let mut this = Self {
             operator,
@@ -67,14 +70,26 @@ impl<'m, T: Real> Quadrature<'m, T> {
             width: model.batch(),
             steps: 0,
         };
-        let probes = model.noise_drawer()?.draw(probes, &mut Variates::signs(seed))?;
+        let probes = model
+            .noise_drawer()?
+            .draw(probes, &mut Variates::signs(seed))?;
         let cols = this.operator.shape().cols;
         // With v = 0 and α = −1, a step makes u of the start itself.
         let start = |y: &Vec<T>| {
             let u = scaled(this.weights.gain, &y[..])?;
-            Ok(Run { matrix: Bidiagonal::default(), alpha: -1.0, u, v: zeroed(cols)?, dual: Vec::new() })
+            Ok(Run {
+                matrix: Bidiagonal::default(),
+                alpha: -1.0,
+                u,
+                v: zeroed(cols)?,
+                dual: Vec::new(),
+            })
         };
-        this.runs = data.iter().chain(&probes).map(start).collect::<Result<_>>()?;
+        this.runs = data
+            .iter()
+            .chain(&probes)
+            .map(start)
+            .collect::<Result<_>>()?;
         this.step(|_| true).map(|()| this)
     }
 
@@ -88,9 +103,17 @@ impl<'m, T: Real> Quadrature<'m, T> {
             self.steps
         );
         let mut runs = std::mem::take(&mut self.runs);
-        let is_going = |(index, run): &(usize, &mut Run<T>)| wanted(*index) && !run.matrix.is_complete;
-        let mut going: Vec<&mut Run<T>> = runs.iter_mut().enumerate().filter(is_going).map(|(_, run)| run).collect();
-        let result = going.chunks_mut(self.width).try_for_each(|block| self.advance(block));
+        let is_going =
+            |(index, run): &(usize, &mut Run<T>)| wanted(*index) && !run.matrix.is_complete;
+        let mut going: Vec<&mut Run<T>> = runs
+            .iter_mut()
+            .enumerate()
+            .filter(is_going)
+            .map(|(_, run)| run)
+            .collect();
+        let result = going
+            .chunks_mut(self.width)
+            .try_for_each(|block| self.advance(block));
         self.runs = runs;
         self.steps += 1;
         result
@@ -104,15 +127,29 @@ impl<'m, T: Real> Quadrature<'m, T> {
             if run.alpha < 0.0 {
                 run.matrix.square = beta * beta;
             } else {
-                run.matrix.steps.push((self.weights.gain * run.alpha, self.weights.gain * beta));
+                run.matrix
+                    .steps
+                    .push((self.weights.gain * run.alpha, self.weights.gain * beta));
             }
             run.matrix.is_complete = !T::of(beta).is_normal();
-            let inverse = if run.matrix.is_complete { 0.0 } else { 1.0 / beta };
+            let inverse = if run.matrix.is_complete {
+                0.0
+            } else {
+                1.0 / beta
+            };
             run.u.scale(inverse);
-            let before = if run.dual.is_empty() { &run.v } else { &run.dual };
+            let before = if run.dual.is_empty() {
+                &run.v
+            } else {
+                &run.dual
+            };
             dual.axpby(if run.alpha < 0.0 { 0.0 } else { -beta }, before, inverse);
         }
-        let images = self.covariance.as_ref().map(|covariance| block_product::<[T]>(covariance, &duals)).transpose()?;
+        let images = self
+            .covariance
+            .as_ref()
+            .map(|covariance| block_product::<[T]>(covariance, &duals))
+            .transpose()?;
         let mut images = images.into_iter().flatten();
         for (run, dual) in runs.iter_mut().zip(duals) {
             if let Some(image) = images.next() {
@@ -147,27 +184,42 @@ impl<'m, T: Real> Quadrature<'m, T> {
                     u.axpby(-run.alpha, &run.u, 1.0);
                     run.u.clone_from(u);
                 }
-                return block_product::<[T]>(&Transpose::new(&self.operator), &block_product::<[T]>(precision, &us)?);
+                return block_product::<[T]>(
+                    &Transpose::new(&self.operator),
+                    &block_product::<[T]>(precision, &us)?,
+                );
             }
         };
-        let vectors = |len| runs.iter().map(|_| zeroed::<T>(len)).collect::<Result<Vec<_>>>();
+        let vectors = |len| {
+            runs.iter()
+                .map(|_| zeroed::<T>(len))
+                .collect::<Result<Vec<_>>>()
+        };
         let mut zs = vectors(shape.cols)?;
         let mut spares = vectors(shape.rows)?;
-        let steps = runs.iter_mut().zip(&mut zs).zip(&mut spares).map(|((run, z), scratch)| Fused::<[T]> {
-            v: &run.v,
-            alpha: run.alpha,
-            u: &mut run.u,
-            weights,
-            z,
-            scratch,
-        });
-        self.operator.apply_fused_block(&mut steps.collect::<Vec<_>>())?;
+        let steps = runs
+            .iter_mut()
+            .zip(&mut zs)
+            .zip(&mut spares)
+            .map(|((run, z), scratch)| Fused::<[T]> {
+                v: &run.v,
+                alpha: run.alpha,
+                u: &mut run.u,
+                weights,
+                z,
+                scratch,
+            });
+        self.operator
+            .apply_fused_block(&mut steps.collect::<Vec<_>>())?;
         Ok(zs)
     }
 
     /// About ‖B‖.
     pub fn size(&self) -> f64 {
-        self.runs.iter().map(|run| run.matrix.size()).fold(0.0, f64::max)
+        self.runs
+            .iter()
+            .map(|run| run.matrix.size())
+            .fold(0.0, f64::max)
     }
 
     /// Which runs need more steps at `scale`, if χ² may err by `tolerance` times its penalty.
@@ -193,7 +245,13 @@ impl<'m, T: Real> Quadrature<'m, T> {
             point.misfit += forms.misfit;
         }
         let forms: Vec<_> = probes.iter().map(|run| run.matrix.at(scale)).collect();
-        let log_form = |run: &Run<T>| if with_determinant { run.matrix.log_form(scale) } else { 0.0 };
+        let log_form = |run: &Run<T>| {
+            if with_determinant {
+                run.matrix.log_form(scale)
+            } else {
+                0.0
+            }
+        };
         let each = Point {
             observations: self.observations as f64,
             unexplained: Figure::mean_of(forms.iter().map(|forms| forms.chi_square)).value,

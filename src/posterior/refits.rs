@@ -20,15 +20,27 @@ pub(super) struct Refits<'m, 'a, T: Real> {
 }
 
 impl<'m, 'a, T: Real> Refits<'m, 'a, T> {
-    pub fn new(model: &'m Model<'a, T>, data: &'m [Vec<T>], probes: usize, seed: u64) -> Result<Self> {
+    pub fn new(
+        model: &'m Model<'a, T>,
+        data: &'m [Vec<T>],
+        probes: usize,
+        seed: u64,
+    ) -> Result<Self> {
         let is_whole = model.limits.allow_summing(model.kept().len());
         let probes = if is_whole {
             let observed = Observed::new(model)?;
             observed.all_rows(observed.precision_factor()?.inverse_transpose().as_ref())?
         } else {
-            model.noise_drawer()?.draw(probes, &mut Variates::signs(seed))?
+            model
+                .noise_drawer()?
+                .draw(probes, &mut Variates::signs(seed))?
         };
-        Ok(Self { model, data, probes, is_whole })
+        Ok(Self {
+            model,
+            data,
+            probes,
+            is_whole,
+        })
     }
 
     /// About the scale at which the prior weighs as much as the data.
@@ -37,15 +49,22 @@ impl<'m, 'a, T: Real> Refits<'m, 'a, T> {
         let problem = &self.model.problem;
         let probe: Vec<T> = model.without(true, Probes::new().host(model.shape().cols));
         let (field, penalty) = match &problem.prior.spread {
-            Spread::Operator(Role::Regulariser, l) => (probe.clone(), norm(&product(**l, &probe[..])?[..])?),
+            Spread::Operator(Role::Regulariser, l) => {
+                (probe.clone(), norm(&product(**l, &probe[..])?[..])?)
+            }
             _ => {
-                let adjoint = model.without(true, model.adjoint_residuals(&self.probes[..1])?.concat());
+                let adjoint =
+                    model.without(true, model.adjoint_residuals(&self.probes[..1])?.concat());
                 let field = product(&covariance_of(problem)?.operator, &adjoint[..])?;
                 let penalty = dot(&field[..], &adjoint)?.sqrt();
                 (field, penalty)
             }
         };
-        Ok(penalty / model.weights()?.square_of(&product(problem.forward, &field[..])?)?.sqrt())
+        Ok(penalty
+            / model
+                .weights()?
+                .square_of(&product(problem.forward, &field[..])?)?
+                .sqrt())
     }
 
     /// The figures at `scale`, and the most iterations that a solve took. Taking more than `cap` is an error.
@@ -58,7 +77,9 @@ impl<'m, 'a, T: Real> Refits<'m, 'a, T> {
             options
         };
         let starts = [slices(self.data), slices(&self.probes)].concat();
-        let solutions = model.problem.solve_all(starts.iter().map(|&y| (y, options())).collect());
+        let solutions = model
+            .problem
+            .solve_all(starts.iter().map(|&y| (y, options())).collect());
         let weights = model.weights()?;
         let mut point = Point::default();
         let mut unexplained = Vec::new();
@@ -67,8 +88,11 @@ impl<'m, 'a, T: Real> Refits<'m, 'a, T> {
         for (index, (start, solution)) in starts.into_iter().zip(solutions).enumerate() {
             let solution = solution?;
             iterations = iterations.max(solution.report().iterations);
-            let residual: Vec<T> =
-                solution.residual().iter().map(|&r| if r.is_nan() { T::zero() } else { r }).collect();
+            let residual: Vec<T> = solution
+                .residual()
+                .iter()
+                .map(|&r| if r.is_nan() { T::zero() } else { r })
+                .collect();
             if index < self.data.len() {
                 point.misfit += weights.square_of(&residual)?;
             } else {
@@ -78,8 +102,13 @@ impl<'m, 'a, T: Real> Refits<'m, 'a, T> {
                 explained.push(weights.square_of(start)? - form);
             }
         }
-        let trace =
-            |forms: Vec<f64>| if self.is_whole { Figure::exact(forms.iter().sum()) } else { Figure::mean_of(forms) };
+        let trace = |forms: Vec<f64>| {
+            if self.is_whole {
+                Figure::exact(forms.iter().sum())
+            } else {
+                Figure::mean_of(forms)
+            }
+        };
         let each = Point {
             observations: model.kept().len() as f64,
             unexplained: trace(unexplained).value,

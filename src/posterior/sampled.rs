@@ -41,18 +41,34 @@ struct Half {
 /// and the low-rank variance less the square of what that gain missed. The first is better where
 /// the data say much, and the second elsewhere. Each half of the draws mixes them by weights from
 /// the other half, which keeps the mixture unbiased.
-pub(super) fn std<T: Real>(model: &Model<'_, T>, prior: Option<Vec<f64>>, sampling: Sampling) -> Result<Figures<T>> {
+pub(super) fn std<T: Real>(
+    model: &Model<'_, T>,
+    prior: Option<Vec<f64>>,
+    sampling: Sampling,
+) -> Result<Figures<T>> {
     let shape = model.shape();
     let sampler = Sampler::new(model)?;
     let mut variates = Variates::normal(sampling.seed);
     let prior = prior.filter(|_| !model.is_improper());
-    let low_rank = if prior.is_some() { low_rank(model, sampling.seed)? } else { None };
+    let low_rank = if prior.is_some() {
+        low_rank(model, sampling.seed)?
+    } else {
+        None
+    };
     // The low-rank variances, and the rounding error of each.
     let limits = match (&low_rank, &prior) {
         (Some(gain), Some(prior)) => Some(gain.differences(prior)?),
-        _ => prior.as_ref().map(|prior| (prior.clone(), prior.iter().map(|variance| T::EPSILON * variance).collect())),
+        _ => prior.as_ref().map(|prior| {
+            (
+                prior.clone(),
+                prior.iter().map(|variance| T::EPSILON * variance).collect(),
+            )
+        }),
     };
-    let mut halves = [(); 2].map(|()| Half { errors: vec![0.0; shape.cols], missed: vec![0.0; shape.cols] });
+    let mut halves = [(); 2].map(|()| Half {
+        errors: vec![0.0; shape.cols],
+        missed: vec![0.0; shape.cols],
+    });
     let mut samples = 0;
     let mut wanted = FEWEST;
     loop {
@@ -60,7 +76,10 @@ pub(super) fn std<T: Real>(model: &Model<'_, T>, prior: Option<Vec<f64>>, sampli
             let count = model.batch().min((wanted - samples).next_multiple_of(8));
             let mut draws = sampler.draw(count, &mut variates)?.into_iter();
             for half in &mut halves {
-                let parts = draws.by_ref().take(count / 2).map(|draw| (draw.error, draw.truth, draw.data));
+                let parts = draws
+                    .by_ref()
+                    .take(count / 2)
+                    .map(|draw| (draw.error, draw.truth, draw.data));
                 let (errors, truths, data): (Vec<_>, Vec<_>, Vec<_>) = parts.collect();
                 let errors = from_columns::<[T]>(shape.cols, errors)?;
                 let mut missed = from_columns::<[T]>(shape.cols, truths)? - &errors;
@@ -73,45 +92,82 @@ pub(super) fn std<T: Real>(model: &Model<'_, T>, prior: Option<Vec<f64>>, sampli
             samples += count;
         }
         let estimate = |cell: usize| {
-            let limit =
-                limits.as_ref().map(|(variances, errors)| Limit { variance: variances[cell], error: errors[cell] });
+            let limit = limits.as_ref().map(|(variances, errors)| Limit {
+                variance: variances[cell],
+                error: errors[cell],
+            });
             let (variance, relative) = mix(&halves, cell, limit, samples as f64);
-            (variance.clamp(0.0, prior.as_ref().map_or(f64::INFINITY, |prior| prior[cell].max(0.0))).sqrt(), relative)
+            (
+                variance
+                    .clamp(
+                        0.0,
+                        prior
+                            .as_ref()
+                            .map_or(f64::INFINITY, |prior| prior[cell].max(0.0)),
+                    )
+                    .sqrt(),
+                relative,
+            )
         };
         let (values, relative): (Vec<f64>, Vec<f64>) = (0..shape.cols).map(estimate).unzip();
         let worst = relative.iter().fold(0.0, |worst, &error| error.max(worst)) / sampling.error;
         if worst <= 1.0 + 1e-9 {
-            let standard_errors = values.iter().zip(relative).map(|(std, relative)| T::of(std * relative)).collect();
-            return Ok(Figures { values: convert(&values), standard_errors, samples });
+            let standard_errors = values
+                .iter()
+                .zip(relative)
+                .map(|(std, relative)| T::of(std * relative))
+                .collect();
+            return Ok(Figures {
+                values: convert(&values),
+                standard_errors,
+                samples,
+            });
         }
         wanted = ((samples as f64 * worst * worst) as usize).max(samples + 1);
     }
 }
 
 /// Hutchinson's estimate, of the matrix less its low-rank part. Probes follow the units of their side.
-pub(super) fn influence<T: Real>(model: &Model<'_, T>, side: Side, sampling: Sampling) -> Result<Figures<T>> {
+pub(super) fn influence<T: Real>(
+    model: &Model<'_, T>,
+    side: Side,
+    sampling: Sampling,
+) -> Result<Figures<T>> {
     ensure_determined(model)?;
     let shape = model.shape();
     let observed = Observed::new(model)?;
     let mut variates = Variates::signs(sampling.seed);
     let (len, units) = match side {
-        Side::State => {
-            (shape.cols, prior_variances(model)?.map(|variances| variances.into_iter().map(f64::sqrt).collect()))
-        }
+        Side::State => (
+            shape.cols,
+            prior_variances(model)?.map(|variances| variances.into_iter().map(f64::sqrt).collect()),
+        ),
         Side::Observations => (observed.count(), observed.std().map(<[f64]>::to_vec)),
     };
-    let usable = |units: Vec<f64>| units.into_iter().map(|unit| if unit > 0.0 { unit } else { 1.0 }).collect();
+    let usable = |units: Vec<f64>| {
+        units
+            .into_iter()
+            .map(|unit| if unit > 0.0 { unit } else { 1.0 })
+            .collect()
+    };
     let units: Vec<f64> = units.map_or_else(|| vec![1.0; len], usable);
     let low_rank = low_rank(model, sampling.seed)?.filter(|gain| !gain.is_stiff());
-    let known = low_rank.as_ref().map_or(Ok(vec![0.0; len]), |factors| factors.influence(side))?;
+    let known = low_rank
+        .as_ref()
+        .map_or(Ok(vec![0.0; len]), |factors| factors.influence(side))?;
     let mut sums = vec![0.0; len];
     let mut squares = vec![0.0; len];
     let mut samples = 0;
     loop {
         let signs = from_columns::<[T]>(len, variates.vectors(model.batch().min(FEWEST), len)?)?;
         let probes = scaled_rows(signs, &units);
-        let data = if side == Side::State { observed.forward(probes.as_ref())? } else { probes.clone() };
-        let mut image = from_columns::<[T]>(shape.cols, model.gain(&observed.all_rows(data.as_ref())?)?)?;
+        let data = if side == Side::State {
+            observed.forward(probes.as_ref())?
+        } else {
+            probes.clone()
+        };
+        let mut image =
+            from_columns::<[T]>(shape.cols, model.gain(&observed.all_rows(data.as_ref())?)?)?;
         if let Some(gain) = &low_rank {
             image -= gain.gain_times(data.as_ref())?;
         }
@@ -127,12 +183,22 @@ pub(super) fn influence<T: Real>(model: &Model<'_, T>, side: Side, sampling: Sam
         let errors: Vec<f64> = sums
             .iter()
             .zip(&squares)
-            .map(|(sum, square)| ((square - sum * sum / count).max(0.0) / (count - 1.0) / count).sqrt())
+            .map(|(sum, square)| {
+                ((square - sum * sum / count).max(0.0) / (count - 1.0) / count).sqrt()
+            })
             .collect();
         let worst = errors.iter().fold(0.0, |worst, &error| error.max(worst));
         if samples >= FEWEST && worst <= sampling.error {
-            let values = known.iter().zip(sums).map(|(known, sum)| T::of(known + sum / count)).collect();
-            return Ok(Figures { values, standard_errors: convert(&errors), samples });
+            let values = known
+                .iter()
+                .zip(sums)
+                .map(|(known, sum)| T::of(known + sum / count))
+                .collect();
+            return Ok(Figures {
+                values,
+                standard_errors: convert(&errors),
+                samples,
+            });
         }
         let needed = count * (worst / sampling.error).powi(2);
         crate::error::ensure!(
@@ -154,15 +220,33 @@ struct Limit {
 
 /// The variance of a cell, and the relative standard error of its root.
 fn mix(halves: &[Half; 2], cell: usize, limit: Option<Limit>, samples: f64) -> (f64, f64) {
-    let means = halves.each_ref().map(|half| (2.0 * half.errors[cell] / samples, 2.0 * half.missed[cell] / samples));
+    let means = halves.each_ref().map(|half| {
+        (
+            2.0 * half.errors[cell] / samples,
+            2.0 * half.missed[cell] / samples,
+        )
+    });
     let direct = (means[0].0 + means[1].0) / 2.0;
     // The low-rank variance is a difference, which is no use where its rounding is not far below the variance.
-    let Some(Limit { variance: limit, .. }) = limit.filter(|limit| limit.error <= 1e-4 * direct) else {
+    let Some(Limit {
+        variance: limit, ..
+    }) = limit.filter(|limit| limit.error <= 1e-4 * direct)
+    else {
         return (direct, (0.5 / samples).sqrt());
     };
     // Each estimate scatters in proportion to the mean of its squares.
-    let share = |(error, missed): (f64, f64)| if missed > 0.0 { 1.0 / (1.0 + (error / missed).powi(2)) } else { 0.0 };
-    let mixed = |(error, missed): (f64, f64), share: f64| share * error + (1.0 - share) * (limit - missed);
+    let share = |(error, missed): (f64, f64)| {
+        if missed > 0.0 {
+            1.0 / (1.0 + (error / missed).powi(2))
+        } else {
+            0.0
+        }
+    };
+    let mixed =
+        |(error, missed): (f64, f64), share: f64| share * error + (1.0 - share) * (limit - missed);
     let variance = (mixed(means[0], share(means[1])) + mixed(means[1], share(means[0]))) / 2.0;
-    (variance, (0.5 * share((direct, (means[0].1 + means[1].1) / 2.0)) / samples).sqrt())
+    (
+        variance,
+        (0.5 * share((direct, (means[0].1 + means[1].1) / 2.0)) / samples).sqrt(),
+    )
 }

@@ -47,18 +47,32 @@ pub(super) fn draws<T: Real>(model: &Model<'_, T>, count: usize, seed: u64) -> R
     let batch = |draws: &Vec<Vec<T>>| model.batch().min(count - draws.len());
     let factored = || {
         Ok::<_, crate::Error>(
-            small_weights(model)?.map(|weights| weights.factored(Purpose::Spread)).transpose()?.flatten(),
+            small_weights(model)?
+                .map(|weights| weights.factored(Purpose::Spread))
+                .transpose()?
+                .flatten(),
         )
     };
     // Under an improper prior, the factor also shows soonest whether the data determine everything.
-    let mut factors = if model.is_improper() { factored()? } else { None };
+    let mut factors = if model.is_improper() {
+        factored()?
+    } else {
+        None
+    };
     if factors.is_none() {
         let sampler = Sampler::new(model)?;
-        if !model.is_improper() && sampler.is_stiff(&sampler.truths(1, &mut Variates::normal(!seed))?)? {
+        if !model.is_improper()
+            && sampler.is_stiff(&sampler.truths(1, &mut Variates::normal(!seed))?)?
+        {
             factors = factored()?;
         }
         while factors.is_none() && draws.len() < count {
-            draws.extend(sampler.draw(batch(&draws), &mut variates)?.into_iter().map(|draw| draw.error));
+            draws.extend(
+                sampler
+                    .draw(batch(&draws), &mut variates)?
+                    .into_iter()
+                    .map(|draw| draw.error),
+            );
         }
     }
     while let Some(factors) = factors.as_ref().filter(|_| draws.len() < count) {
@@ -67,7 +81,11 @@ pub(super) fn draws<T: Real>(model: &Model<'_, T>, count: usize, seed: u64) -> R
     Ok(draws)
 }
 
-fn from_root<T: Real>(factors: &FromWeights<'_, '_, T>, count: usize, variates: &mut Variates) -> Result<Vec<Vec<T>>> {
+fn from_root<T: Real>(
+    factors: &FromWeights<'_, '_, T>,
+    count: usize,
+    variates: &mut Variates,
+) -> Result<Vec<Vec<T>>> {
     let order = factors.weights.order;
     let weights = &factors.root * from_columns::<[f64]>(order, variates.vectors(count, order)?)?;
     upload_columns::<[T]>(factors.weights.increments(weights.as_ref())?.as_ref(), &[])
@@ -78,41 +96,72 @@ impl<'m, 'a, T: Real> Sampler<'m, 'a, T> {
         ensure_determined(model)?;
         let cells = model.shape().cols;
         let limits = model.limits.for_draws(cells, model.room()?);
-        let prior = Drawer::of_prior(&model.problem.prior, cells, limits, &|std| finest_variance(model, std))?;
-        Ok(Self { model, noise: model.noise_drawer()?, prior, factors: OnceCell::new() })
+        let prior = Drawer::of_prior(&model.problem.prior, cells, limits, &|std| {
+            finest_variance(model, std)
+        })?;
+        Ok(Self {
+            model,
+            noise: model.noise_drawer()?,
+            prior,
+            factors: OnceCell::new(),
+        })
     }
 
     fn truths(&self, count: usize, variates: &mut Variates) -> Result<Vec<Vec<T>>> {
-        Ok(self.prior.draw(count, variates)?.into_iter().map(|truth| self.model.without(true, truth)).collect())
+        Ok(self
+            .prior
+            .draw(count, variates)?
+            .into_iter()
+            .map(|truth| self.model.without(true, truth))
+            .collect())
     }
 
     /// The largest ‖G·truth‖_Σ.
     fn signal_to_noise(&self, signals: &[Vec<T>]) -> Result<f64> {
         let weights = self.model.weights()?;
-        signals.iter().try_fold(0.0, |most, signal| Ok(weights.square_of(signal)?.sqrt().max(most)))
+        signals.iter().try_fold(0.0, |most, signal| {
+            Ok(weights.square_of(signal)?.sqrt().max(most))
+        })
     }
 
     /// Whether a solve to the usual tolerance would leave more than a sample's error.
     fn is_stiff(&self, truths: &[Vec<T>]) -> Result<bool> {
-        let ratio = self.signal_to_noise(&block_product::<[T]>(self.model.problem.forward, truths)?)?;
+        let ratio =
+            self.signal_to_noise(&block_product::<[T]>(self.model.problem.forward, truths)?)?;
         Ok(is_stiff::<T>(ratio))
     }
 
     pub fn draw(&self, count: usize, variates: &mut Variates) -> Result<Vec<Draw<T>>> {
-        self.analyse(self.truths(count, variates)?, self.noise.draw(count, variates)?, variates)
+        self.analyse(
+            self.truths(count, variates)?,
+            self.noise.draw(count, variates)?,
+            variates,
+        )
     }
 
     /// The draws for given `truths`, as increments from the mean, and given `noise`.
-    pub fn analyse(&self, truths: Vec<Vec<T>>, noise: Vec<Vec<T>>, variates: &mut Variates) -> Result<Vec<Draw<T>>> {
+    pub fn analyse(
+        &self,
+        truths: Vec<Vec<T>>,
+        noise: Vec<Vec<T>>,
+        variates: &mut Variates,
+    ) -> Result<Vec<Draw<T>>> {
         let model = self.model;
         let problem = &self.model.problem;
         let mut data = block_product::<[T]>(problem.forward, &truths)?;
         let ratio = self.signal_to_noise(&data)?;
-        data.iter_mut().zip(&noise).for_each(|(y, noise)| y.axpby(1.0, noise, 1.0));
-        let factors = if is_stiff::<T>(ratio) { self.factors()? } else { None };
+        data.iter_mut()
+            .zip(&noise)
+            .for_each(|(y, noise)| y.axpby(1.0, noise, 1.0));
+        let factors = if is_stiff::<T>(ratio) {
+            self.factors()?
+        } else {
+            None
+        };
         let errors = if let Some(factors) = factors {
             let truths: Mat<f64> = from_columns::<[T]>(model.shape().cols, truths.clone())?;
-            let errors = factors.errors(truths, factors.signal.observed.kept_rows(&noise).as_ref())?;
+            let errors =
+                factors.errors(truths, factors.signal.observed.kept_rows(&noise).as_ref())?;
             upload_columns::<[T]>(errors.as_ref(), &[])?
         } else if let Some(mut right_hand_sides) =
             self.prior_right_hand_sides(&truths, is_stiff::<T>(ratio), variates)?
@@ -124,18 +173,31 @@ impl<'m, 'a, T: Real> Sampler<'m, 'a, T> {
                 .for_each(|(rhs, adjoint)| rhs.axpby(-1.0, &adjoint, 1.0));
             covariance_times(model, &slices(&right_hand_sides))?
         } else {
-            let serves =
-                |accuracy: Accuracy| accuracy.bound().unwrap_or(accuracy.relative() * ratio) <= WORST_SAMPLE_ERROR;
-            let mut errors = problem.increments(&slices(&data), false, &self.options(ratio), &serves)?;
-            errors.iter_mut().zip(&truths).for_each(|(error, truth)| error.axpby(1.0, truth, -1.0));
+            let serves = |accuracy: Accuracy| {
+                accuracy.bound().unwrap_or(accuracy.relative() * ratio) <= WORST_SAMPLE_ERROR
+            };
+            let mut errors =
+                problem.increments(&slices(&data), false, &self.options(ratio), &serves)?;
+            errors
+                .iter_mut()
+                .zip(&truths)
+                .for_each(|(error, truth)| error.axpby(1.0, truth, -1.0));
             errors
         };
-        Ok(errors.into_iter().zip(truths).zip(data).map(|((error, truth), data)| Draw { error, truth, data }).collect())
+        Ok(errors
+            .into_iter()
+            .zip(truths)
+            .zip(data)
+            .map(|((error, truth), data)| Draw { error, truth, data })
+            .collect())
     }
 
     fn factors(&self) -> Result<Option<&FromObservations<'m, 'a, T>>> {
         if self.factors.get().is_none() {
-            let factors = small_signal(self.model)?.map(from_observations).transpose()?.flatten();
+            let factors = small_signal(self.model)?
+                .map(from_observations)
+                .transpose()?
+                .flatten();
             self.factors.get_or_init(|| factors);
         }
         Ok(self.factors.get().and_then(Option::as_ref))
@@ -150,15 +212,25 @@ impl<'m, 'a, T: Real> Sampler<'m, 'a, T> {
     ) -> Result<Option<Vec<Vec<T>>>> {
         Ok(Some(match &self.model.problem.prior.spread {
             // It has no truth. Its rows act as observations of zero, which get noise of their own.
-            Spread::Operator(Role::Regulariser, l) => {
-                block_product::<[T]>(&Transpose::new(**l), &variates.vectors(truths.len(), l.shape().rows)?)?
+            Spread::Operator(Role::Regulariser, l) => block_product::<[T]>(
+                &Transpose::new(**l),
+                &variates.vectors(truths.len(), l.shape().rows)?,
+            )?,
+            Spread::Operator(Role::Precision, precision) if is_stiff => {
+                block_product::<[T]>(**precision, truths)?
             }
-            Spread::Operator(Role::Precision, precision) if is_stiff => block_product::<[T]>(**precision, truths)?,
             Spread::Std(std) if is_stiff => {
                 let rhs = |(cell, &truth): (usize, &T)| {
-                    if truth.is_zero() { truth } else { truth / std.at(cell) / std.at(cell) }
+                    if truth.is_zero() {
+                        truth
+                    } else {
+                        truth / std.at(cell) / std.at(cell)
+                    }
                 };
-                truths.iter().map(|truth| truth.iter().enumerate().map(rhs).collect()).collect()
+                truths
+                    .iter()
+                    .map(|truth| truth.iter().enumerate().map(rhs).collect())
+                    .collect()
             }
             _ => return Ok(None),
         }))
@@ -168,8 +240,10 @@ impl<'m, 'a, T: Real> Sampler<'m, 'a, T> {
     fn options(&self, signal_to_noise: f64) -> crate::Options<'_, crate::Choices<'_>> {
         let model = self.model;
         let options = self.model.options();
-        let is_bounded =
-            matches!(model.problem.prior.spread.role(), Some(Role::Factor | Role::Covariance)) && !model.is_improper();
+        let is_bounded = matches!(
+            model.problem.prior.spread.role(),
+            Some(Role::Factor | Role::Covariance)
+        ) && !model.is_improper();
         if is_bounded && T::EPSILON == f64::EPSILON {
             options.tolerance_in_posterior_std(SAMPLE_ERROR)
         } else if is_stiff::<T>(signal_to_noise) {
@@ -193,8 +267,10 @@ fn finest_variance<T: Real>(model: &Model<'_, T>, std: &[T]) -> Result<f64> {
     for _ in 0..4 {
         direction.scale(1.0 / growth);
         field.set_product(&direction, std);
-        let adjoint_residuals = model
-            .adjoint_residuals(&block_product::<[T]>(model.problem.forward, &[model.without(true, field.clone())])?)?;
+        let adjoint_residuals = model.adjoint_residuals(&block_product::<[T]>(
+            model.problem.forward,
+            &[model.without(true, field.clone())],
+        )?)?;
         direction.set_product(&model.without(true, adjoint_residuals.concat()), std);
         growth = norm(&direction[..])?;
         if !growth.is_normal() {

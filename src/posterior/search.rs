@@ -44,11 +44,14 @@ impl Point {
     /// rule. Its derivative by ln s² is the freedom, and it is the freedom itself at the smallest scales.
     pub fn integrated_from(self, below: Option<(f64, &Self)>) -> Self {
         let value = below.map_or(self.freedom.value, |(step, below)| {
-            let rise =
-                step * (below.freedom.value + self.freedom.value) + step * step / 3.0 * (below.slope - self.slope);
+            let rise = step * (below.freedom.value + self.freedom.value)
+                + step * step / 3.0 * (below.slope - self.slope);
             below.log_determinant.value + rise
         });
-        Self { log_determinant: Figure::exact(value), ..self }
+        Self {
+            log_determinant: Figure::exact(value),
+            ..self
+        }
     }
 
     /// What the criterion minimises, for each observation.
@@ -56,8 +59,12 @@ impl Point {
         let n = self.observations;
         match criterion {
             Criterion::Evidence => (self.chi_square + self.log_determinant.value) / n,
-            Criterion::EvidenceWithNoise => (self.chi_square / n).ln() + self.log_determinant.value / n,
-            Criterion::CrossValidation => (self.misfit / n).ln() - 2.0 * (self.unexplained / n).ln(),
+            Criterion::EvidenceWithNoise => {
+                (self.chi_square / n).ln() + self.log_determinant.value / n
+            }
+            Criterion::CrossValidation => {
+                (self.misfit / n).ln() - 2.0 * (self.unexplained / n).ln()
+            }
             Criterion::Discrepancy => (self.misfit / n).ln().abs(),
         }
     }
@@ -122,19 +129,27 @@ impl Scan {
     pub fn add(&mut self, log_scale: f64, point: &Point, criterion: Criterion) {
         let cost = point.cost(criterion);
         if cost.is_finite() || criterion == Criterion::Discrepancy && !cost.is_nan() {
-            self.points.insert(self.points.partition_point(|point| point.0 < log_scale), (log_scale, cost));
+            self.points.insert(
+                self.points.partition_point(|point| point.0 < log_scale),
+                (log_scale, cost),
+            );
         }
         self.observations = point.observations;
     }
 
     pub fn least_cost(&self) -> f64 {
-        self.points.iter().map(|point| point.1).fold(f64::INFINITY, f64::min)
+        self.points
+            .iter()
+            .map(|point| point.1)
+            .fold(f64::INFINITY, f64::min)
     }
 
     /// Whether the cost is the same at the end of the scan that is at `log_scale` as at the point beside it.
     pub fn is_level_at(&self, log_scale: f64) -> bool {
         let is_level = |pair: &[(f64, f64)]| (pair[0].1 - pair[1].1).abs() < 1e-5;
-        self.points.windows(2).any(|pair| pair.iter().any(|point| point.0 == log_scale) && is_level(pair))
+        self.points
+            .windows(2)
+            .any(|pair| pair.iter().any(|point| point.0 == log_scale) && is_level(pair))
     }
 
     /// The places of the local minima that are deeper than rounding on both sides, best first.
@@ -143,7 +158,8 @@ impl Scan {
         let is_minimum = |&place: &usize| {
             let cost = points[place].1;
             let rises = |side: &mut dyn Iterator<Item = &(f64, f64)>| {
-                side.take_while(|point| point.1 >= cost).any(|point| point.1 > cost + 1e-9 * cost.abs().max(1.0))
+                side.take_while(|point| point.1 >= cost)
+                    .any(|point| point.1 > cost + 1e-9 * cost.abs().max(1.0))
             };
             rises(&mut points[..place].iter().rev()) && rises(&mut points[place + 1..].iter())
         };
@@ -154,12 +170,19 @@ impl Scan {
 
     /// Narrows each promising minimum down to `resolution`, and compares them and the two ends.
     pub fn best(&self, resolution: f64, cost: &mut dyn FnMut(f64) -> Result<f64>) -> Result<Best> {
-        let (Some(first), Some(last)) = (self.points.first(), self.points.last()) else { return Ok(Best::Zero) };
-        let (end, at_end) = if last.1 < first.1 { (Best::Infinite, last.1) } else { (Best::Zero, first.1) };
+        let (Some(first), Some(last)) = (self.points.first(), self.points.last()) else {
+            return Ok(Best::Zero);
+        };
+        let (end, at_end) = if last.1 < first.1 {
+            (Best::Infinite, last.1)
+        } else {
+            (Best::Zero, first.1)
+        };
         let mut best = end;
         let mut lowest = at_end + SIGNIFICANT / self.observations;
         for place in self.minima().into_iter().take(MOST_CANDIDATES) {
-            let [below, middle, above] = [place - 1, place, place + 1].map(|place| self.points[place]);
+            let [below, middle, above] =
+                [place - 1, place, place + 1].map(|place| self.points[place]);
             // A smooth cost dips below its middle point by less than it rises to its neighbours.
             if middle.1 - (below.1.max(above.1) - middle.1) < lowest {
                 let (log_scale, least) = narrow([below.0, above.0], middle, resolution, cost)?;
@@ -181,12 +204,26 @@ fn narrow(
     cost: &mut dyn FnMut(f64) -> Result<f64>,
 ) -> Result<(f64, f64)> {
     while high - low > resolution {
-        let trial = middle + 0.382 * if high - middle > middle - low { high - middle } else { low - middle };
+        let trial = middle
+            + 0.382
+                * if high - middle > middle - low {
+                    high - middle
+                } else {
+                    low - middle
+                };
         let at_trial = cost(trial)?;
-        let (better, worse) = if at_trial < lowest { (trial, middle) } else { (middle, trial) };
+        let (better, worse) = if at_trial < lowest {
+            (trial, middle)
+        } else {
+            (middle, trial)
+        };
         middle = better;
         lowest = lowest.min(at_trial);
-        if worse < better { low = worse } else { high = worse }
+        if worse < better {
+            low = worse
+        } else {
+            high = worse
+        }
     }
     Ok((middle, lowest))
 }

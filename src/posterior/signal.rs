@@ -38,10 +38,21 @@ impl<'m, 'a, T: Real> Signal<'m, 'a, T> {
     pub fn new(model: &'m Model<'a, T>) -> Result<Option<Self>> {
         let problem = &model.problem;
         let prior = &model.problem.prior;
-        let Some(role) = prior.spread.role().filter(|&role| role != Role::Regulariser) else { return Ok(None) };
+        let Some(role) = prior
+            .spread
+            .role()
+            .filter(|&role| role != Role::Regulariser)
+        else {
+            return Ok(None);
+        };
         let factor = factor_of(problem)?;
-        let covariance = if factor.is_none() { Some(covariance_of(problem)?.operator) } else { None };
-        let is_solved = role == Role::Precision || role == Role::Covariance && prior.findings().inexact > 0.0;
+        let covariance = if factor.is_none() {
+            Some(covariance_of(problem)?.operator)
+        } else {
+            None
+        };
+        let is_solved =
+            role == Role::Precision || role == Role::Covariance && prior.findings().inexact > 0.0;
         let work = prior.operator().map_or(0.0, |operator| work_of(operator));
         Ok(Some(Self {
             model,
@@ -49,8 +60,16 @@ impl<'m, 'a, T: Real> Signal<'m, 'a, T> {
             factor,
             covariance,
             flat_cells: model.flat_cells(),
-            rounding: if is_solved { INNER_SOLVE_ERROR.max(T::EPSILON) } else { T::EPSILON },
-            work: if is_solved { INNER_SOLVE_PRODUCTS * work } else { work },
+            rounding: if is_solved {
+                INNER_SOLVE_ERROR.max(T::EPSILON)
+            } else {
+                T::EPSILON
+            },
+            work: if is_solved {
+                INNER_SOLVE_PRODUCTS * work
+            } else {
+                work
+            },
             floors: Floors::new(model)?,
         }))
     }
@@ -61,21 +80,29 @@ impl<'m, 'a, T: Real> Signal<'m, 'a, T> {
 
     /// Aᵀ·T, for linear functions T of the cells. Their part on flat cells is left out.
     pub fn reduce(&self, mut functions: Mat<f64>) -> Result<Mat<f64>> {
-        self.flat_cells.iter().for_each(|&cell| functions.row_mut(cell).fill(0.0));
-        let Some(factor) = &self.factor else { return Ok(functions) };
+        self.flat_cells
+            .iter()
+            .for_each(|&cell| functions.row_mut(cell).fill(0.0));
+        let Some(factor) = &self.factor else {
+            return Ok(functions);
+        };
         times_matrix(&Transpose::new(factor), functions.as_ref(), &[])
     }
 
     /// M·S.
     pub fn middle(&self, reduced: MatRef<'_, f64>) -> Result<Mat<f64>> {
-        self.covariance
-            .as_ref()
-            .map_or_else(|| Ok(reduced.to_owned()), |covariance| times_matrix(covariance, reduced, &[]))
+        self.covariance.as_ref().map_or_else(
+            || Ok(reduced.to_owned()),
+            |covariance| times_matrix(covariance, reduced, &[]),
+        )
     }
 
     /// A·S.
     pub fn expand(&self, weights: MatRef<'_, f64>) -> Result<Mat<f64>> {
-        self.factor.as_ref().map_or_else(|| Ok(weights.to_owned()), |factor| times_matrix(factor, weights, &[]))
+        self.factor.as_ref().map_or_else(
+            || Ok(weights.to_owned()),
+            |factor| times_matrix(factor, weights, &[]),
+        )
     }
 
     /// Aᵀ·Gᵀ·Y.
@@ -90,12 +117,17 @@ impl<'m, 'a, T: Real> Signal<'m, 'a, T> {
 
     /// Zᵀ·G·C·Gᵀ·Z.
     pub fn seen_by<'s>(&'s self, whitener: &'s Whitener) -> Result<Square<'s>> {
-        let shape = Shape::new(self.model.problem.prior.weight_count(self.cells()), whitener.count());
+        let shape = Shape::new(
+            self.model.problem.prior.weight_count(self.cells()),
+            whitener.count(),
+        );
         Ok(Square {
             shape,
             half: Box::new(|x| self.half(whitener.times(x).as_ref())),
             middle: Box::new(|s| self.middle(s)),
-            back: Box::new(|s| Ok(whitener.whiten(self.observed.forward(self.expand(s)?.as_ref())?.as_ref()))),
+            back: Box::new(|s| {
+                Ok(whitener.whiten(self.observed.forward(self.expand(s)?.as_ref())?.as_ref()))
+            }),
             width: self.observed.width(),
             stores_image: image_fits(shape, self.model.room()?),
         })
@@ -103,15 +135,30 @@ impl<'m, 'a, T: Real> Signal<'m, 'a, T> {
 
     /// For each of the `reduced` functions t, the value of tᵀCt that rounding cannot tell from zero.
     pub fn floors(&self, reduced: &Mat<f64>) -> Vec<f64> {
-        let floor = |j: usize| self.floors.as_ref().map_or(0.0, |floors| floors.of(reduced.col_as_slice(j)));
+        let floor = |j: usize| {
+            self.floors
+                .as_ref()
+                .map_or(0.0, |floors| floors.of(reduced.col_as_slice(j)))
+        };
         (0..reduced.ncols()).map(floor).collect()
     }
 
     /// The same for the combinations Z·X of the observations.
     pub fn floors_of(&self, whitener: &Whitener, x: MatRef<'_, f64>) -> Result<Vec<f64>> {
         let mut floors = Vec::new();
-        for columns in blocks(0..if self.floors.is_some() { x.ncols() } else { 0 }, self.observed.width()) {
-            floors.extend(self.floors(&self.half(whitener.times(x.subcols(columns.start, columns.len())).as_ref())?));
+        for columns in blocks(
+            0..if self.floors.is_some() { x.ncols() } else { 0 },
+            self.observed.width(),
+        ) {
+            floors.extend(
+                self.floors(
+                    &self.half(
+                        whitener
+                            .times(x.subcols(columns.start, columns.len()))
+                            .as_ref(),
+                    )?,
+                ),
+            );
         }
         floors.resize(x.ncols(), 0.0);
         Ok(floors)
@@ -121,7 +168,8 @@ impl<'m, 'a, T: Real> Signal<'m, 'a, T> {
     pub fn split_at_flat(&self, whitener: &Whitener) -> Result<Split> {
         let shape = Shape::new(self.observed.count(), self.flat_cells.len());
         let images = by_blocks(shape, self.observed.width(), |columns| {
-            self.observed.forward(self.units(&self.flat_cells[columns]).as_ref())
+            self.observed
+                .forward(self.units(&self.flat_cells[columns]).as_ref())
         })?;
         Ok(whitener.split(whitener.whiten(images.as_ref()).as_ref()))
     }
@@ -135,8 +183,17 @@ impl<'m, 'a, T: Real> Signal<'m, 'a, T> {
     pub fn variances(&self, most_work: f64) -> Result<Option<Vec<f64>>> {
         let cells = self.cells();
         let (stated, columns) = match &self.model.problem.prior.spread {
-            Spread::Std(std) => (Some((0..cells).map(|cell| std.at(cell).as_f64().powi(2)).collect()), cells),
-            Spread::Operator(Role::Factor, factor) => (row_squares_of(**factor), factor.shape().cols),
+            Spread::Std(std) => (
+                Some(
+                    (0..cells)
+                        .map(|cell| std.at(cell).as_f64().powi(2))
+                        .collect(),
+                ),
+                cells,
+            ),
+            Spread::Operator(Role::Factor, factor) => {
+                (row_squares_of(**factor), factor.shape().cols)
+            }
             Spread::Operator(Role::Covariance, covariance) => (diagonal_of(**covariance), cells),
             _ => (None, cells),
         };
@@ -149,14 +206,18 @@ impl<'m, 'a, T: Real> Signal<'m, 'a, T> {
                     let units = unit_columns(columns, block);
                     let left = self.expand(units.as_ref())?;
                     match self.covariance {
-                        Some(_) => add_row_dots(&mut variances, 1.0, &left, &self.middle(units.as_ref())?),
+                        Some(_) => {
+                            add_row_dots(&mut variances, 1.0, &left, &self.middle(units.as_ref())?)
+                        }
                         None => add_row_dots(&mut variances, 1.0, &left, &left),
                     }
                 }
                 variances
             }
         };
-        self.flat_cells.iter().for_each(|&cell| variances[cell] = 0.0);
+        self.flat_cells
+            .iter()
+            .for_each(|&cell| variances[cell] = 0.0);
         Ok(Some(variances))
     }
 }

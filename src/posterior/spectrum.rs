@@ -33,10 +33,17 @@ impl Spectrum {
         let kept = model.kept().len();
         let order = weight_count(model).filter(|&order| model.limits.allow_eigenvalues(order));
         // A covariance's products and a precision's inner solves blur small eigenvalues. A factor does not.
-        let reach = if model.problem.prior.spread.role() == Some(Role::Factor) { kept } else { usize::MAX };
-        let signal = model.limits.allow_eigenvalues(kept) && order.is_none_or(|order| order > reach);
+        let reach = if model.problem.prior.spread.role() == Some(Role::Factor) {
+            kept
+        } else {
+            usize::MAX
+        };
+        let signal =
+            model.limits.allow_eigenvalues(kept) && order.is_none_or(|order| order > reach);
         match if signal { Signal::new(model)? } else { None } {
-            Some(signal) if signal.flat_cells.len() <= kept => Self::by_observations(&signal, data).map(Some),
+            Some(signal) if signal.flat_cells.len() <= kept => {
+                Self::by_observations(&signal, data).map(Some)
+            }
             _ if order.is_some() => Self::by_weights(&Weights::new(model)?, data).map(Some),
             _ => Ok(None),
         }
@@ -44,15 +51,22 @@ impl Spectrum {
 
     fn by_weights<T: Real>(weights: &Weights<'_, '_, T>, data: &[Vec<T>]) -> Result<Self> {
         let order = weights.order;
-        let units = |picked: &[usize]| Mat::from_fn(order, picked.len(), |i, j| f64::from(i == picked[j]));
+        let units =
+            |picked: &[usize]| Mat::from_fn(order, picked.len(), |i, j| f64::from(i == picked[j]));
         // Bases of what the prior leaves free, and of the rest, on which the penalty is the identity.
         let (free, penalised) = match weights.penalty() {
             Some(penalty) => {
                 let mut parts = Decomposition::new::<T>(&penalty, None)?;
-                (parts.take(Some(parts.equilibrated(Mat::identity(order, order))))?, Some(parts.vectors))
+                (
+                    parts.take(Some(parts.equilibrated(Mat::identity(order, order))))?,
+                    Some(parts.vectors),
+                )
             }
             None if weights.flat.is_empty() => (units(&[]), None),
-            None => (units(&weights.flat), Some(units(&weights.penalised().collect::<Vec<_>>()))),
+            None => (
+                units(&weights.flat),
+                Some(units(&weights.penalised().collect::<Vec<_>>())),
+            ),
         };
         let fit = weights.fit()?;
         let mut parts = Decomposition::new::<T>(&fit, None)?;
@@ -72,16 +86,25 @@ impl Spectrum {
             let mut coefficients = Mat::zeros(vectors.ncols(), residuals.ncols());
             // The data can be 10¹² times what is left of them, so the fit is refined.
             for _ in 0..4 {
-                let step = vectors.transpose() * (fit.back)((fit.middle)(residuals.as_ref())?.as_ref())?;
+                let step =
+                    vectors.transpose() * (fit.back)((fit.middle)(residuals.as_ref())?.as_ref())?;
                 residuals -= (fit.half)((vectors * &step).as_ref())?;
                 coefficients += step;
             }
             add_row_dots(&mut squares, 1.0, &coefficients, &coefficients);
             if vectors.ncols() < observations {
-                unfitted += column_dots(&residuals, &(fit.middle)(residuals.as_ref())?).iter().sum::<f64>();
+                unfitted += column_dots(&residuals, &(fit.middle)(residuals.as_ref())?)
+                    .iter()
+                    .sum::<f64>();
             }
         }
-        Ok(Self { observations, values: parts.values, squares, unfitted, vectors: data.len() })
+        Ok(Self {
+            observations,
+            values: parts.values,
+            squares,
+            unfitted,
+            vectors: data.len(),
+        })
     }
 
     fn by_observations<T: Real>(signal: &Signal<'_, '_, T>, data: &[Vec<T>]) -> Result<Self> {
@@ -98,33 +121,66 @@ impl Spectrum {
         let coefficients = parts.vectors.transpose() * &white;
         let mut squares = vec![0.0; parts.values.len()];
         add_row_dots(&mut squares, 1.0, &coefficients, &coefficients);
-        squares.iter_mut().zip(&parts.values).for_each(|(square, value)| *square *= value);
+        squares
+            .iter_mut()
+            .zip(&parts.values)
+            .for_each(|(square, value)| *square *= value);
         let unfitted = (null.transpose() * white).squared_norm_l2();
 
         let mut values = parts.values;
         values.extend(signal.flat_cells.iter().map(|_| f64::INFINITY));
         squares.resize(values.len(), 0.0);
-        Ok(Self { observations: signal.observed.count(), values, squares, unfitted, vectors: data.len() })
+        Ok(Self {
+            observations: signal.observed.count(),
+            values,
+            squares,
+            unfitted,
+            vectors: data.len(),
+        })
     }
 
     /// The scales at which the strongest and the weakest signal equal the noise. `None` if there is no signal.
     pub fn turning_scales(&self) -> Option<[f64; 2]> {
-        let scales = || self.values.iter().filter(|value| value.is_finite()).map(|value| value.sqrt().recip());
+        let scales = || {
+            self.values
+                .iter()
+                .filter(|value| value.is_finite())
+                .map(|value| value.sqrt().recip())
+        };
         Some([scales().reduce(f64::min)?, scales().reduce(f64::max)?])
     }
 
     pub fn at(&self, scale: f64) -> Point {
-        let mut point = Point { chi_square: self.unfitted, misfit: self.unfitted, ..Point::default() };
-        let mut each = Point { unexplained: (self.observations - self.values.len()) as f64, ..Point::default() };
+        let mut point = Point {
+            chi_square: self.unfitted,
+            misfit: self.unfitted,
+            ..Point::default()
+        };
+        let mut each = Point {
+            unexplained: (self.observations - self.values.len()) as f64,
+            ..Point::default()
+        };
         for (value, square) in self.values.iter().zip(&self.squares) {
-            let ratio = if value.is_finite() { scale * value * scale } else { *value };
+            let ratio = if value.is_finite() {
+                scale * value * scale
+            } else {
+                *value
+            };
             let left = 1.0 / (1.0 + ratio);
             point.chi_square += square * left;
             point.misfit += square * left * left;
             each.unexplained += left;
-            each.freedom = each.freedom.plus(1.0, Figure::exact(1.0 / (1.0 + 1.0 / ratio)));
-            each.log_determinant =
-                each.log_determinant.plus(1.0, Figure::exact(if ratio.is_finite() { ratio.ln_1p() } else { 0.0 }));
+            each.freedom = each
+                .freedom
+                .plus(1.0, Figure::exact(1.0 / (1.0 + 1.0 / ratio)));
+            each.log_determinant = each.log_determinant.plus(
+                1.0,
+                Figure::exact(if ratio.is_finite() {
+                    ratio.ln_1p()
+                } else {
+                    0.0
+                }),
+            );
         }
         each.observations = self.observations as f64;
         point.plus(self.vectors as f64, &each)

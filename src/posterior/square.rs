@@ -70,27 +70,45 @@ impl Square<'_> {
 pub(super) fn add_row_dots(sums: &mut [f64], sign: f64, a: &Mat<f64>, b: &Mat<f64>) {
     for j in 0..a.ncols() {
         let pairs = a.col_as_slice(j).iter().zip(b.col_as_slice(j));
-        sums.iter_mut().zip(pairs).for_each(|(sum, (a, b))| *sum += sign * a * b);
+        sums.iter_mut()
+            .zip(pairs)
+            .for_each(|(sum, (a, b))| *sum += sign * a * b);
     }
 }
 
 /// Σᵢ aᵢⱼ·bᵢⱼ for each column j.
 pub(super) fn column_dots(a: &Mat<f64>, b: &Mat<f64>) -> Vec<f64> {
-    (0..a.ncols()).map(|j| a.col(j).transpose() * b.col(j)).collect()
+    (0..a.ncols())
+        .map(|j| a.col(j).transpose() * b.col(j))
+        .collect()
 }
 
 pub(super) fn pick_columns(matrix: MatRef<'_, f64>, columns: &[usize]) -> Mat<f64> {
-    Mat::from_fn(matrix.nrows(), columns.len(), |i, j| matrix[(i, columns[j])])
+    Mat::from_fn(matrix.nrows(), columns.len(), |i, j| {
+        matrix[(i, columns[j])]
+    })
 }
 
 /// The length of each column, with entry i in units of 1/`lengths`ᵢ. If those are the lengths of F's
 /// columns, this is how long F·z would be if nothing in it cancelled, and ε times it is its rounding.
 pub(super) fn gross_lengths(basis: MatRef<'_, f64>, lengths: &[f64]) -> Vec<f64> {
-    let square = |j: usize| basis.col(j).iter().zip(lengths).map(|(z, length)| (z * length).powi(2)).sum::<f64>();
+    let square = |j: usize| {
+        basis
+            .col(j)
+            .iter()
+            .zip(lengths)
+            .map(|(z, length)| (z * length).powi(2))
+            .sum::<f64>()
+    };
     (0..basis.ncols()).map(|j| square(j).sqrt()).collect()
 }
 
 /// The roots of the diagonal.
 pub(super) fn lengths_of(matrix: &Mat<f64>) -> Vec<f64> {
-    matrix.diagonal().column_vector().iter().map(|square| square.max(0.0).sqrt()).collect()
+    matrix
+        .diagonal()
+        .column_vector()
+        .iter()
+        .map(|square| square.max(0.0).sqrt())
+        .collect()
 }

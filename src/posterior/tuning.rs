@@ -25,7 +25,9 @@ pub struct Tuned {
     pub degrees_of_freedom: Figure,
 }
 
-impl<T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOperator<[T]>> Problem<G, W, A, [T]> {
+impl<T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOperator<[T]>>
+    Problem<G, W, A, [T]>
+{
     /// The factor on the prior's std that gives independent data vectors their highest evidence.
     ///
     /// ```
@@ -49,15 +51,26 @@ impl<T: Real, G: LinearOperator<[T]>, W: LinearOperator<[T]>, A: LinearOperator<
     /// does; but with a flat block or a regulariser, each scale then takes solves of its own.
     pub fn tune_with(&self, ys: &[impl AsRef<[T]>], tuning: Tuning) -> Result<Tuned> {
         let ys: Vec<&[T]> = ys.iter().map(AsRef::as_ref).collect();
-        compiled!([T]: fn(&Erased<'_, [T]>, &[&[T]], Tuning) -> Result<Tuned> = tune)(&self.erased()?, &ys, tuning)
+        compiled!([T]: fn(&Erased<'_, [T]>, &[&[T]], Tuning) -> Result<Tuned> = tune)(
+            &self.erased()?,
+            &ys,
+            tuning,
+        )
     }
 }
 
 fn tune<T: Real>(problem: &Erased<'_, [T]>, ys: &[&[T]], tuning: Tuning) -> Result<Tuned> {
     let criterion = tuning.criterion;
-    ensure!(problem.prior.spread.role().is_some(), Unsupported, "a flat prior has no scale to tune");
+    ensure!(
+        problem.prior.spread.role().is_some(),
+        Unsupported,
+        "a flat prior has no scale to tune"
+    );
     let groups = groups(problem, ys, &tuning)?;
-    if matches!(criterion, Criterion::Evidence | Criterion::EvidenceWithNoise) {
+    if matches!(
+        criterion,
+        Criterion::Evidence | Criterion::EvidenceWithNoise
+    ) {
         ensure_proper(&groups[0].model)?;
     }
     let mut profile = Profile::new(&groups, &tuning)?;
@@ -69,12 +82,18 @@ fn tune<T: Real>(problem: &Erased<'_, [T]>, ys: &[&[T]], tuning: Tuning) -> Resu
         "no scale brings the misfit to the number of observations; check the noise's std"
     );
     let is_noise_tuned = criterion == Criterion::EvidenceWithNoise;
-    let noise_variance = if is_noise_tuned { point.chi_square / point.observations } else { 1.0 };
+    let noise_variance = if is_noise_tuned {
+        point.chi_square / point.observations
+    } else {
+        1.0
+    };
     let is_proper = !groups[0].model.is_improper();
     Ok(Tuned {
         prior_scale: scale * noise_variance.sqrt(),
         noise_scale: noise_variance.sqrt(),
-        log_evidence: is_proper.then(|| log_evidence(&groups, &point, noise_variance, &tuning)).transpose()?,
+        log_evidence: is_proper
+            .then(|| log_evidence(&groups, &point, noise_variance, &tuning))
+            .transpose()?,
         degrees_of_freedom: point.freedom,
     })
 }

@@ -62,7 +62,12 @@ impl<'m, 'a, T: Real> Weights<'m, 'a, T> {
     pub fn new(model: &'m Model<'a, T>) -> Result<Self> {
         let problem = &model.problem;
         let cells = model.shape().cols;
-        let mut flat: Vec<usize> = problem.prior.layout.flat_blocks().flat_map(|block| block.weights.clone()).collect();
+        let mut flat: Vec<usize> = problem
+            .prior
+            .layout
+            .flat_blocks()
+            .flat_map(|block| block.weights.clone())
+            .collect();
         let factor = match (&problem.prior.spread, factor_of(problem)?) {
             (Spread::Flat, _) => {
                 flat = (0..cells).collect();
@@ -85,7 +90,15 @@ impl<'m, 'a, T: Real> Weights<'m, 'a, T> {
         };
         let observed = Observed::new(model)?;
         let width = problem.spaces.observations.min(observed.width() as f64)? as usize;
-        Ok(Self { model, observed, factor, order, flat, width, room: model.room()? })
+        Ok(Self {
+            model,
+            observed,
+            factor,
+            order,
+            flat,
+            width,
+            room: model.room()?,
+        })
     }
 
     /// A·X.
@@ -115,16 +128,23 @@ impl<'m, 'a, T: Real> Weights<'m, 'a, T> {
             middle: Box::new(|y| self.observed.weighted(y)),
             back: Box::new(|y| self.on_weights(self.observed.back(y)?.as_ref())),
             width: self.width,
-            stores_image: self.model.problem.spaces.everywhere(image_fits(shape, self.room))?,
+            stores_image: self
+                .model
+                .problem
+                .spaces
+                .everywhere(image_fits(shape, self.room))?,
         })
     }
 
     /// The penalty, if it is a precision or a regulariser.
     pub fn penalty(&self) -> Option<Square<'_>> {
-        let Spread::Operator(role, operator) = &self.model.problem.prior.spread else { return None };
+        let Spread::Operator(role, operator) = &self.model.problem.prior.spread else {
+            return None;
+        };
         let operator: &dyn LinearOperator<[T]> = **operator;
         let product: Map<'_> = Box::new(move |x| times_matrix(operator, x, &[]));
-        let transposed: Map<'_> = Box::new(move |x| times_matrix(&Transpose::new(operator), x, &[]));
+        let transposed: Map<'_> =
+            Box::new(move |x| times_matrix(&Transpose::new(operator), x, &[]));
         let [half, middle, back] = match role {
             Role::Precision => [identity(), product, identity()],
             Role::Regulariser => [product, identity(), transposed],
@@ -132,18 +152,31 @@ impl<'m, 'a, T: Real> Weights<'m, 'a, T> {
         };
         let shape = operator.shape();
         let stores_image = *role == Role::Regulariser && image_fits(shape, self.room);
-        Some(Square { shape, half, middle, back, width: self.width, stores_image })
+        Some(Square {
+            shape,
+            half,
+            middle,
+            back,
+            width: self.width,
+            stores_image,
+        })
     }
 
     /// ZᵀHZ, where no `basis` Z is the identity. Collective.
     fn project(&self, basis: Option<MatRef<'_, f64>>) -> Result<Mat<f64>> {
-        let mut projection = self.model.problem.spaces.sum_matrix(self.fit()?.on(basis)?)?;
+        let mut projection = self
+            .model
+            .problem
+            .spaces
+            .sum_matrix(self.fit()?.on(basis)?)?;
         match (self.penalty(), basis) {
             (Some(penalty), _) => projection += penalty.on(basis)?,
             (None, None) => self.penalised().for_each(|i| projection[(i, i)] += 1.0),
             (None, Some(basis)) => {
                 let mut penalised = basis.to_owned();
-                self.flat.iter().for_each(|&i| penalised.row_mut(i).fill(0.0));
+                self.flat
+                    .iter()
+                    .for_each(|&i| penalised.row_mut(i).fill(0.0));
                 projection += penalised.transpose() * &penalised;
             }
         }
@@ -163,26 +196,45 @@ impl<'m, 'a, T: Real> Weights<'m, 'a, T> {
             return Ok(None);
         }
         let weights = model.weights()?;
-        let operators = Form::WeightSpace.formulation().operators(problem, self.room)?;
+        let operators = Form::WeightSpace
+            .formulation()
+            .operators(problem, self.room)?;
         let hessian = Hessian::new(problem, &operators, &weights);
         let gram = if problem.spaces.everywhere(model.shares_setup())? {
-            problem.learnt().preconditioners.dense_factor(&hessian, exact_to::<T>())?
+            problem
+                .learnt()
+                .preconditioners
+                .dense_factor(&hessian, exact_to::<T>())?
         } else {
             DenseFactor::new(&hessian, exact_to::<T>())?.map(Into::into)
         };
         Ok(gram
-            .filter(|gram| gram.error <= exact_to::<T>() && (purpose == Purpose::Spread || gram.rounding.is_some()))
+            .filter(|gram| {
+                gram.error <= exact_to::<T>()
+                    && (purpose == Purpose::Spread || gram.rounding.is_some())
+            })
             .map(|gram| gram.lower.inverse_transpose()))
     }
 
     /// `None` if H is singular to rounding.
     pub fn factored(self, purpose: Purpose) -> Result<Option<FromWeights<'m, 'a, T>>> {
         if let Some(root) = self.shared_root(purpose)? {
-            return Ok(Some(FromWeights { weights: self, root, pair: None }));
+            return Ok(Some(FromWeights {
+                weights: self,
+                root,
+                pair: None,
+            }));
         }
-        let trust = Trust { rounding: T::EPSILON, most_noise: MOST_NOISE[usize::from(self.model.is_improper())] };
+        let trust = Trust {
+            rounding: T::EPSILON,
+            most_noise: MOST_NOISE[usize::from(self.model.is_improper())],
+        };
         let conjugate = Conjugate::new::<T>(trust, |basis| self.project(basis).map(Some))?;
-        Ok(conjugate.map(|Conjugate { basis, pair, .. }| FromWeights { weights: self, root: basis, pair }))
+        Ok(conjugate.map(|Conjugate { basis, pair, .. }| FromWeights {
+            weights: self,
+            root: basis,
+            pair,
+        }))
     }
 }
 
@@ -191,7 +243,9 @@ fn root_beside_units(mut covariance: Mat<f64>, flat: &[usize]) -> Result<Mat<f64
     flat.iter().for_each(|&cell| covariance[(cell, cell)] = 0.0);
     let mut root = Root::new(&covariance)?.into_matrix();
     let rank = root.ncols();
-    root.resize_with(covariance.nrows(), rank + flat.len(), |i, j| f64::from(j >= rank && i == flat[j - rank]));
+    root.resize_with(covariance.nrows(), rank + flat.len(), |i, j| {
+        f64::from(j >= rank && i == flat[j - rank])
+    });
     Ok(root)
 }
 
@@ -211,8 +265,15 @@ impl<T: Real> FromWeights<'_, '_, T> {
 
     /// Calls `visit` with blocks of columns Uₖ and Vₖ, whose UₖVₖᵀ add up to the posterior covariance.
     fn for_columns(&self, visit: impl FnMut(&Mat<f64>, &Mat<f64>) -> Result) -> Result {
-        let Weights { model, width, room, .. } = self.weights;
-        let mapped = Mapped { product: &|x| self.weights.increments(x), rows: model.shape().cols, width, room };
+        let Weights {
+            model, width, room, ..
+        } = self.weights;
+        let mapped = Mapped {
+            product: &|x| self.weights.increments(x),
+            rows: model.shape().cols,
+            width,
+            room,
+        };
         mapped.for_columns(&self.root, self.pair.as_ref(), visit)
     }
 
@@ -232,10 +293,16 @@ impl<T: Real> FromWeights<'_, '_, T> {
     /// The diagonal of G·K.
     pub fn leverage(&self) -> Result<Vec<f64>> {
         let fit = self.weights.fit()?;
-        let mapped = Mapped { product: &fit.half, rows: fit.shape.rows, width: fit.width, room: self.weights.room };
+        let mapped = Mapped {
+            product: &fit.half,
+            rows: fit.shape.rows,
+            width: fit.width,
+            room: self.weights.room,
+        };
         let mut diagonal = vec![0.0; fit.shape.rows];
         mapped.for_columns(&self.root, self.pair.as_ref(), |left, right| {
-            (fit.middle)(right.as_ref()).map(|weighted| add_row_dots(&mut diagonal, 1.0, left, &weighted))
+            (fit.middle)(right.as_ref())
+                .map(|weighted| add_row_dots(&mut diagonal, 1.0, left, &weighted))
         })?;
         Ok(diagonal)
     }
@@ -249,7 +316,11 @@ impl<T: Real> FromWeights<'_, '_, T> {
             1e200.. => 1e200,
             _ => return Ok(variances.into_iter().map(root_of_variance).collect()),
         };
-        Ok(self.variances_in(unit)?.into_iter().map(|variance| unit * root_of_variance(variance)).collect())
+        Ok(self
+            .variances_in(unit)?
+            .into_iter()
+            .map(|variance| unit * root_of_variance(variance))
+            .collect())
     }
 
     fn variances_in(&self, unit: f64) -> Result<Vec<f64>> {
@@ -258,11 +329,18 @@ impl<T: Real> FromWeights<'_, '_, T> {
             && unit == 1.0
             && let Some(dense) = dense_of(factor)
         {
-            return dense.matrix.row_squares_times(Some((&self.root * Scale(dense.scale)).as_ref()));
+            return dense
+                .matrix
+                .row_squares_times(Some((&self.root * Scale(dense.scale)).as_ref()));
         }
         let mut variances = vec![0.0; self.weights.model.shape().cols];
         self.for_columns(|left, right| {
-            add_row_dots(&mut variances, 1.0, &(left * Scale(1.0 / unit)), &(right * Scale(1.0 / unit)));
+            add_row_dots(
+                &mut variances,
+                1.0,
+                &(left * Scale(1.0 / unit)),
+                &(right * Scale(1.0 / unit)),
+            );
             Ok(())
         })?;
         Ok(variances)

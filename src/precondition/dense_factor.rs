@@ -23,7 +23,10 @@ pub(super) fn trace_and_norm(lower: &Mat<f64>) -> (f64, f64) {
     for j in 0..lower.ncols() {
         let column = &lower.col_as_slice(j)[j..];
         most = most.max(sums[j] + column.iter().map(|entry| entry.abs()).sum::<f64>());
-        sums[j..].iter_mut().zip(column).for_each(|(sum, entry)| *sum += entry.abs());
+        sums[j..]
+            .iter_mut()
+            .zip(column)
+            .for_each(|(sum, entry)| *sum += entry.abs());
         trace += column[0];
     }
     (trace, most.min(trace))
@@ -32,7 +35,10 @@ pub(super) fn trace_and_norm(lower: &Mat<f64>) -> (f64, f64) {
 /// X ← S·X·S in the lower triangle, for the diagonal S of `scales`.
 pub(super) fn scale_both_sides(lower: &mut Mat<f64>, scales: &[f64]) {
     for (j, own) in scales.iter().enumerate() {
-        lower.col_as_slice_mut(j)[j..].iter_mut().zip(&scales[j..]).for_each(|(entry, scale)| *entry *= scale * own);
+        lower.col_as_slice_mut(j)[j..]
+            .iter_mut()
+            .zip(&scales[j..])
+            .for_each(|(entry, scale)| *entry *= scale * own);
     }
 }
 
@@ -53,7 +59,10 @@ impl DenseFactor {
     /// Forming H rounds each entry in proportion to the lengths of its two columns. If that is too
     /// much, the Gram matrix of [B; L]·L⁻ᵀ corrects the factor. This is the shifted Cholesky QR of
     /// Fukaya and others (2020), which is as accurate as a QR factorisation and needs only products.
-    pub fn new<V: Vector + ?Sized>(hessian: &Hessian<'_, V>, tolerance: f64) -> Result<Option<Self>> {
+    pub fn new<V: Vector + ?Sized>(
+        hessian: &Hessian<'_, V>,
+        tolerance: f64,
+    ) -> Result<Option<Self>> {
         let (mut matrix, rounding) = dense_fit(hessian)?;
         let order = hessian.order();
         let is_above_identity = matches!(hessian.operators.penalty(), Penalty::Unit);
@@ -68,7 +77,12 @@ impl DenseFactor {
         }
         if is_above_identity && rounding * trace <= tolerance {
             let error = rounding * trace;
-            return Ok(Lower::of(matrix).map(|lower| Self { lower, largest, error, rounding: Some(rounding) }));
+            return Ok(Lower::of(matrix).map(|lower| Self {
+                lower,
+                largest,
+                error,
+                rounding: Some(rounding),
+            }));
         }
 
         let lengths: Vec<f64> = (0..order).map(|i| matrix[(i, i)].sqrt()).collect();
@@ -78,29 +92,52 @@ impl DenseFactor {
         if let Some(lower) = Lower::of(matrix.clone()) {
             let error = rounding * condition(&lower).powi(2);
             if error <= tolerance {
-                return Ok(Some(Self { lower, largest, error, rounding: Some(rounding) }));
+                return Ok(Some(Self {
+                    lower,
+                    largest,
+                    error,
+                    rounding: Some(rounding),
+                }));
             }
         }
-        let Some(mut lower) = shifted_factor(matrix, rounding) else { return Ok(None) };
+        let Some(mut lower) = shifted_factor(matrix, rounding) else {
+            return Ok(None);
+        };
         for _ in 1..MOST_PASSES {
             let basis = lower.inverse_transpose();
-            let nearly_identity =
-                basis.transpose() * (hessian.fit(basis.as_ref())? + hessian.penalty(basis.as_ref())?);
+            let nearly_identity = basis.transpose()
+                * (hessian.fit(basis.as_ref())? + hessian.penalty(basis.as_ref())?);
             let ones = vec![1.0; order];
             // If it is ill-conditioned too, it can only bring the next pass nearer.
-            let is_sound = |factor: &Lower| f64::EPSILON * inverse_norm(&|x| factor.solve(x), &ones).powi(2) <= 1e-8;
+            let is_sound = |factor: &Lower| {
+                f64::EPSILON * inverse_norm(&|x| factor.solve(x), &ones).powi(2) <= 1e-8
+            };
             let sound = Lower::of(nearly_identity.clone()).filter(is_sound);
             let is_final = sound.is_some();
             let noise = epsilon::<V>() * condition(&lower);
-            let Some(second) = sound.or_else(|| shifted_factor(nearly_identity, noise * noise + f64::EPSILON)) else {
+            let Some(second) =
+                sound.or_else(|| shifted_factor(nearly_identity, noise * noise + f64::EPSILON))
+            else {
                 break;
             };
             lower = Lower(lower.0 * second.0);
             let error = epsilon::<V>() * condition(&lower);
-            if error.is_nan() || error > if is_above_identity { 16.0 * WORST } else { WORST } {
+            if error.is_nan()
+                || error
+                    > if is_above_identity {
+                        16.0 * WORST
+                    } else {
+                        WORST
+                    }
+            {
                 break;
             } else if is_final {
-                return Ok(Some(Self { lower, largest, error, rounding: None }));
+                return Ok(Some(Self {
+                    lower,
+                    largest,
+                    error,
+                    rounding: None,
+                }));
             }
         }
         Ok(None)
@@ -111,14 +148,24 @@ impl DenseFactor {
         let lower = &self.lower.0;
         let lengths: Vec<f64> = lower.row_iter().map(|row| row.norm_l2()).collect();
         // The row sums of |L̂|·|L̂|ᵀ, for L̂ = D⁻¹L, are above Gershgorin's.
-        let magnitudes =
-            |j: usize| lower.col_as_slice(j).iter().zip(&lengths).map(|(entry, length)| (entry / length).abs());
+        let magnitudes = |j: usize| {
+            lower
+                .col_as_slice(j)
+                .iter()
+                .zip(&lengths)
+                .map(|(entry, length)| (entry / length).abs())
+        };
         let mut sums = vec![0.0; lengths.len()];
         for j in 0..lengths.len() {
             let total: f64 = magnitudes(j).sum();
-            sums.iter_mut().zip(magnitudes(j)).for_each(|(sum, magnitude)| *sum += magnitude * total);
+            sums.iter_mut()
+                .zip(magnitudes(j))
+                .for_each(|(sum, magnitude)| *sum += magnitude * total);
         }
-        let norm = sums.into_iter().fold(1.0, f64::max).min(lengths.len() as f64);
+        let norm = sums
+            .into_iter()
+            .fold(1.0, f64::max)
+            .min(lengths.len() as f64);
         (lengths, norm)
     }
 }
@@ -126,7 +173,13 @@ impl DenseFactor {
 /// Gershgorin's limit on the norm of a symmetric matrix that is scaled to a unit diagonal.
 fn scaled_norm(lower: &Mat<f64>, lengths: &[f64]) -> f64 {
     let mut scaled = lower.clone();
-    scale_both_sides(&mut scaled, &lengths.iter().map(|length| length.recip()).collect::<Vec<_>>());
+    scale_both_sides(
+        &mut scaled,
+        &lengths
+            .iter()
+            .map(|length| length.recip())
+            .collect::<Vec<_>>(),
+    );
     trace_and_norm(&scaled).1
 }
 
@@ -142,11 +195,16 @@ fn dense_fit<V: Vector + ?Sized>(hessian: &Hessian<'_, V>) -> Result<(Mat<f64>, 
     let order = hessian.order();
     let width = hessian.width()?;
     let streamed = hessian.streamed();
-    let rounding = hessian.spaces.observations.max(streamed.map_or(epsilon::<V>(), |_| f64::EPSILON))?;
+    let rounding = hessian
+        .spaces
+        .observations
+        .max(streamed.map_or(epsilon::<V>(), |_| f64::EPSILON))?;
     let local = match streamed {
         Some(dense) => {
             let mut gram = dense.matrix.gram(hessian.weights()?.as_deref())?;
-            let scales: Vec<f64> = (0..order).map(|j| dense.scale * hessian.column_scale(j)).collect();
+            let scales: Vec<f64> = (0..order)
+                .map(|j| dense.scale * hessian.column_scale(j))
+                .collect();
             scale_both_sides(&mut gram, &scales);
             gram
         }

@@ -7,7 +7,9 @@
 use std::sync::Arc;
 
 use super::dense_factor::{scale_both_sides, trace_and_norm};
-use super::interface::{Attempt, Attempted, Candidate, FACTOR_TOLERANCE, Preconditioner, Situation, square_fits};
+use super::interface::{
+    Attempt, Attempted, Candidate, FACTOR_TOLERANCE, Preconditioner, Situation, square_fits,
+};
 use super::on_host::OnHost;
 use super::{Acceleration, Hessian, Preconditioning};
 use crate::Result;
@@ -23,23 +25,44 @@ pub(super) struct Kind(Attempt);
 
 fn fits<V: Vector + ?Sized>(hessian: &Hessian<'_, V>, room: f64) -> bool {
     let spaces = hessian.spaces;
-    spaces.group.is_none() && hessian.has_diagonal_weighting() && square_fits(spaces.observations.total(), room)
+    spaces.group.is_none()
+        && hessian.has_diagonal_weighting()
+        && square_fits(spaces.observations.total(), room)
 }
 
 impl<V: Vector + ?Sized> Candidate<V> for Kind {
     fn known_cost(&self, hessian: &Hessian<'_, V>, costs: &Costs, room: f64) -> f64 {
-        if fits(hessian, room) && !self.0.is_spent() { costs.dual() } else { f64::INFINITY }
+        if fits(hessian, room) && !self.0.is_spent() {
+            costs.dual()
+        } else {
+            f64::INFINITY
+        }
     }
 
     fn if_it_pays(&self, situation: &Situation<'_, V>) -> Attempted<V> {
-        let Situation { hessian, costs, room, affordable, cheapest, .. } = *situation;
+        let Situation {
+            hessian,
+            costs,
+            room,
+            affordable,
+            cheapest,
+            ..
+        } = *situation;
         let pays = self.known_cost(hessian, costs, room) <= affordable.min(cheapest);
-        if pays && self.0.spend() { build(hessian) } else { Ok(None) }
+        if pays && self.0.spend() {
+            build(hessian)
+        } else {
+            Ok(None)
+        }
     }
 
     fn if_asked(&self, asked: Acceleration, hessian: &Hessian<'_, V>, room: f64) -> Attempted<V> {
         let is_wide = hessian.spaces.observations.total() < hessian.order();
-        if asked == Acceleration::Gram && is_wide && fits(hessian, room) { build(hessian) } else { Ok(None) }
+        if asked == Acceleration::Gram && is_wide && fits(hessian, room) {
+            build(hessian)
+        } else {
+            Ok(None)
+        }
     }
 }
 
@@ -47,27 +70,52 @@ fn build<V: Vector + ?Sized>(hessian: &Hessian<'_, V>) -> Attempted<V> {
     let local = &hessian.operators.local;
     let rows = local.shape().rows;
     let weights = hessian.weights()?;
-    let root = |i: usize| hessian.scale * weights.as_ref().map_or(1.0, |weights| weights[i].as_f64().sqrt());
+    let root = |i: usize| {
+        hessian.scale
+            * weights
+                .as_ref()
+                .map_or(1.0, |weights| weights[i].as_f64().sqrt())
+    };
     let roots: Vec<f64> = (0..rows).map(root).collect();
     let mut matrix = match hessian.streamed_by_columns() {
         Some(dense) => {
             let mut outer = dense.matrix.outer_gram(hessian.operators.stds)?;
-            scale_both_sides(&mut outer, &roots.iter().map(|root| dense.scale * root).collect::<Vec<_>>());
+            scale_both_sides(
+                &mut outer,
+                &roots
+                    .iter()
+                    .map(|root| dense.scale * root)
+                    .collect::<Vec<_>>(),
+            );
             outer
         }
-        None => by_blocks(Shape::new(rows, rows), block_width(local.shape()), |columns| {
-            hessian.count_pairs(columns.len());
-            let units = scaled_rows(unit_columns(rows, columns), &roots);
-            let back = times_matrix(&Transpose::new(local), units.as_ref(), hessian.like)?;
-            Ok(scaled_rows(times_matrix(local, back.as_ref(), hessian.like)?, &roots))
-        })?,
+        None => by_blocks(
+            Shape::new(rows, rows),
+            block_width(local.shape()),
+            |columns| {
+                hessian.count_pairs(columns.len());
+                let units = scaled_rows(unit_columns(rows, columns), &roots);
+                let back = times_matrix(&Transpose::new(local), units.as_ref(), hessian.like)?;
+                Ok(scaled_rows(
+                    times_matrix(local, back.as_ref(), hessian.like)?,
+                    &roots,
+                ))
+            },
+        )?,
     };
     (0..rows).for_each(|i| matrix[(i, i)] += 1.0);
     let (trace, largest) = trace_and_norm(&matrix);
     // Applying it takes products in the vectors' precision, however it was formed.
     let is_accurate = epsilon::<V>() * trace <= FACTOR_TOLERANCE;
     let lower = is_accurate.then(|| Lower::of(matrix)).flatten();
-    Ok(lower.map(|lower| Arc::new(Dual { lower, roots, largest, host: OnHost::default() }) as _))
+    Ok(lower.map(|lower| {
+        Arc::new(Dual {
+            lower,
+            roots,
+            largest,
+            host: OnHost::default(),
+        }) as _
+    }))
 }
 
 struct Dual {
@@ -96,9 +144,14 @@ impl<V: Vector + ?Sized> Preconditioner<V> for Dual {
         let local = &hessian.operators.local;
         hessian.count_pairs(xs.len());
         self.host.solve(Relation::Half, xs, ys, |mut x| {
-            let mut image = scaled_rows(times_matrix(local, x.as_ref(), hessian.like)?, &self.roots);
+            let mut image =
+                scaled_rows(times_matrix(local, x.as_ref(), hessian.like)?, &self.roots);
             self.lower.solve(image.as_mut());
-            x -= times_matrix(&Transpose::new(local), scaled_rows(image, &self.roots).as_ref(), hessian.like)?;
+            x -= times_matrix(
+                &Transpose::new(local),
+                scaled_rows(image, &self.roots).as_ref(),
+                hessian.like,
+            )?;
             Ok(())
         })
     }

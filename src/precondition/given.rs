@@ -20,15 +20,28 @@ type WideProduct<'a> = dyn Fn(&[f64]) -> Result<Vec<f64>> + 'a;
 impl<'a> Given<'a> {
     pub fn new<S: Real>(inverse: &'a dyn LinearOperator<[S]>) -> Self {
         let product = |x: &[f64]| Ok(convert(&product(inverse, &convert::<_, S>(x)[..])?));
-        Self { shape: inverse.shape(), product: Rc::new(product) }
+        Self {
+            shape: inverse.shape(),
+            product: Rc::new(product),
+        }
     }
 
     pub(super) fn operator<V: Vector + ?Sized>(&self) -> Result<BoxedOperator<'_, V>> {
-        ensure!(self.shape.rows == self.shape.cols, Shape, "the preconditioner is {}, but must be square", self.shape);
+        ensure!(
+            self.shape.rows == self.shape.cols,
+            Shape,
+            "the preconditioner is {}, but must be square",
+            self.shape
+        );
         let product = |x: &V, y: &mut V| {
-            let image = (self.product)(&convert(&x.to_host()?)).map_err(|error| error.at("the preconditioner"))?;
-            x.upload(convert(&image)).map(|image| y.axpby(1.0, &image, 0.0))
+            let image = (self.product)(&convert(&x.to_host()?))
+                .map_err(|error| error.at("the preconditioner"))?;
+            x.upload(convert(&image))
+                .map(|image| y.axpby(1.0, &image, 0.0))
         };
-        Ok(Box::new(ByProducts { len: self.shape.rows, product }))
+        Ok(Box::new(ByProducts {
+            len: self.shape.rows,
+            product,
+        }))
     }
 }

@@ -6,7 +6,9 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::interface::{Attempt, Attempted, Candidate, FACTOR_TOLERANCE, Preconditioner, Situation, square_fits};
+use super::interface::{
+    Attempt, Attempted, Candidate, FACTOR_TOLERANCE, Preconditioner, Situation, square_fits,
+};
 use super::on_host::OnHost;
 use super::{Acceleration, DenseFactor, Hessian, Preconditioning};
 use crate::Result;
@@ -29,7 +31,10 @@ impl Kind {
         tolerance: f64,
     ) -> Result<Option<Arc<DenseFactor>>> {
         let kept = || self.factor.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(factor) = kept().clone().filter(|factor| factor.rounding.is_none() || factor.error <= tolerance) {
+        if let Some(factor) = kept()
+            .clone()
+            .filter(|factor| factor.rounding.is_none() || factor.error <= tolerance)
+        {
             return Ok(Some(factor));
         }
         let factor = DenseFactor::new(hessian, tolerance)?.map(Arc::new);
@@ -38,8 +43,15 @@ impl Kind {
     }
 
     fn build<V: Vector + ?Sized>(&self, hessian: &Hessian<'_, V>) -> Attempted<V> {
-        let factor = self.factor(hessian, FACTOR_TOLERANCE)?.filter(|factor| factor.error <= FACTOR_TOLERANCE);
-        Ok(factor.map(|factor| Arc::new(Gram { factor, host: OnHost::default() }) as _))
+        let factor = self
+            .factor(hessian, FACTOR_TOLERANCE)?
+            .filter(|factor| factor.error <= FACTOR_TOLERANCE);
+        Ok(factor.map(|factor| {
+            Arc::new(Gram {
+                factor,
+                host: OnHost::default(),
+            }) as _
+        }))
     }
 }
 
@@ -49,17 +61,36 @@ fn fits<V: Vector + ?Sized>(hessian: &Hessian<'_, V>, room: f64) -> bool {
 
 impl<V: Vector + ?Sized> Candidate<V> for Kind {
     fn known_cost(&self, hessian: &Hessian<'_, V>, costs: &Costs, room: f64) -> f64 {
-        if fits(hessian, room) && !self.attempt.is_spent() { costs.gram() } else { f64::INFINITY }
+        if fits(hessian, room) && !self.attempt.is_spent() {
+            costs.gram()
+        } else {
+            f64::INFINITY
+        }
     }
 
     fn if_it_pays(&self, situation: &Situation<'_, V>) -> Attempted<V> {
-        let Situation { hessian, costs, room, affordable, cheapest, .. } = *situation;
+        let Situation {
+            hessian,
+            costs,
+            room,
+            affordable,
+            cheapest,
+            ..
+        } = *situation;
         let pays = self.known_cost(hessian, costs, room) <= affordable.min(cheapest);
-        if pays && self.attempt.spend() { self.build(hessian) } else { Ok(None) }
+        if pays && self.attempt.spend() {
+            self.build(hessian)
+        } else {
+            Ok(None)
+        }
     }
 
     fn if_asked(&self, asked: Acceleration, hessian: &Hessian<'_, V>, room: f64) -> Attempted<V> {
-        if asked == Acceleration::Gram && fits(hessian, room) { self.build(hessian) } else { Ok(None) }
+        if asked == Acceleration::Gram && fits(hessian, room) {
+            self.build(hessian)
+        } else {
+            Ok(None)
+        }
     }
 }
 

@@ -14,7 +14,9 @@ use crate::formulation::{Operators, Posed};
 use crate::gaussian::NoiseWeights;
 use crate::krylov::{Penalty, Weighting};
 use crate::model::{LinearModel, Spaces};
-use crate::operator::matrices::{block_product, block_width, by_blocks, from_columns, times_matrix, upload_columns};
+use crate::operator::matrices::{
+    block_product, block_width, by_blocks, from_columns, times_matrix, upload_columns,
+};
 use crate::operator::{Fused, LinearOperator, LowRank, Multiple, Shape, Transpose};
 use crate::operator::{bytes_of, dense_of, is_dense, work_of};
 use crate::vector::{Real, Vector, host_view};
@@ -54,8 +56,15 @@ impl<'a, V: Vector + ?Sized> Hessian<'a, V> {
     }
 
     /// That of one solve, which counts its products.
-    pub fn of(Posed { operators, data, .. }: Posed<'a, V>) -> Self {
-        Self { tally: Some(&data.forward.products), ..Self::new(data.model, operators, &data.noise) }
+    pub fn of(
+        Posed {
+            operators, data, ..
+        }: Posed<'a, V>,
+    ) -> Self {
+        Self {
+            tally: Some(&data.forward.products),
+            ..Self::new(data.model, operators, &data.noise)
+        }
     }
 
     /// The number of unknowns that this process holds.
@@ -70,7 +79,8 @@ impl<'a, V: Vector + ?Sized> Hessian<'a, V> {
 
     /// Counts this many products with G, and as many with Gᵀ.
     pub fn count_pairs(&self, pairs: usize) {
-        self.tally.inspect(|tally| tally.set(tally.get() + 2 * pairs));
+        self.tally
+            .inspect(|tally| tally.set(tally.get() + 2 * pairs));
     }
 
     pub fn has_diagonal_weighting(&self) -> bool {
@@ -93,37 +103,79 @@ impl<'a, V: Vector + ?Sized> Hessian<'a, V> {
 
     /// The same for BBᵀ. That reads columns, which only a matrix in memory has at hand.
     pub fn streamed_by_columns(&self) -> Option<Multiple<'a, V::Scalar>> {
-        self.streamed().filter(|_| bytes_of(&self.operators.stored) > 0.0)
+        self.streamed()
+            .filter(|_| bytes_of(&self.operators.stored) > 0.0)
     }
 
     /// Each figure is the largest over the processes.
     pub fn costs(&self) -> Result<Costs> {
-        let Operators { stored, factor, local, space, work, .. } = self.operators;
+        let Operators {
+            stored,
+            factor,
+            local,
+            space,
+            work,
+            ..
+        } = self.operators;
         let observations = &self.spaces.observations;
         let shape = local.shape();
         let rows = observations.total() as f64;
         let order = space.total() as f64;
         let iteration = observations.max(costs::of_iteration(*work, shape.rows + shape.cols))?;
-        let dense = [Some(stored), factor.as_ref()].into_iter().flatten().find(|operator| is_dense(*operator));
+        let dense = [Some(stored), factor.as_ref()]
+            .into_iter()
+            .flatten()
+            .find(|operator| is_dense(*operator));
         let reading = dense.map_or(0.0, |dense| work_of(dense));
         let entries = dense.map_or(0.0, |dense| {
             // A product that is formed tile by tile holds nothing, and states what its tiles cost.
-            if bytes_of(dense) > 0.0 { dense.shape().rows as f64 * dense.shape().cols as f64 } else { reading }
+            if bytes_of(dense) > 0.0 {
+                dense.shape().rows as f64 * dense.shape().cols as f64
+            } else {
+                reading
+            }
         });
-        let per_column =
-            observations.max(costs::of_block_column(iteration, reading, entries, stored.entries().is_some()))?;
-        let streaming = |side: f64| costs::of_streamed_gram(iteration, shape.rows as f64 * order, side);
-        let forming = observations.max(self.streamed().map_or(order * per_column, |_| streaming(order)))?;
+        let per_column = observations.max(costs::of_block_column(
+            iteration,
+            reading,
+            entries,
+            stored.entries().is_some(),
+        ))?;
+        let streaming =
+            |side: f64| costs::of_streamed_gram(iteration, shape.rows as f64 * order, side);
+        let forming = observations.max(
+            self.streamed()
+                .map_or(order * per_column, |_| streaming(order)),
+        )?;
         let streaming_dual = self.streamed_by_columns().map(|_| streaming(rows));
-        Ok(Costs { iteration, rows, order, per_column, forming, streaming_dual })
+        Ok(Costs {
+            iteration,
+            rows,
+            order,
+            per_column,
+            forming,
+            streaming_dual,
+        })
     }
 
     /// The columns in one block. An operator that exchanges data needs the same on each process.
     pub fn width(&self) -> Result<usize> {
         let shape = self.operators.local.shape();
-        let longest = self.operators.factor.as_ref().map_or(0, |factor| factor.shape().rows).max(shape.cols);
-        let between = if is_dense(&self.operators.local) { shape.cols } else { longest };
-        Ok(self.spaces.observations.min(block_width(Shape::new(shape.rows, between)) as f64)? as usize)
+        let longest = self
+            .operators
+            .factor
+            .as_ref()
+            .map_or(0, |factor| factor.shape().rows)
+            .max(shape.cols);
+        let between = if is_dense(&self.operators.local) {
+            shape.cols
+        } else {
+            longest
+        };
+        Ok(self
+            .spaces
+            .observations
+            .min(block_width(Shape::new(shape.rows, between)) as f64)? as usize)
     }
 
     /// This process's part of BᵀMB·X, for one block.
@@ -133,23 +185,31 @@ impl<'a, V: Vector + ?Sized> Hessian<'a, V> {
         self.count_pairs(x.ncols());
         let vs = upload_columns((x * Scale(self.scale)).as_ref(), like)?;
         let zs = match self.weighting {
-            Weighting::Full(precision, _) => {
-                block_product(&Transpose::new(local), &block_product(precision, &block_product(local, &vs)?)?)?
-            }
+            Weighting::Full(precision, _) => block_product(
+                &Transpose::new(local),
+                &block_product(precision, &block_product(local, &vs)?)?,
+            )?,
             Weighting::Diagonal(weights) => {
-                let zeros = |len| vs.iter().map(|_| like.zeros_like(len)).collect::<Result<Vec<_>>>();
+                let zeros = |len| {
+                    vs.iter()
+                        .map(|_| like.zeros_like(len))
+                        .collect::<Result<Vec<_>>>()
+                };
                 let mut us = zeros(local.shape().rows)?;
                 let mut spares = zeros(local.shape().rows)?;
                 let mut zs = zeros(self.order())?;
                 let outputs = us.iter_mut().zip(&mut spares).zip(&mut zs);
-                let steps = vs.iter().zip(outputs).map(|(v, ((u, scratch), z))| Fused::<V> {
-                    v,
-                    alpha: 0.0,
-                    u,
-                    weights,
-                    z,
-                    scratch,
-                });
+                let steps = vs
+                    .iter()
+                    .zip(outputs)
+                    .map(|(v, ((u, scratch), z))| Fused::<V> {
+                        v,
+                        alpha: 0.0,
+                        u,
+                        weights,
+                        z,
+                        scratch,
+                    });
                 local.apply_fused_block(&mut steps.collect::<Vec<_>>())?;
                 zs
             }
@@ -159,13 +219,23 @@ impl<'a, V: Vector + ?Sized> Hessian<'a, V> {
 
     /// BᵀMB·X.
     pub fn fit(&self, x: MatRef<'_, f64>) -> Result<Mat<f64>> {
-        let block = |columns: std::ops::Range<usize>| self.local_fit(x.subcols(columns.start, columns.len()));
-        self.completed(by_blocks(Shape::new(self.order(), x.ncols()), self.width()?, block)?)
+        let block = |columns: std::ops::Range<usize>| {
+            self.local_fit(x.subcols(columns.start, columns.len()))
+        };
+        self.completed(by_blocks(
+            Shape::new(self.order(), x.ncols()),
+            self.width()?,
+            block,
+        )?)
     }
 
     /// Adds up the processes' parts of a matrix whose rows go with the unknown.
     pub fn completed(&self, part: Mat<f64>) -> Result<Mat<f64>> {
-        if self.operators.space.is_split() { Ok(part) } else { self.spaces.sum_matrix(part) }
+        if self.operators.space.is_split() {
+            Ok(part)
+        } else {
+            self.spaces.sum_matrix(part)
+        }
     }
 
     /// The penalty's matrix times X.
@@ -175,7 +245,10 @@ impl<'a, V: Vector + ?Sized> Hessian<'a, V> {
             Penalty::Unit => Ok(x.to_owned()),
             Penalty::Masked(_) => {
                 let mut kept = x.to_owned();
-                self.operators.flat.iter().for_each(|flat| kept.subrows_mut(flat.start, flat.len()).fill(0.0));
+                self.operators
+                    .flat
+                    .iter()
+                    .for_each(|flat| kept.subrows_mut(flat.start, flat.len()).fill(0.0));
                 Ok(kept)
             }
             Penalty::Regulariser(l) => times_matrix(&LowRank::new(Transpose::new(l)), x, self.like),

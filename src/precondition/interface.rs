@@ -39,7 +39,12 @@ pub(super) trait Candidate<V: Vector + ?Sized> {
     fn if_it_pays(&self, situation: &Situation<'_, V>) -> Attempted<V>;
 
     /// Builds it within `room` bytes, if that is what the user has `asked` for.
-    fn if_asked(&self, _asked: Acceleration, _hessian: &Hessian<'_, V>, _room: f64) -> Attempted<V> {
+    fn if_asked(
+        &self,
+        _asked: Acceleration,
+        _hessian: &Hessian<'_, V>,
+        _room: f64,
+    ) -> Attempted<V> {
         Ok(None)
     }
 }

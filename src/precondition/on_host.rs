@@ -22,11 +22,16 @@ impl OnHost {
         let margin = relation.margin();
         self.0.with(&[], order * xs.len(), |wide| {
             for (k, x) in xs.iter().enumerate() {
-                wide[k * order..].iter_mut().zip(&*host_view(*x)?).for_each(|(wide, x)| *wide = x.as_f64());
+                wide[k * order..]
+                    .iter_mut()
+                    .zip(&*host_view(*x)?)
+                    .for_each(|(wide, x)| *wide = x.as_f64());
             }
             solve(MatMut::from_column_major_slice_mut(wide, order, xs.len()))?;
             for (k, y) in ys.iter_mut().enumerate() {
-                let solved = wide[k * order..][..order].iter().map(|wide| V::Scalar::of(margin * wide));
+                let solved = wide[k * order..][..order]
+                    .iter()
+                    .map(|wide| V::Scalar::of(margin * wide));
                 match y.as_host_mut() {
                     Some(y) => y.iter_mut().zip(solved).for_each(|(y, solved)| *y = solved),
                     None => y.axpby(1.0, &*y.upload(solved.collect())?, 0.0),

@@ -6,7 +6,9 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::interface::{Attempt, Attempted, Candidate, FACTOR_TOLERANCE, Preconditioner, Situation};
+use super::interface::{
+    Attempt, Attempted, Candidate, FACTOR_TOLERANCE, Preconditioner, Situation,
+};
 use super::on_host::OnHost;
 use super::{Hessian, Preconditioning, sparse_matrix};
 use crate::Result;
@@ -31,11 +33,24 @@ struct Ordered {
 
 impl<V: Vector + ?Sized> Candidate<V> for Kind {
     fn if_it_pays(&self, situation: &Situation<'_, V>) -> Attempted<V> {
-        let Situation { hessian, costs, room, affordable, cheapest, stakes } = *situation;
+        let Situation {
+            hessian,
+            costs,
+            room,
+            affordable,
+            cheapest,
+            stakes,
+        } = *situation;
         let stored = &hessian.operators.stored;
-        let entries = stored.entries().filter(|_| !is_dense(stored) && hessian.spaces.group.is_none());
-        let (Some(entries), Some(stakes)) = (entries, stakes) else { return Ok(None) };
-        let at_risk = affordable.min(cheapest).min(costs.sparse_stake() * stakes.total());
+        let entries = stored
+            .entries()
+            .filter(|_| !is_dense(stored) && hessian.spaces.group.is_none());
+        let (Some(entries), Some(stakes)) = (entries, stakes) else {
+            return Ok(None);
+        };
+        let at_risk = affordable
+            .min(cheapest)
+            .min(costs.sparse_stake() * stakes.total());
         let is_worth_a_look = costs.sparse_analysis(entries.stored()) <= at_risk
             && SPARSE_BYTES_PER_ENTRY * entries.stored() as f64 <= room
             && stakes.remaining() >= TRIAL_FROM;
@@ -47,22 +62,41 @@ impl<V: Vector + ?Sized> Candidate<V> for Kind {
         if self.analysis.spend() {
             *waiting = ordered(hessian, 4.0 * most * costs.iteration, room)?;
         }
-        let ready = waiting.take_if(|ordered| costs.sparse_factoring(ordered.analysed.work()) <= most);
+        let ready =
+            waiting.take_if(|ordered| costs.sparse_factoring(ordered.analysed.work()) <= most);
         // While it waits for other threads, this one may take up another solve of the same problem.
         drop(waiting);
-        let Some(Ordered { analysed, largest }) = ready else { return Ok(None) };
-        Ok(analysed.factor().map(|lower| Arc::new(Factored { lower, largest, host: OnHost::default() }) as _))
+        let Some(Ordered { analysed, largest }) = ready else {
+            return Ok(None);
+        };
+        Ok(analysed.factor().map(|lower| {
+            Arc::new(Factored {
+                lower,
+                largest,
+                host: OnHost::default(),
+            }) as _
+        }))
     }
 }
 
 /// `None` if H would cost more than `most_work` or `most_bytes`, or is too ill-conditioned to form.
-fn ordered<V: Vector + ?Sized>(hessian: &Hessian<'_, V>, most_work: f64, most_bytes: f64) -> Result<Option<Ordered>> {
-    let Some(upper) = sparse_matrix::<f64, V>(hessian, most_work, most_bytes)? else { return Ok(None) };
+fn ordered<V: Vector + ?Sized>(
+    hessian: &Hessian<'_, V>,
+    most_work: f64,
+    most_bytes: f64,
+) -> Result<Option<Ordered>> {
+    let Some(upper) = sparse_matrix::<f64, V>(hessian, most_work, most_bytes)? else {
+        return Ok(None);
+    };
     let trace: f64 = upper.diagonal.iter().sum();
     let largest = upper.norm(|_| 1.0).min(trace);
     // Rounding grows with the length of a row of the factor, which is about the root of the order.
-    let is_accurate = f64::EPSILON * trace.min(largest * (hessian.order() as f64).sqrt()) <= FACTOR_TOLERANCE;
-    Ok(is_accurate.then(|| upper.analysed(most_bytes)).flatten().map(|analysed| Ordered { analysed, largest }))
+    let is_accurate =
+        f64::EPSILON * trace.min(largest * (hessian.order() as f64).sqrt()) <= FACTOR_TOLERANCE;
+    Ok(is_accurate
+        .then(|| upper.analysed(most_bytes))
+        .flatten()
+        .map(|analysed| Ordered { analysed, largest }))
 }
 
 struct Factored {

@@ -16,24 +16,34 @@ pub(crate) fn sparse_matrix<S: Precision, V: Vector + ?Sized>(
     most_bytes: f64,
 ) -> Result<Option<Upper<S>>> {
     let order = hessian.order();
-    let Some((stored, factor)) = sparse_parts(hessian).filter(|_| hessian.has_diagonal_weighting()) else {
+    let Some((stored, factor)) = sparse_parts(hessian).filter(|_| hessian.has_diagonal_weighting())
+    else {
         return Ok(None);
     };
     let weights = hessian.weights()?;
     let (regulariser, added) = match hessian.operators.penalty() {
         Penalty::Regulariser(l) => match l.entries() {
-            Some(entries) => (Some((entries, l.shape().rows)), Terms::collect(order, |_| {})),
+            Some(entries) => (
+                Some((entries, l.shape().rows)),
+                Terms::collect(order, |_| {}),
+            ),
             None => return Ok(None),
         },
         Penalty::Precision(q) => match q.entries() {
             Some(entries) => (None, Terms::new(entries, order)),
             None => return Ok(None),
         },
-        _ => (None, Terms::collect(order, |add| hessian.operators.penalised().for_each(|j| add(j, j, 1.0)))),
+        _ => (
+            None,
+            Terms::collect(order, |add| {
+                hessian.operators.penalised().for_each(|j| add(j, j, 1.0))
+            }),
+        ),
     };
     let cells = hessian.forward.shape().cols;
     let spreading = factor.map_or(1.0, |factor| factor.stored() as f64 / cells.max(1) as f64);
-    let entries = spreading * stored.stored() as f64 + regulariser.map_or(0, |(l, _)| l.stored()) as f64;
+    let entries =
+        spreading * stored.stored() as f64 + regulariser.map_or(0, |(l, _)| l.stored()) as f64;
     if SPARSE_BYTES_PER_ENTRY * entries > most_bytes || SPARSE_PAIR * entries > most_work {
         return Ok(None);
     }
@@ -42,10 +52,16 @@ pub(crate) fn sparse_matrix<S: Precision, V: Vector + ?Sized>(
     let factor = factor.map(|factor| Terms::<f64>::new(factor, cells));
     let columns = Terms::<f64>::collect(order, |add| {
         stored.for_each(0..observations, &mut |i, j, value| {
-            let weighted = value * weights.as_ref().map_or(1.0, |weights| weights[i].as_f64().sqrt());
+            let weighted = value
+                * weights
+                    .as_ref()
+                    .map_or(1.0, |weights| weights[i].as_f64().sqrt());
             match &factor {
                 None => add(j, i, weighted * hessian.column_scale(j)),
-                Some(factor) => factor.of_row(j).iter().for_each(|&(k, a)| add(k, i, weighted * a * hessian.scale)),
+                Some(factor) => factor
+                    .of_row(j)
+                    .iter()
+                    .for_each(|&(k, a)| add(k, i, weighted * a * hessian.scale)),
             }
         });
         if let Some((l, rows)) = regulariser {
@@ -53,7 +69,9 @@ pub(crate) fn sparse_matrix<S: Precision, V: Vector + ?Sized>(
         }
     });
     let rows = columns.transposed(observations + regulariser.map_or(0, |(_, rows)| rows));
-    let pairs: f64 = (0..rows.rows()).map(|i| (rows.of_row(i).len() as f64).powi(2) / 2.0).sum();
+    let pairs: f64 = (0..rows.rows())
+        .map(|i| (rows.of_row(i).len() as f64).powi(2) / 2.0)
+        .sum();
     if SPARSE_PAIR * pairs > most_work {
         return Ok(None);
     }
@@ -67,6 +85,10 @@ fn sparse_parts<'a, V: Vector + ?Sized>(
     if let Some(entries) = hessian.operators.stored.entries() {
         return Some((entries, None));
     }
-    let factor = hessian.operators.factor.as_ref().filter(|factor| !is_dense(*factor))?;
+    let factor = hessian
+        .operators
+        .factor
+        .as_ref()
+        .filter(|factor| !is_dense(*factor))?;
     Some((hessian.forward.entries()?, Some(factor.entries()?)))
 }

@@ -42,13 +42,21 @@ type Named<V> = (Acceleration, Arc<dyn Preconditioner<V>>);
 
 impl<V: Vector + ?Sized> Default for Store<V> {
     fn default() -> Self {
-        Self { candidates: Candidates::default(), chosen: OnceLock::new(), named: Mutex::new(None) }
+        Self {
+            candidates: Candidates::default(),
+            chosen: OnceLock::new(),
+            named: Mutex::new(None),
+        }
     }
 }
 
 impl<V: Vector + ?Sized> Store<V> {
     /// The dense factor of H, to a relative error of `tolerance` or as near as rounding allows.
-    pub fn dense_factor(&self, hessian: &Hessian<'_, V>, tolerance: f64) -> Result<Option<Arc<DenseFactor>>> {
+    pub fn dense_factor(
+        &self,
+        hessian: &Hessian<'_, V>,
+        tolerance: f64,
+    ) -> Result<Option<Arc<DenseFactor>>> {
         self.candidates.gram.factor(hessian, tolerance)
     }
 
@@ -66,15 +74,30 @@ impl<V: Vector + ?Sized> Store<V> {
         stakes: Option<Stakes>,
     ) -> Attempted<V> {
         let costs = &hessian.costs()?;
-        let known = self.candidates.in_order().map(|candidate| candidate.known_cost(hessian, costs, room));
+        let known = self
+            .candidates
+            .in_order()
+            .map(|candidate| candidate.known_cost(hessian, costs, room));
         let cheapest = known.fold(f64::INFINITY, f64::min);
-        let situation = Situation { hessian, costs, room, affordable, cheapest, stakes };
+        let situation = Situation {
+            hessian,
+            costs,
+            room,
+            affordable,
+            cheapest,
+            stakes,
+        };
         let built = self.first(|candidate| candidate.if_it_pays(&situation))?;
         Ok(built.map(|built| self.chosen.get_or_init(|| built).clone()))
     }
 
     /// The one that the user has `asked` for. Collective.
-    pub(super) fn named(&self, asked: Acceleration, hessian: &Hessian<'_, V>, room: f64) -> Attempted<V> {
+    pub(super) fn named(
+        &self,
+        asked: Acceleration,
+        hessian: &Hessian<'_, V>,
+        room: f64,
+    ) -> Attempted<V> {
         let kept = || self.named.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, built)) = kept().clone().filter(|(name, _)| *name == asked) {
             return Ok(Some(built));
@@ -84,6 +107,9 @@ impl<V: Vector + ?Sized> Store<V> {
     }
 
     fn first(&self, attempt: impl Fn(&dyn Candidate<V>) -> Attempted<V>) -> Attempted<V> {
-        self.candidates.in_order().find_map(|candidate| attempt(candidate).transpose()).transpose()
+        self.candidates
+            .in_order()
+            .find_map(|candidate| attempt(candidate).transpose())
+            .transpose()
     }
 }

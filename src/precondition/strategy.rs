@@ -48,25 +48,43 @@ pub(crate) struct Strategy<'a, V: Vector + ?Sized> {
 impl<'a, V: Vector + ?Sized> Strategy<'a, V> {
     /// Builds a preconditioner that was asked for, or that costs no more than a forecast would. Collective.
     pub fn new(posed: Posed<'a, V>, setting: Setting<'a, V>) -> Result<Self> {
-        let Setting { acceleration, given, store, solves, width } = setting;
+        let Setting {
+            acceleration,
+            given,
+            store,
+            solves,
+            width,
+        } = setting;
         let is_shared = posed.data.is_complete;
         let operators = posed.operators;
         let room = operators.budget / if is_shared { 1.0 } else { width as f64 };
-        let is_automatic = store.is_some() && given.is_none() && acceleration == Acceleration::Automatic && room > 0.0;
+        let is_automatic = store.is_some()
+            && given.is_none()
+            && acceleration == Acceleration::Automatic
+            && room > 0.0;
         let strategy = Self {
             hessian: Hessian::of(posed),
             shared: store.filter(|_| is_shared),
             own: Store::default(),
-            queue: posed.queue(&operators.queues.preconditioner).filter(|_| is_shared && is_automatic),
+            queue: posed
+                .queue(&operators.queues.preconditioner)
+                .filter(|_| is_shared && is_automatic),
             basis: basis_limits(posed, acceleration, width as f64)?,
             room,
-            solves: if is_shared { solves as f64 / (width as f64).sqrt() } else { 1.0 },
+            solves: if is_shared {
+                solves as f64 / (width as f64).sqrt()
+            } else {
+                1.0
+            },
             is_automatic,
             given: given.map(Given::operator).transpose()?,
             adopted: OnceCell::new(),
         };
         if acceleration.names_a_preconditioner() {
-            let Some(named) = strategy.store().named(acceleration, &strategy.hessian, room)? else {
+            let Some(named) = strategy
+                .store()
+                .named(acceleration, &strategy.hessian, room)?
+            else {
                 fail!(
                     Unsupported,
                     "the {acceleration:?} preconditioner cannot be built: it needs more of the operators, more memory than \
@@ -83,12 +101,19 @@ impl<'a, V: Vector + ?Sized> Strategy<'a, V> {
     /// Gives `system` its basis and its preconditioner, as they are now.
     pub fn equip<'s>(&'s self, system: &mut System<'s, V>) {
         let adopted = self.adopted.get().map(|inverse| krylov::Preconditioner {
-            inverse: Operand { queue: self.queue, ..Operand::alone(inverse) },
+            inverse: Operand {
+                queue: self.queue,
+                ..Operand::alone(inverse)
+            },
             relation: inverse.preconditioner.relation(),
             largest: inverse.preconditioner.norm(),
         });
         system.acceleration.basis = self.basis;
-        system.acceleration.preconditioner = self.given.as_deref().map(krylov::Preconditioner::given).or(adopted);
+        system.acceleration.preconditioner = self
+            .given
+            .as_deref()
+            .map(krylov::Preconditioner::given)
+            .or(adopted);
         system.acceleration.wants_forecasts = self.is_automatic;
     }
 
@@ -97,9 +122,15 @@ impl<'a, V: Vector + ?Sized> Strategy<'a, V> {
         if self.adopt(self.store().chosen()) {
             return Ok(true);
         }
-        let stakes = Stakes { forecast, solves: self.solves };
+        let stakes = Stakes {
+            forecast,
+            solves: self.solves,
+        };
         let affordable = stakes.worthwhile().min(stakes.trusted());
-        Ok(self.adopt(self.store().choose(&self.hessian, self.room, affordable, Some(stakes))?))
+        Ok(self.adopt(
+            self.store()
+                .choose(&self.hessian, self.room, affordable, Some(stakes))?,
+        ))
     }
 
     /// The preconditioner that the solve has had.
@@ -114,8 +145,15 @@ impl<'a, V: Vector + ?Sized> Strategy<'a, V> {
     fn choose_at_once(&self) -> Result {
         let hessian = &self.hessian;
         let is_small = hessian.order().min(hessian.spaces.observations.total()) <= AT_ONCE_ORDER;
-        if is_small && !hessian.operators.space.is_split() && hessian.spaces.everywhere(hessian.streamed().is_some())? {
-            let affordable = if hessian.operators.is_formed { 2.0 * AT_ONCE_UP_TO } else { AT_ONCE_UP_TO };
+        if is_small
+            && !hessian.operators.space.is_split()
+            && hessian.spaces.everywhere(hessian.streamed().is_some())?
+        {
+            let affordable = if hessian.operators.is_formed {
+                2.0 * AT_ONCE_UP_TO
+            } else {
+                AT_ONCE_UP_TO
+            };
             self.adopt(self.store().choose(hessian, self.room, affordable, None)?);
         }
         Ok(())
@@ -127,8 +165,13 @@ impl<'a, V: Vector + ?Sized> Strategy<'a, V> {
 
     /// Returns whether there was one.
     fn adopt(&self, preconditioner: Option<Arc<dyn Preconditioner<V>>>) -> bool {
-        let Some(preconditioner) = preconditioner else { return false };
-        self.adopted.get_or_init(|| Inverse { preconditioner, hessian: self.hessian });
+        let Some(preconditioner) = preconditioner else {
+            return false;
+        };
+        self.adopted.get_or_init(|| Inverse {
+            preconditioner,
+            hessian: self.hessian,
+        });
         true
     }
 }
@@ -140,11 +183,19 @@ fn basis_limits<V: Vector + ?Sized>(
     width: f64,
 ) -> Result<BasisLimits> {
     let shape = posed.operators.local.shape();
-    let len = posed.data.model.spaces.observations.max((shape.rows + shape.cols) as f64)? as usize;
+    let len = posed
+        .data
+        .model
+        .spaces
+        .observations
+        .max((shape.rows + shape.cols) as f64)? as usize;
     let bytes = posed.operators.budget / width;
     Ok(match acceleration {
         Acceleration::None => BasisLimits::default(),
-        Acceleration::Reorthogonalised => BasisLimits { bytes: bytes as usize, iteration_work: f64::INFINITY },
+        Acceleration::Reorthogonalised => BasisLimits {
+            bytes: bytes as usize,
+            iteration_work: f64::INFINITY,
+        },
         // Solves that run together pay less for the operator, and the same for a basis.
         _ => BasisLimits {
             bytes: (bytes / 2.0) as usize,

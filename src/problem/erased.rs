@@ -33,13 +33,21 @@ pub(super) type CheckedOperators<'a, V> = [Option<Borrowed<'a, V>>; 3];
 
 impl<'a, V: Vector + ?Sized> Erased<'a, V> {
     /// For the operators as they are now. Collective.
-    pub(super) fn new(given: Given<'a, V>, checked: CheckedOperators<'a, V>, latest: &Latest<V>) -> Result<Self> {
+    pub(super) fn new(
+        given: Given<'a, V>,
+        checked: CheckedOperators<'a, V>,
+        latest: &Latest<V>,
+    ) -> Result<Self> {
         let new = compiled!(V: for<'a> fn(Given<'a, V>, CheckedOperators<'a, V>, &Latest<V>) -> Result<Erased<'a, V>> =
             |given, checked, latest| Erased::verified(given, checked, latest));
         new(given, checked, latest)
     }
 
-    fn verified(mut given: Given<'a, V>, checked: CheckedOperators<'a, V>, latest: &Latest<V>) -> Result<Self> {
+    fn verified(
+        mut given: Given<'a, V>,
+        checked: CheckedOperators<'a, V>,
+        latest: &Latest<V>,
+    ) -> Result<Self> {
         let kept = latest.verified(&mut given)?;
         let [forward, noise, prior] = checked;
         let may_change = kept.may_change() || given.spaces.group.is_some();
@@ -53,7 +61,11 @@ impl<'a, V: Vector + ?Sized> Erased<'a, V> {
             like: given.like,
             spaces: given.spaces,
         };
-        Ok(Self { model, kept, given: changeable })
+        Ok(Self {
+            model,
+            kept,
+            given: changeable,
+        })
     }
 
     pub fn learnt(&self) -> &Learnt<V> {
@@ -62,7 +74,9 @@ impl<'a, V: Vector + ?Sized> Erased<'a, V> {
 
     /// For whatever holds on to this across a user's calls. Collective.
     pub fn ensure_unchanged(&self) -> Result {
-        let Some(given) = &self.given else { return Ok(()) };
+        let Some(given) = &self.given else {
+            return Ok(());
+        };
         ensure!(
             self.kept.holds(given)?,
             InvalidInput,
@@ -73,8 +87,18 @@ impl<'a, V: Vector + ?Sized> Erased<'a, V> {
 
     /// Refuses a solution of another shape.
     pub fn ensure_own(&self, solution: &Solution<V::Scalar>) -> Result {
-        ensure_len("the solution", solution.u().len(), self.forward.shape().cols, "columns of `forward`")?;
-        ensure_len("the solution's residual", solution.residual().len(), self.forward.shape().rows, "rows of `forward`")
+        ensure_len(
+            "the solution",
+            solution.u().len(),
+            self.forward.shape().cols,
+            "columns of `forward`",
+        )?;
+        ensure_len(
+            "the solution's residual",
+            solution.residual().len(),
+            self.forward.shape().rows,
+            "rows of `forward`",
+        )
     }
 
     /// Solves with each observation's weight multiplied by its factor, which needs independent noise.
@@ -118,19 +142,32 @@ impl<'a, V: Vector + ?Sized> Erased<'a, V> {
         serves: &dyn Fn(Accuracy) -> bool,
     ) -> Result<Vec<V::Owned>> {
         let batch = Batch::new(self, self.learnt(), options.choices.budget, inputs.len())?;
-        let no_data = zeroed(if right_hand_sides { self.forward.shape().rows } else { 0 })?;
+        let no_data = zeroed(if right_hand_sides {
+            self.forward.shape().rows
+        } else {
+            0
+        })?;
         let increment = async |input: &[V::Scalar]| {
             let y = if right_hand_sides { &no_data } else { input };
             let mut options = options.clone();
             options.choices.reading.is_innovation = true;
             let mut request = Request::new(&batch, y, options, None)?;
             request.wanted = Wanted::Increment;
-            request.rhs = right_hand_sides.then(|| self.like.upload(input.to_vec())).transpose()?;
-            let Answer { increment, summary, .. } = solve(&request).await?.answer;
+            request.rhs = right_hand_sides
+                .then(|| self.like.upload(input.to_vec()))
+                .transpose()?;
+            let Answer {
+                increment, summary, ..
+            } = solve(&request).await?.answer;
             let is_excused = summary.stop == Stop::PrecisionLimit && serves(summary.accuracy);
-            summary.failure().filter(|_| !is_excused).map_or(Ok(increment), Err)
+            summary
+                .failure()
+                .filter(|_| !is_excused)
+                .map_or(Ok(increment), Err)
         };
-        run_together(inputs.iter().map(|input| increment(input)), batch.width).into_iter().collect()
+        run_together(inputs.iter().map(|input| increment(input)), batch.width)
+            .into_iter()
+            .collect()
     }
 
     async fn solution(
@@ -145,8 +182,13 @@ impl<'a, V: Vector + ?Sized> Erased<'a, V> {
         let Found { answer, ran } = solve(&request).await?;
         let data = request.data;
         let mut residual = V::into_host(answer.residual)?;
-        data.missing.iter().for_each(|&row| residual[row] = V::Scalar::of(f64::NAN));
-        let [observations] = self.spaces.observations.sum([(residual.len() - data.missing.len()) as f64])?;
+        data.missing
+            .iter()
+            .for_each(|&row| residual[row] = V::Scalar::of(f64::NAN));
+        let [observations] = self
+            .spaces
+            .observations
+            .sum([(residual.len() - data.missing.len()) as f64])?;
         let solution = Solution {
             vectors: Vectors {
                 u: self.prior.layout.restore(V::into_host(answer.increment)?),
@@ -158,7 +200,10 @@ impl<'a, V: Vector + ?Sized> Erased<'a, V> {
             },
             blocks: self.prior.layout.block_cells(),
             signature: Signature::of_solve(self.kept.serial, norm(&*data.innovation)?),
-            provenance: Provenance { pairing: Some(self.pairing.id), missing: data.missing },
+            provenance: Provenance {
+                pairing: Some(self.pairing.id),
+                missing: data.missing,
+            },
             weights: None,
             report: Report {
                 form: ran.form,
@@ -182,7 +227,12 @@ impl<'a, V: Vector + ?Sized> Erased<'a, V> {
         }
     }
 
-    pub(super) fn objective_at(&self, y: &[V::Scalar], u: &[V::Scalar], reading: Reading<'_>) -> Result<f64> {
+    pub(super) fn objective_at(
+        &self,
+        y: &[V::Scalar],
+        u: &[V::Scalar],
+        reading: Reading<'_>,
+    ) -> Result<f64> {
         let shape = self.forward.shape();
         let like = self.like;
         ensure_len("u", u.len(), shape.cols, "columns of `forward`")?;
@@ -191,8 +241,13 @@ impl<'a, V: Vector + ?Sized> Erased<'a, V> {
         let observations = self.observations(y, reading)?;
         let weights = self.noise_weights(observations.weights(None).as_deref())?;
         let mut residual = product(self.forward, &*like.upload(increment)?)?;
-        residual.axpby(weights.gain, &*like.upload(observations.values)?, -weights.gain);
-        Ok(0.5 * (dot(&*residual, &*weights.weigh(&residual)?)? + self.prior.penalty_at(u, like)?))
+        residual.axpby(
+            weights.gain,
+            &*like.upload(observations.values)?,
+            -weights.gain,
+        );
+        Ok(0.5
+            * (dot(&*residual, &*weights.weigh(&residual)?)? + self.prior.penalty_at(u, like)?))
     }
 }
 
@@ -206,6 +261,10 @@ impl<'a, V: Vector + ?Sized> Deref for Erased<'a, V> {
 
 impl<V: Vector + ?Sized> Clone for Erased<'_, V> {
     fn clone(&self) -> Self {
-        Self { model: self.model.clone(), kept: self.kept.clone(), given: self.given.clone() }
+        Self {
+            model: self.model.clone(),
+            kept: self.kept.clone(),
+            given: self.given.clone(),
+        }
     }
 }

@@ -60,10 +60,17 @@ impl<V: Vector + ?Sized> Latest<V> {
         }
         given.examine(Freshness::Verified)?;
         let is_paired = kept.is_still_paired(given)?;
-        if is_paired && given.spaces.everywhere(given.noise.snapshot_id() == kept.noise)? {
+        if is_paired
+            && given
+                .spaces
+                .everywhere(given.noise.snapshot_id() == kept.noise)?
+        {
             return Ok(kept);
         }
-        let renewed = Arc::new(Kept::of_examined(given, is_paired.then(|| kept.pairing.clone()))?);
+        let renewed = Arc::new(Kept::of_examined(
+            given,
+            is_paired.then(|| kept.pairing.clone()),
+        )?);
         *self.lock() = renewed.clone();
         Ok(renewed)
     }
@@ -85,20 +92,36 @@ impl<V: Vector + ?Sized> Kept<V> {
     }
 
     fn of_examined(given: &Given<'_, V>, pairing: Option<Arc<Pairing<V::Scalar>>>) -> Result<Self> {
-        let Given { forward, noise, prior, like, spaces, .. } = given;
+        let Given {
+            forward,
+            noise,
+            prior,
+            like,
+            spaces,
+            ..
+        } = given;
         let mut in_forward = Findings::trusted();
         let mut snapshot = None;
         if forward.structure().involves_user() {
             let units = Units::new(prior.sizes(like)?, noise.inverse_sizes(like)?);
-            in_forward = Tester::new(*like).over(given.space()).general(*forward, &units).map_err(at_forward)?;
-            snapshot = Some(Snapshot::new(*forward, &in_forward.input_sizes, like).map_err(at_forward)?);
+            in_forward = Tester::new(*like)
+                .over(given.space())
+                .general(*forward, &units)
+                .map_err(at_forward)?;
+            snapshot =
+                Some(Snapshot::new(*forward, &in_forward.input_sizes, like).map_err(at_forward)?);
         }
         let pairing = match pairing {
             Some(pairing) => pairing,
-            None => Arc::new(Pairing::new(*forward, &prior.layout, like, &spaces.state).map_err(at_forward)?),
+            None => Arc::new(
+                Pairing::new(*forward, &prior.layout, like, &spaces.state).map_err(at_forward)?,
+            ),
         };
         let mut inexact = 0.0f64;
-        for (index, findings) in [in_forward, noise.findings(), prior.findings()].iter().enumerate() {
+        for (index, findings) in [in_forward, noise.findings(), prior.findings()]
+            .iter()
+            .enumerate()
+        {
             inexact = inexact.max(findings.inexact);
             given.guards[index].inspect(|guard| guard.reset(findings));
         }
@@ -120,17 +143,28 @@ impl<V: Vector + ?Sized> Kept<V> {
     /// Whether G and the prior are what they were. Collective.
     fn is_still_paired(&self, given: &Given<'_, V>) -> Result<bool> {
         let has_changed = self.forward_has_changed(given, Threshold::Rounding)?;
-        given.spaces.everywhere(!has_changed && given.prior.snapshot_id() == self.prior)
+        given
+            .spaces
+            .everywhere(!has_changed && given.prior.snapshot_id() == self.prior)
     }
 
     fn forward_has_changed(&self, given: &Given<'_, V>, threshold: Threshold) -> Result<bool> {
-        let Some(snapshot) = &self.forward else { return Ok(false) };
-        let Given { forward, prior, like, .. } = given;
+        let Some(snapshot) = &self.forward else {
+            return Ok(false);
+        };
+        let Given {
+            forward,
+            prior,
+            like,
+            ..
+        } = given;
         let space = given.space();
         // The mean can be far outside the prior's spread, which the snapshot's input follows.
         let has_changed = || {
             Ok(snapshot.is_outdated(*forward, like, &space, threshold)?
-                || self.pairing.is_outdated(*forward, &prior.layout, like, &space, threshold)?)
+                || self
+                    .pairing
+                    .is_outdated(*forward, &prior.layout, like, &space, threshold)?)
         };
         has_changed().map_err(at_forward)
     }
@@ -153,13 +187,22 @@ impl<'a, V: Vector + ?Sized> Given<'a, V> {
 
     /// The processes that share one product with G: all if the state is split, and otherwise this one alone.
     fn space(&self) -> Space<'a> {
-        if self.spaces.state.is_split() { self.spaces.state.clone() } else { Space::whole(0) }
+        if self.spaces.state.is_split() {
+            self.spaces.state.clone()
+        } else {
+            Space::whole(0)
+        }
     }
 }
 
 impl<V: Vector + ?Sized> Clone for Given<'_, V> {
     fn clone(&self) -> Self {
-        Self { noise: self.noise.clone(), prior: self.prior.clone(), spaces: self.spaces.clone(), ..*self }
+        Self {
+            noise: self.noise.clone(),
+            prior: self.prior.clone(),
+            spaces: self.spaces.clone(),
+            ..*self
+        }
     }
 }
 

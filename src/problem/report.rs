@@ -55,7 +55,11 @@ impl fmt::Display for Figure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
             0.0 => f.write_str("0"),
-            value @ 0.01..1e7 => write!(f, "{value:.*}", (3.0 - value.log10().floor()).max(0.0) as usize),
+            value @ 0.01..1e7 => write!(
+                f,
+                "{value:.*}",
+                (3.0 - value.log10().floor()).max(0.0) as usize
+            ),
             value => write!(f, "{value:.3e}"),
         }
     }
@@ -63,22 +67,45 @@ impl fmt::Display for Figure {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { form, method, stop, iterations, accuracy, applications, observations, time, .. } = self;
+        let Self {
+            form,
+            method,
+            stop,
+            iterations,
+            accuracy,
+            applications,
+            observations,
+            time,
+            ..
+        } = self;
         let plural = if *iterations == 1 { "" } else { "s" };
-        let start = if self.warm_start { ", from a warm start" } else { "" };
+        let start = if self.warm_start {
+            ", from a warm start"
+        } else {
+            ""
+        };
         write!(f, "method  {method}")?;
         if self.preconditioning != Preconditioning::None {
             write!(f, " (preconditioner: {})", self.preconditioning)?;
         }
         writeln!(f, " on the {form} form: {stop}")?;
         if let Some(rank) = self.rank {
-            writeln!(f, "rank    {rank}, so many answers fit equally well: this one is nearest to the prior mean")?;
+            writeln!(
+                f,
+                "rank    {rank}, so many answers fit equally well: this one is nearest to the prior mean"
+            )?;
         }
-        writeln!(f, "work    {iterations} iteration{plural}{start}, {applications} operator applications, {time:.2?}")?;
+        writeln!(
+            f,
+            "work    {iterations} iteration{plural}{start}, {applications} operator applications, {time:.2?}"
+        )?;
         writeln!(f, "error   {accuracy}")?;
         let chi_square = Figure(self.chi_square());
         let misfit = Figure(self.misfit);
         let penalty = Figure(self.penalty);
-        write!(f, "fit     χ² = {chi_square} for {observations} observations (misfit {misfit} + ‖w‖² {penalty})")
+        write!(
+            f,
+            "fit     χ² = {chi_square} for {observations} observations (misfit {misfit} + ‖w‖² {penalty})"
+        )
     }
 }

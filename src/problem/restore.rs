@@ -16,7 +16,8 @@ impl Erased<'_, [f64]> {
     pub(crate) fn fingerprint(&self) -> Result<Vec<f64>> {
         let mut probes = Probes::new();
         let probe: Vec<f64> = probes.host(self.forward.shape().cols);
-        let mut figure = |values: &[f64]| Ok([dot(values, &probes.host(values.len()))?, norm(values)?]);
+        let mut figure =
+            |values: &[f64]| Ok([dot(values, &probes.host(values.len()))?, norm(values)?]);
         let of = |operator: &dyn LinearOperator| product(operator, &probe[..]);
         let regularised = match &self.prior.spread {
             Spread::Operator(Role::Regulariser, regulariser) => of(regulariser)?,
@@ -28,7 +29,13 @@ impl Erased<'_, [f64]> {
                 .map(|end| end as f64)
                 .collect(),
         };
-        let role = [self.prior.spread.role().map_or(0.0, |role| 1.0 + f64::from(role == Role::Regulariser)), 1.0];
+        let role = [
+            self.prior
+                .spread
+                .role()
+                .map_or(0.0, |role| 1.0 + f64::from(role == Role::Regulariser)),
+            1.0,
+        ];
         let parts: [Result<[f64; 2]>; 4] = [
             figure(&of(self.forward)?),
             figure(&regularised),
@@ -44,15 +51,40 @@ impl Erased<'_, [f64]> {
         Ok(own.len() == stored.len() && own.chunks(2).zip(stored.chunks(2)).all(agree))
     }
 
-    pub(crate) fn restored(&self, vectors: Vectors<f64>, report: Report, same_pairing: bool) -> Result<Solution> {
+    pub(crate) fn restored(
+        &self,
+        vectors: Vectors<f64>,
+        report: Report,
+        same_pairing: bool,
+    ) -> Result<Solution> {
         let unknowns = self.forward.shape().cols;
-        for vector in [&vectors.u, &vectors.b].into_iter().chain(&vectors.iterated_b) {
-            ensure_len("the saved solution", vector.len(), unknowns, "columns of the forward operator")?;
+        for vector in [&vectors.u, &vectors.b]
+            .into_iter()
+            .chain(&vectors.iterated_b)
+        {
+            ensure_len(
+                "the saved solution",
+                vector.len(),
+                unknowns,
+                "columns of the forward operator",
+            )?;
         }
-        let missing = (0..vectors.residual.len()).filter(|&row| vectors.residual[row].is_nan()).collect();
-        let provenance = Provenance { pairing: same_pairing.then_some(self.pairing.id), missing };
+        let missing = (0..vectors.residual.len())
+            .filter(|&row| vectors.residual[row].is_nan())
+            .collect();
+        let provenance = Provenance {
+            pairing: same_pairing.then_some(self.pairing.id),
+            missing,
+        };
         let signature = Signature::of_saved((!same_pairing).then_some(self.pairing.id));
-        Ok(Solution { vectors, blocks: self.prior.layout.block_cells(), report, provenance, signature, weights: None })
+        Ok(Solution {
+            vectors,
+            blocks: self.prior.layout.block_cells(),
+            report,
+            provenance,
+            signature,
+            weights: None,
+        })
     }
 }
 
@@ -65,10 +97,14 @@ impl Solution {
     }
 
     pub(crate) fn with_saved_fit(mut self, saved: Option<Vec<f64>>) -> Result<Self> {
-        let Some((&slack, weights)) = saved.as_deref().and_then(<[f64]>::split_first) else { return Ok(self) };
+        let Some((&slack, weights)) = saved.as_deref().and_then(<[f64]>::split_first) else {
+            return Ok(self);
+        };
         ensure!(
             (weights.is_empty() || weights.len() == self.residual().len())
-                && weights.iter().all(|weight| (0.0..f64::INFINITY).contains(weight)),
+                && weights
+                    .iter()
+                    .all(|weight| (0.0..f64::INFINITY).contains(weight)),
             InvalidFile,
             "the saved weights of a robust fit are damaged; fit again"
         );

@@ -13,11 +13,18 @@ pub(crate) struct Signature {
 
 impl Signature {
     pub(super) fn of_solve(serial: u64, data_length: f64) -> Self {
-        Self { problem: Some(serial), data_length: Some(data_length), ..Self::default() }
+        Self {
+            problem: Some(serial),
+            data_length: Some(data_length),
+            ..Self::default()
+        }
     }
 
     #[cfg(feature = "io")]
     pub(super) fn of_saved(foreign_to: Option<u64>) -> Self {
-        Self { foreign_to, ..Self::default() }
+        Self {
+            foreign_to,
+            ..Self::default()
+        }
     }
 }

@@ -97,7 +97,14 @@ impl<T: Real> Solution<T> {
     }
 
     pub(crate) fn widened(self) -> Solution {
-        let Self { vectors, blocks, report, provenance, signature, weights } = self;
+        let Self {
+            vectors,
+            blocks,
+            report,
+            provenance,
+            signature,
+            weights,
+        } = self;
         let widen = |values: Vec<T>| convert(&values);
         let vectors = Vectors {
             u: widen(vectors.u),
@@ -107,7 +114,14 @@ impl<T: Real> Solution<T> {
             z: vectors.z.map(widen),
             residual: widen(vectors.residual),
         };
-        Solution { vectors, blocks, report, provenance, signature, weights: weights.map(widen) }
+        Solution {
+            vectors,
+            blocks,
+            report,
+            provenance,
+            signature,
+            weights: weights.map(widen),
+        }
     }
 }
 

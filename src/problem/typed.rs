@@ -63,7 +63,14 @@ impl<G, W, A> Operators<G, W, A> {
             self.noise.as_ref().map(|noise| &noise.guard),
             self.prior.as_ref().map(|prior| &prior.guard),
         ];
-        Given { forward: &*self.forward.operator, noise: noise.erased(), prior: prior.erased(), guards, like, spaces }
+        Given {
+            forward: &*self.forward.operator,
+            noise: noise.erased(),
+            prior: prior.erased(),
+            guards,
+            like,
+            spaces,
+        }
     }
 }
 
@@ -87,27 +94,57 @@ where
 {
     /// A problem whose solves keep their vectors in the same kind of storage as `like`. Data and
     /// results are still in host memory.
-    pub fn with_storage(like: &V, forward: G, noise: Noise<W, V::Scalar>, prior: Prior<A, V::Scalar>) -> Result<Self> {
+    pub fn with_storage(
+        like: &V,
+        forward: G,
+        noise: Noise<W, V::Scalar>,
+        prior: Prior<A, V::Scalar>,
+    ) -> Result<Self> {
         let spaces = Spaces::local(forward.shape());
         Self::part(spaces, like, forward, noise, prior)
     }
 
     /// The same problem with other noise. The prior keeps its set-up, and a user's G is tested in the new units.
-    pub fn with_noise<W2: LinearOperator<V>>(&self, noise: Noise<W2, V::Scalar>) -> Result<Problem<G, W2, A, V>> {
+    pub fn with_noise<W2: LinearOperator<V>>(
+        &self,
+        noise: Noise<W2, V::Scalar>,
+    ) -> Result<Problem<G, W2, A, V>> {
         let forward = self.operators.forward.operator.clone();
         let prior = self.prior.clone();
-        Problem::assemble(self.spaces(), self.like.clone(), forward, noise, prior, Some(&self.kept.get()))
+        Problem::assemble(
+            self.spaces(),
+            self.like.clone(),
+            forward,
+            noise,
+            prior,
+            Some(&self.kept.get()),
+        )
     }
 
     /// The same problem with another forward operator. The noise and the prior keep their set-up.
     pub fn with_forward<G2: LinearOperator<V>>(&self, forward: G2) -> Result<Problem<G2, W, A, V>> {
-        Problem::with_storage(&**self.like, forward, self.noise.clone(), self.prior.clone())
+        Problem::with_storage(
+            &**self.like,
+            forward,
+            self.noise.clone(),
+            self.prior.clone(),
+        )
     }
 
     /// The same problem with another prior. The noise keeps its set-up, and a user's G is tested in the new units.
-    pub fn with_prior<A2: LinearOperator<V>>(&self, prior: Prior<A2, V::Scalar>) -> Result<Problem<G, W, A2, V>> {
+    pub fn with_prior<A2: LinearOperator<V>>(
+        &self,
+        prior: Prior<A2, V::Scalar>,
+    ) -> Result<Problem<G, W, A2, V>> {
         let forward = self.operators.forward.operator.clone();
-        Problem::assemble(self.spaces(), self.like.clone(), forward, self.noise.clone(), prior, None)
+        Problem::assemble(
+            self.spaces(),
+            self.like.clone(),
+            forward,
+            self.noise.clone(),
+            prior,
+            None,
+        )
     }
 
     /// The problem with its operators as they are now. For a user's operators that takes a product
@@ -118,13 +155,22 @@ where
 
     /// The same for a problem of which this process holds the parts that `spaces` name. Collective.
     pub(crate) fn erased_in<'a>(&'a self, spaces: Spaces<'a>) -> Result<Erased<'a, V>> {
-        let Operators { forward, noise, prior } = &*self.operators;
+        let Operators {
+            forward,
+            noise,
+            prior,
+        } = &*self.operators;
         let checked = [
             Some(forward as Borrowed<'_, V>),
             noise.as_ref().map(|noise| noise as Borrowed<'_, V>),
             prior.as_ref().map(|prior| prior as Borrowed<'_, V>),
         ];
-        Erased::new(self.operators.given(&self.noise, &self.prior, &**self.like, spaces), checked, &self.kept)
+        Erased::new(
+            self.operators
+                .given(&self.noise, &self.prior, &**self.like, spaces),
+            checked,
+            &self.kept,
+        )
     }
 
     fn spaces(&self) -> Spaces<'_> {
@@ -139,7 +185,14 @@ where
         noise: Noise<W, V::Scalar>,
         prior: Prior<A, V::Scalar>,
     ) -> Result<Self> {
-        Self::assemble(spaces, Arc::new(like.zeros_like(0)?), Arc::new(forward), noise, prior, None)
+        Self::assemble(
+            spaces,
+            Arc::new(like.zeros_like(0)?),
+            Arc::new(forward),
+            noise,
+            prior,
+            None,
+        )
     }
 
     /// An `earlier` problem has the same forward operator and prior.
@@ -153,13 +206,23 @@ where
     ) -> Result<Self> {
         let mut operators = Operators {
             forward: Checked::new(forward, "`forward`"),
-            noise: noise.users_operator().map(|(operator, name)| Checked::new(operator, name)),
-            prior: prior.users_operator().map(|(operator, name)| Checked::new(operator, name)),
+            noise: noise
+                .users_operator()
+                .map(|(operator, name)| Checked::new(operator, name)),
+            prior: prior
+                .users_operator()
+                .map(|(operator, name)| Checked::new(operator, name)),
         };
         operators.forward.guard.scans_steps = operators.prior.is_some();
         let test = compiled!(V: fn(Given<'_, V>, Option<&Kept<V>>) -> Result<Kept<V>> = Kept::new);
         let kept = test(operators.given(&noise, &prior, &**like, spaces), earlier)?;
-        Ok(Self { operators: Arc::new(operators), noise, prior, like, kept: Arc::new(Latest::new(kept)) })
+        Ok(Self {
+            operators: Arc::new(operators),
+            noise,
+            prior,
+            like,
+            kept: Arc::new(Latest::new(kept)),
+        })
     }
 
     /// The forward operator G.
@@ -186,7 +249,11 @@ where
     ///
     /// Not converging is an error, whose [`last_solution`](crate::Error::last_solution) is the last
     /// iterate.
-    pub fn solve_with(&self, y: &[V::Scalar], options: Options<'_, Choices<'_>>) -> Result<Solution<V::Scalar>> {
+    pub fn solve_with(
+        &self,
+        y: &[V::Scalar],
+        options: Options<'_, Choices<'_>>,
+    ) -> Result<Solution<V::Scalar>> {
         self.erased()?.solve(y, options, None)
     }
 
@@ -194,8 +261,14 @@ where
     ///
     /// The solves share each pass over the operators, and each stops by its own bound.
     pub fn solve_many(&self, ys: &[impl AsRef<[V::Scalar]>]) -> Result<Vec<Solution<V::Scalar>>> {
-        let named = |(k, result): (usize, Result<_>)| result.map_err(|error| error.at(format!("data vector {k}")));
-        self.solve_many_with(ys, |_| Options::new()).into_iter().enumerate().map(named).collect()
+        let named = |(k, result): (usize, Result<_>)| {
+            result.map_err(|error| error.at(format!("data vector {k}")))
+        };
+        self.solve_many_with(ys, |_| Options::new())
+            .into_iter()
+            .enumerate()
+            .map(named)
+            .collect()
     }
 
     /// [`solve_many`](Self::solve_many) with the options that `options` gives for each index, and a
@@ -228,7 +301,12 @@ where
 
     /// [`objective`](Self::objective), with the options that say what the data is: missing
     /// observations, and an innovation.
-    pub fn objective_with(&self, y: &[V::Scalar], u: &[V::Scalar], options: Options<'_, Choices<'_>>) -> Result<f64> {
+    pub fn objective_with(
+        &self,
+        y: &[V::Scalar],
+        u: &[V::Scalar],
+        options: Options<'_, Choices<'_>>,
+    ) -> Result<f64> {
         let objective = compiled!(V: fn(&Erased<'_, V>, &[V::Scalar], &[V::Scalar], Reading<'_>) -> Result<f64> =
             |problem, y, u, reading| problem.objective_at(y, u, reading));
         objective(&self.erased()?, y, u, options.choices.reading)

@@ -32,20 +32,44 @@ impl<'a, V: Vector + ?Sized> Batch<'a, V> {
         solves: usize,
     ) -> Result<Self> {
         let budget = model.budget(set_budget)?;
-        let room = budget * if set_budget.is_some() { 1.0 } else { BATCH_BUDGETS };
+        let room = budget
+            * if set_budget.is_some() {
+                1.0
+            } else {
+                BATCH_BUDGETS
+            };
         let shape = model.forward.shape();
-        let entries =
-            3.0 * shape.rows as f64 + 4.0 * shape.cols as f64 + 5.0 * model.prior.weight_count(shape.cols) as f64;
+        let entries = 3.0 * shape.rows as f64
+            + 4.0 * shape.cols as f64
+            + 5.0 * model.prior.weight_count(shape.cols) as f64;
         let fitting = (room / entries / size_of::<V::Scalar>() as f64) as usize;
-        let whole_lanes = if fitting > LANES { fitting / LANES * LANES } else { fitting };
+        let whole_lanes = if fitting > LANES {
+            fitting / LANES * LANES
+        } else {
+            fitting
+        };
         // An error on one process must end the very solve that the others are in.
-        let width = if model.spaces.group.is_some() { 1 } else { whole_lanes.min(solves).clamp(1, WIDEST_BATCH) };
-        Ok(Self { model, learnt, budget, solves, width, operators: Default::default(), through_root: OnceCell::new() })
+        let width = if model.spaces.group.is_some() {
+            1
+        } else {
+            whole_lanes.min(solves).clamp(1, WIDEST_BATCH)
+        };
+        Ok(Self {
+            model,
+            learnt,
+            budget,
+            solves,
+            width,
+            operators: Default::default(),
+            through_root: OnceCell::new(),
+        })
     }
 
     /// Those of a form. Collective.
     pub(super) fn operators(&self, form: Form) -> Result<&Operators<'a, V>> {
-        once(&self.operators[form as usize], || form.formulation().operators(self.model, self.budget))
+        once(&self.operators[form as usize], || {
+            form.formulation().operators(self.model, self.budget)
+        })
     }
 
     /// Those that `make` gives for the root that the problem keeps of its prior's covariance.

@@ -65,8 +65,16 @@ impl Choices<'_> {
             },
             avoids_noise_inverse: spares_inner_solves && allows_cg && !prior.has_flat_part(),
         };
-        let default = || Form::ALL.iter().copied().find(|form| (form.rules().is_default)(inputs));
-        let form = self.form.or_else(default).expect("every prior has a default form");
+        let default = || {
+            Form::ALL
+                .iter()
+                .copied()
+                .find(|form| (form.rules().is_default)(inputs))
+        };
+        let form = self
+            .form
+            .or_else(default)
+            .expect("every prior has a default form");
         let rules = form.rules();
         ensure!(
             (rules.serves)(inputs),
@@ -76,10 +84,16 @@ impl Choices<'_> {
         );
         let method = match self.method {
             Some(Method::Svd) if inputs.role.is_some() => {
-                fail!(Unsupported, "the SVD serves only a flat prior; use LSQR or CG")
+                fail!(
+                    Unsupported,
+                    "the SVD serves only a flat prior; use LSQR or CG"
+                )
             }
             Some(Method::Lsqr) if rules.is_symmetric => {
-                fail!(Unsupported, "the {form} form is a symmetric system, which LSQR does not solve; use CG")
+                fail!(
+                    Unsupported,
+                    "the {form} form is a symmetric system, which LSQR does not solve; use CG"
+                )
             }
             Some(method) => method,
             None if rules.is_symmetric => Method::Cg,

@@ -20,11 +20,21 @@ pub(super) struct Iteration<'a, 'b, V: Vector + ?Sized> {
 
 impl<V: Vector + ?Sized> Iteration<'_, '_, V> {
     /// Solves the form's `system`, or one that is derived from it.
-    pub async fn run(&self, mut system: System<'_, V>, mut limits: Limits<'_>) -> Result<(Solved<V>, Ran)> {
+    pub async fn run(
+        &self,
+        mut system: System<'_, V>,
+        mut limits: Limits<'_>,
+    ) -> Result<(Solved<V>, Ran)> {
         let may_be_singular = system.may_be_singular();
-        system.start.take_if(|start| may_be_singular && !start.is_safe);
+        system
+            .start
+            .take_if(|start| may_be_singular && !start.is_safe);
         system.acceleration.steps_by_newton = self.request.choices.method.is_none();
-        let solver = if self.method == Method::Cg { Solver::Cg } else { Solver::Lsqr };
+        let solver = if self.method == Method::Cg {
+            Solver::Cg
+        } else {
+            Solver::Lsqr
+        };
         let strategy = self.strategy(&system)?;
         let solved = 'start: loop {
             let mut system = system.copied();
@@ -33,8 +43,13 @@ impl<V: Vector + ?Sized> Iteration<'_, '_, V> {
             loop {
                 match run.advance().await? {
                     ControlFlow::Break(solved) => break 'start solved,
-                    ControlFlow::Continue(Pause::Cancellation) => run.set_gross_norm(self.posed.data.gross_norm()?),
-                    ControlFlow::Continue(Pause::Checkpoint { iterations, forecast }) => {
+                    ControlFlow::Continue(Pause::Cancellation) => {
+                        run.set_gross_norm(self.posed.data.gross_norm()?)
+                    }
+                    ControlFlow::Continue(Pause::Checkpoint {
+                        iterations,
+                        forecast,
+                    }) => {
                         if takes_over(self.request, self.form, iterations)? {
                             run.end();
                         } else if forecast.map_or(Ok(false), |forecast| strategy.weigh(forecast))? {
@@ -52,12 +67,21 @@ impl<V: Vector + ?Sized> Iteration<'_, '_, V> {
         } else {
             (self.method, strategy.preconditioning())
         };
-        Ok((solved, Ran { form: self.form, method, preconditioning, rank: None }))
+        Ok((
+            solved,
+            Ran {
+                form: self.form,
+                method,
+                preconditioning,
+                rank: None,
+            },
+        ))
     }
 
     fn strategy(&self, system: &System<'_, V>) -> Result<Strategy<'_, V>> {
         let Request { batch, choices, .. } = self.request;
-        let is_served = self.form.rules().may_precondition && matches!(system.kind, Kind::LeastSquares(Penalty::Unit));
+        let is_served = self.form.rules().may_precondition
+            && matches!(system.kind, Kind::LeastSquares(Penalty::Unit));
         let is_on_host = batch.model.like.as_host().is_some();
         let is_named = choices.acceleration.names_a_preconditioner();
         if is_named && (!is_served || !is_on_host || choices.preconditioner.is_some()) {

@@ -13,6 +13,9 @@ pub(crate) struct Learnt<V: Vector + ?Sized> {
 
 impl<V: Vector + ?Sized> Default for Learnt<V> {
     fn default() -> Self {
-        Self { factors: Factors::default(), preconditioners: Store::default() }
+        Self {
+            factors: Factors::default(),
+            preconditioners: Store::default(),
+        }
     }
 }

@@ -47,23 +47,47 @@ impl<'a, 'b, V: Vector + ?Sized> Request<'a, 'b, V> {
         options: Options<'a, Choices<'a>>,
         factors: Option<&[V::Scalar]>,
     ) -> Result<Self> {
-        let Options { mut limits, choices } = options;
+        let Options {
+            mut limits,
+            choices,
+        } = options;
         limits.began.get_or_insert_with(Instant::now);
         Tolerance::validate(limits.tolerance, true)?;
         let data = Data::new(batch.model, y, choices.reading, factors)?;
         if let Some(start) = &choices.start {
-            ensure_len("the start", start.unknowns(), batch.model.forward.shape().cols, "columns of `forward`")?;
+            ensure_len(
+                "the start",
+                start.unknowns(),
+                batch.model.forward.shape().cols,
+                "columns of `forward`",
+            )?;
         }
-        Ok(Self { batch, data, wanted: Wanted::Everything, rhs: None, choices, limits, iterations: Cell::new(0) })
+        Ok(Self {
+            batch,
+            data,
+            wanted: Wanted::Everything,
+            rhs: None,
+            choices,
+            limits,
+            iterations: Cell::new(0),
+        })
     }
 
     pub(super) fn posed<'s>(&'s self, operators: &'s Operators<'s, V>) -> Posed<'s, V> {
-        Posed { operators, data: &self.data, is_batched: self.batch.width > 1 }
+        Posed {
+            operators,
+            data: &self.data,
+            is_batched: self.batch.width > 1,
+        }
     }
 
     /// The user's start as the unknown of a `form`, if it is of use. Collective.
     pub(super) fn start(&self, form: Form, posed: Posed<'_, V>) -> Result<Option<V::Owned>> {
-        let start = self.choices.start.as_ref().map_or(Ok(None), |start| form.formulation().encode(posed, start))?;
+        let start = self
+            .choices
+            .start
+            .as_ref()
+            .map_or(Ok(None), |start| form.formulation().encode(posed, start))?;
         let is_everywhere = self.data.model.spaces.everywhere(start.is_some())?;
         Ok(start.filter(|_| is_everywhere))
     }

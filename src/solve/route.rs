@@ -19,7 +19,11 @@ use crate::{ErrorKind, Result};
 pub(crate) async fn solve<V: Vector + ?Sized>(request: &Request<'_, '_, V>) -> Result<Found<V>> {
     let mut found = by_any_method(request).await?;
     found.answer.summary.iterations = request.iterations();
-    ensure!(found.answer.increment.max_abs()?.is_finite(), NotFinite, "the answer overflows; use other units, or f64");
+    ensure!(
+        found.answer.increment.max_abs()?.is_finite(),
+        NotFinite,
+        "the answer overflows; use other units, or f64"
+    );
     Ok(found)
 }
 
@@ -50,10 +54,16 @@ async fn by_any_method<V: Vector + ?Sized>(request: &Request<'_, '_, V>) -> Resu
         (form, method) = choices.pick(model, false)?;
     }
     match by_iterating(request, form, method, request.has_bound(form)).await {
-        Ok(found) if falls_short(request, &found) => Box::pin(improved(request, found, form, method)).await,
+        Ok(found) if falls_short(request, &found) => {
+            Box::pin(improved(request, found, form, method)).await
+        }
         Ok(found) => factored::with_bound(request, found),
         // Stored matrices have no NaN, so their squares have overflowed, and elimination forms none.
-        Err(error) if error.kind() == ErrorKind::NotFinite && request.iterations() == 0 && !model.involves_user() => {
+        Err(error)
+            if error.kind() == ErrorKind::NotFinite
+                && request.iterations() == 0
+                && !model.involves_user() =>
+        {
             factored::solve(request, form, Effort::LastResort)?.ok_or(error)
         }
         Err(error) => Err(error),
@@ -71,17 +81,29 @@ async fn by_iterating<V: Vector + ?Sized>(
     let posed = request.posed(request.batch.operators(form)?);
     let matrix = formulation.matrix(posed)?;
     let start = request.start(form, posed)?;
-    let rhs = request.rhs.as_ref().map(|rhs| posed.operators.adjoint_transform(rhs)).transpose()?;
+    let rhs = request
+        .rhs
+        .as_ref()
+        .map(|rhs| posed.operators.adjoint_transform(rhs))
+        .transpose()?;
 
     let mut system = formulation.system(posed, &*matrix)?;
     if let Some(x) = &start {
-        system.start = Some(Guess { x, is_safe: start_is_safe(request)? });
+        system.start = Some(Guess {
+            x,
+            is_safe: start_is_safe(request)?,
+        });
     }
     if let Some(rhs) = &rhs {
         system.right.normal = Some(rhs);
         system.right.gain = 1.0;
     }
-    let iteration = Iteration { request, form, method: if rhs.is_some() { Method::Cg } else { method }, posed };
+    let iteration = Iteration {
+        request,
+        form,
+        method: if rhs.is_some() { Method::Cg } else { method },
+        posed,
+    };
     let (solved, ran) = if to_a_bound {
         iteration.run(system, request.limits()).await?
     } else {
@@ -100,14 +122,20 @@ async fn by_iterating<V: Vector + ?Sized>(
 
 fn start_is_safe<V: Vector + ?Sized>(request: &Request<'_, '_, V>) -> Result<bool> {
     let Request { choices, data, .. } = request;
-    let is_own = choices.start.as_ref().is_some_and(|start| start.is_safe_for(data));
-    data.model.spaces.everywhere(is_own || choices.start_may_persist)
+    let is_own = choices
+        .start
+        .as_ref()
+        .is_some_and(|start| start.is_safe_for(data));
+    data.model
+        .spaces
+        .everywhere(is_own || choices.start_may_persist)
 }
 
 /// Whether rounding, or the library's own limit on iterations, has kept an answer from the tolerance.
 fn falls_short<V: Vector + ?Sized>(request: &Request<'_, '_, V>, found: &Found<V>) -> bool {
     let stop = found.answer.summary.stop;
-    stop.is_short_by_rounding() || stop == Stop::IterationCap && request.limits().interruption(0).is_none()
+    stop.is_short_by_rounding()
+        || stop == Stop::IterationCap && request.limits().interruption(0).is_none()
 }
 
 /// The better of what was `found` and what other methods find.
@@ -118,12 +146,17 @@ async fn improved<V: Vector + ?Sized>(
     method: Method,
 ) -> Result<Found<V>> {
     let has_bound = request.has_bound(form);
-    let is_unreachable = matches!(request.tolerance(), Some(Tolerance::Relative(set)) if set < epsilon::<V>());
+    let is_unreachable =
+        matches!(request.tolerance(), Some(Tolerance::Relative(set)) if set < epsilon::<V>());
     if has_bound && is_unreachable || !request.choices.leave_iterations_open() {
         return Ok(found);
     }
     let before = found.answer.summary;
-    let effort = if before.stop.converged() { Effort::Cheap } else { Effort::LastResort };
+    let effort = if before.stop.converged() {
+        Effort::Cheap
+    } else {
+        Effort::LastResort
+    };
     let mut other = factored::solve(request, form, effort)?;
     let is_in_posterior_std = matches!(request.tolerance(), Some(Tolerance::PosteriorStd(_)));
     // A vague prior shrinks w, and so the tolerance, below what H ⪰ I can vouch for.

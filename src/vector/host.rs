@@ -26,15 +26,30 @@ impl<T: Real> Vector for [T] {
 
     fn dots<const N: usize>(terms: [Dot<'_, Self>; N]) -> Result<[f64; N]> {
         let len = terms.first().map_or(0, |term| term.x.len());
-        for vector in terms.iter().flat_map(|term| [Some(term.x), Some(term.y), term.weights]).flatten() {
-            ensure_len("a vector in a dot product", vector.len(), len, "entries of the first")?;
+        for vector in terms
+            .iter()
+            .flat_map(|term| [Some(term.x), Some(term.y), term.weights])
+            .flatten()
+        {
+            ensure_len(
+                "a vector in a dot product",
+                vector.len(),
+                len,
+                "entries of the first",
+            )?;
         }
         let leaf = |range: std::ops::Range<usize>| {
             terms.each_ref().map(|Dot { x, y, weights }| {
-                dot(&x[range.clone()], &y[range.clone()], weights.map(|weights| &weights[range.clone()]))
+                dot(
+                    &x[range.clone()],
+                    &y[range.clone()],
+                    weights.map(|weights| &weights[range.clone()]),
+                )
             })
         };
-        Ok(reduce_chunks(len, &leaf, |left, right| from_fn(|k| left[k] + right[k])))
+        Ok(reduce_chunks(len, &leaf, |left, right| {
+            from_fn(|k| left[k] + right[k])
+        }))
     }
 
     fn axpby(&mut self, a: f64, x: &Self, b: f64) {
@@ -52,7 +67,11 @@ impl<T: Real> Vector for [T] {
             }
             vectorised(
                 #[inline(always)]
-                move || chunk.iter_mut().for_each(|entry| *entry = T::of(a * entry.as_f64())),
+                move || {
+                    chunk
+                        .iter_mut()
+                        .for_each(|entry| *entry = T::of(a * entry.as_f64()))
+                },
             );
         });
     }
@@ -66,7 +85,11 @@ impl<T: Real> Vector for [T] {
         let leaf = |range: std::ops::Range<usize>| {
             vectorised(
                 #[inline(always)]
-                || self[range].iter().fold(0, |most, entry| entry.as_f64().abs().to_bits().max(most)),
+                || {
+                    self[range]
+                        .iter()
+                        .fold(0, |most, entry| entry.as_f64().abs().to_bits().max(most))
+                },
             )
         };
         Ok(f64::from_bits(reduce_chunks(self.len(), &leaf, u64::max)))
@@ -85,8 +108,15 @@ impl<T: Real> Vector for [T] {
     }
 
     fn axpby_square(&mut self, a: f64, x: &Self, b: f64) -> Result<f64> {
-        ensure_len("a vector in a sum", x.len(), self.len(), "entries of the other")?;
-        let [square] = update_together([self], x, move |[old], x| [a * x + if b == 0.0 { 0.0 } else { b * old }]);
+        ensure_len(
+            "a vector in a sum",
+            x.len(),
+            self.len(),
+            "entries of the other",
+        )?;
+        let [square] = update_together([self], x, move |[old], x| {
+            [a * x + if b == 0.0 { 0.0 } else { b * old }]
+        });
         Ok(square)
     }
 
@@ -115,7 +145,12 @@ impl<T: Real> Vector for [T] {
 }
 
 /// outᵢ ← formula(outᵢ, xᵢ, yᵢ).
-fn combine<T: Real>(out: &mut [T], x: &[T], y: &[T], formula: impl Fn(f64, f64, f64) -> f64 + Sync + Copy) {
+fn combine<T: Real>(
+    out: &mut [T],
+    x: &[T],
+    y: &[T],
+    formula: impl Fn(f64, f64, f64) -> f64 + Sync + Copy,
+) {
     let len = out.len().min(x.len()).min(y.len());
     for_chunks(&mut out[..len], |range, chunk| {
         vectorised(
@@ -142,10 +177,13 @@ pub(crate) fn update_together<T: Real, const N: usize>(
         let mut sums = vectorised(
             #[inline(always)]
             || {
-                let outs = outs.each_mut().map(|out| &mut out.as_chunks_mut::<WIDTH>().0[..x.len()]);
+                let outs = outs
+                    .each_mut()
+                    .map(|out| &mut out.as_chunks_mut::<WIDTH>().0[..x.len()]);
                 let mut sums = [[0.0; WIDTH]; N];
                 for step in 0..x.len() {
-                    let (mut entries, x): ([[T; WIDTH]; N], _) = (from_fn(|k| outs[k][step]), x[step]);
+                    let (mut entries, x): ([[T; WIDTH]; N], _) =
+                        (from_fn(|k| outs[k][step]), x[step]);
                     for lane in 0..WIDTH {
                         let new = formula(from_fn(|k| entries[k][lane].as_f64()), x[lane].as_f64());
                         for k in 0..N {
@@ -159,7 +197,10 @@ pub(crate) fn update_together<T: Real, const N: usize>(
             },
         );
         for (i, x) in (x.len() * WIDTH..).zip(x_tail) {
-            for (k, new) in formula(from_fn(|k| outs[k][i].as_f64()), x.as_f64()).into_iter().enumerate() {
+            for (k, new) in formula(from_fn(|k| outs[k][i].as_f64()), x.as_f64())
+                .into_iter()
+                .enumerate()
+            {
                 outs[k][i] = T::of(new);
                 sums[k] += outs[k][i].as_f64().powi(2);
             }
@@ -190,7 +231,9 @@ fn sum_terms<T: Real>(x: &[T], y: &[T], z: &[T], term: impl Fn(f64, f64, f64) ->
         }
     }
     let tail = x_tail.iter().zip(y_tail).zip(z_tail);
-    tail.fold(sum_lanes(sums), |sum, ((x, y), z)| sum + term(x.as_f64(), y.as_f64(), z.as_f64()))
+    tail.fold(sum_lanes(sums), |sum, ((x, y), z)| {
+        sum + term(x.as_f64(), y.as_f64(), z.as_f64())
+    })
 }
 
 /// Adds up partial sums. Inlined, it makes the compiler narrow the SIMD of the loop that fills them.
@@ -217,7 +260,11 @@ pub(crate) fn first_not_finite<T: Real>(values: &[T]) -> Option<usize> {
 /// Refuses an input that holds a NaN or an infinity.
 pub(crate) fn ensure_finite<T: Real>(what: &str, values: &[T]) -> Result {
     if let Some(index) = first_not_finite(values) {
-        fail!(NotFinite, "{what} is {} at index {index}; every entry must be finite", values[index]);
+        fail!(
+            NotFinite,
+            "{what} is {} at index {index}; every entry must be finite",
+            values[index]
+        );
     }
     Ok(())
 }

@@ -25,7 +25,11 @@ pub(crate) fn default_budget(stored: f64) -> f64 {
 
 /// A `budget`, cut down where spending it would leave this process too little for the solve itself.
 pub(crate) fn affordable(budget: f64) -> f64 {
-    if budget <= SURELY_FITS { budget } else { budget.min(available_bytes() / 2.0) }
+    if budget <= SURELY_FITS {
+        budget
+    } else {
+        budget.min(available_bytes() / 2.0)
+    }
 }
 
 /// The memory that this process can still take. Pages that are allocated but not yet written count as free.
@@ -42,8 +46,13 @@ pub(crate) fn fits_in_memory(bytes: f64) -> bool {
 #[cfg(target_os = "macos")]
 fn installed_bytes() -> f64 {
     // SAFETY: `sysconf` takes no pointer, and returns −1 for what it does not know.
-    let [pages, size] = [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|name| unsafe { libc::sysconf(name) });
-    if pages > 0 && size > 0 { pages as f64 * size as f64 } else { f64::INFINITY }
+    let [pages, size] =
+        [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|name| unsafe { libc::sysconf(name) });
+    if pages > 0 && size > 0 {
+        pages as f64 * size as f64
+    } else {
+        f64::INFINITY
+    }
 }
 
 #[cfg(not(target_os = "macos"))]
@@ -55,7 +64,10 @@ fn installed_bytes() -> f64 {
 pub(crate) fn zeroed<T: Zeroable>(len: usize) -> Result<Vec<T>> {
     let fits = fits_in_memory(len as f64 * size_of::<T>() as f64);
     let Some(Ok(mut zeros)) = fits.then(|| bytemuck::allocation::try_zeroed_vec(len)) else {
-        fail!(Shape, "an array of {len} entries does not fit in memory; check the sizes of the inputs");
+        fail!(
+            Shape,
+            "an array of {len} entries does not fit in memory; check the sizes of the inputs"
+        );
     };
     ask_for_huge_pages(&mut zeros);
     Ok(zeros)
@@ -89,7 +101,11 @@ pub(crate) fn prefetch<T>(address: *const T, soon: bool) {
     // SAFETY: a prefetch reads nothing and cannot fault, whatever the address.
     unsafe {
         use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
-        if soon { _mm_prefetch::<_MM_HINT_T0>(address.cast()) } else { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
+        if soon {
+            _mm_prefetch::<_MM_HINT_T0>(address.cast())
+        } else {
+            _mm_prefetch::<_MM_HINT_T1>(address.cast())
+        }
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = (address, soon);

@@ -16,10 +16,14 @@ mod space;
 mod storage;
 
 pub(crate) use compiled::compiled;
-pub(crate) use host::{ensure_finite, ensure_finite_output, first_not_finite, sum_lanes, update_together};
+pub(crate) use host::{
+    ensure_finite, ensure_finite_output, first_not_finite, sum_lanes, update_together,
+};
 #[cfg_attr(not(feature = "io"), allow(unused_imports))]
 pub(crate) use memory::available_bytes;
-pub(crate) use memory::{HUGE_PAGE, affordable, default_budget, filled, fits_in_memory, prefetch, zeroed};
+pub(crate) use memory::{
+    HUGE_PAGE, affordable, default_budget, filled, fits_in_memory, prefetch, zeroed,
+};
 pub use per_entry::PerEntry;
 pub(crate) use pool::Pool;
 pub(crate) use probes::Probes;
@@ -27,4 +31,6 @@ pub use real::{Real, Widen};
 pub(crate) use real::{convert, is_marker, power_of_two_near};
 pub use space::{Communicator, Space};
 pub use storage::{Dot, Vector};
-pub(crate) use storage::{Instances, dot, epsilon, host, host_mut, host_view, length, norm, scaled, weighted_dot};
+pub(crate) use storage::{
+    Instances, dot, epsilon, host, host_mut, host_view, length, norm, scaled, weighted_dot,
+};

@@ -73,7 +73,12 @@ impl<T: Real> PerEntry<T> {
     pub(crate) fn map(&self, function: impl Fn(T) -> T) -> Self {
         match self {
             Self::All(value) => Self::All(function(*value)),
-            Self::Each(values) => values.iter().copied().map(function).collect::<Vec<_>>().into(),
+            Self::Each(values) => values
+                .iter()
+                .copied()
+                .map(function)
+                .collect::<Vec<_>>()
+                .into(),
         }
     }
 
@@ -91,12 +96,25 @@ impl<T: Real> PerEntry<T> {
     /// Requires every number to be finite and to pass `test`, which `rule` puts in words.
     pub(crate) fn ensure_each(&self, what: &str, test: impl Fn(T) -> bool, rule: &str) -> Result {
         if let Self::All(value) = self {
-            ensure!(value.is_finite(), NotFinite, "{what} is {value}; it must be finite");
+            ensure!(
+                value.is_finite(),
+                NotFinite,
+                "{what} is {value}; it must be finite"
+            );
         }
         ensure_finite(what, self.values())?;
         for (index, &value) in self.values().iter().enumerate() {
-            let place = || self.len().map(|_| format!(" at index {index}")).unwrap_or_default();
-            ensure!(test(value), InvalidInput, "{what} is {value}{}; {rule}", place());
+            let place = || {
+                self.len()
+                    .map(|_| format!(" at index {index}"))
+                    .unwrap_or_default()
+            };
+            ensure!(
+                test(value),
+                InvalidInput,
+                "{what} is {value}{}; {rule}",
+                place()
+            );
         }
         Ok(())
     }

@@ -10,7 +10,12 @@ pub(crate) struct Pool<V: Vector + ?Sized>(Mutex<Vec<V::Owned>>);
 
 impl<V: Vector + ?Sized> Pool<V> {
     /// Lends `work` a vector of `len` entries, whose contents are arbitrary.
-    pub(crate) fn with<R>(&self, like: &V, len: usize, work: impl FnOnce(&mut V) -> Result<R>) -> Result<R> {
+    pub(crate) fn with<R>(
+        &self,
+        like: &V,
+        len: usize,
+        work: impl FnOnce(&mut V) -> Result<R>,
+    ) -> Result<R> {
         let mut vector = self.take(like, len)?;
         let result = work(&mut vector);
         self.give_back(vector);
@@ -21,7 +26,10 @@ impl<V: Vector + ?Sized> Pool<V> {
     pub(crate) fn take(&self, like: &V, len: usize) -> Result<V::Owned> {
         let spare = {
             let mut spares = self.spares();
-            spares.iter().position(|spare| spare.len() == len).map(|index| spares.swap_remove(index))
+            spares
+                .iter()
+                .position(|spare| spare.len() == len)
+                .map(|index| spares.swap_remove(index))
         };
         spare.map_or_else(|| like.zeros_like(len), Ok)
     }

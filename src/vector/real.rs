@@ -11,7 +11,16 @@ mod sealed {
 
 /// `f32` or `f64`.
 pub trait Real:
-    sealed::Sealed + num_traits::Float + bytemuck::Pod + AddAssign + Default + Debug + Display + LowerExp + Send + Sync
+    sealed::Sealed
+    + num_traits::Float
+    + bytemuck::Pod
+    + AddAssign
+    + Default
+    + Debug
+    + Display
+    + LowerExp
+    + Send
+    + Sync
 {
     /// The gap between 1 and the next larger number.
     const EPSILON: f64;
@@ -81,7 +90,11 @@ pub(crate) fn convert<S: Real, T: Real>(values: &[S]) -> Vec<T> {
 
 /// A unit that brings `magnitude` near 1 without rounding anything; 1 where there is none.
 pub(crate) fn power_of_two_near(magnitude: f64) -> f64 {
-    if magnitude > 0.0 && magnitude.is_finite() { magnitude.log2().round().clamp(-1000.0, 1000.0).exp2() } else { 1.0 }
+    if magnitude > 0.0 && magnitude.is_finite() {
+        magnitude.log2().round().clamp(-1000.0, 1000.0).exp2()
+    } else {
+        1.0
+    }
 }
 
 /// Whether `value` is the `marker` of a gap, which may be NaN.

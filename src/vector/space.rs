@@ -28,18 +28,34 @@ pub struct Space<'a> {
 impl<'a> Space<'a> {
     /// Every process holds all `len` entries.
     pub fn whole(len: usize) -> Self {
-        Self { held: 0..len, total: len, group: None, replica: false, is_split: false }
+        Self {
+            held: 0..len,
+            total: len,
+            group: None,
+            replica: false,
+            is_split: false,
+        }
     }
 
     /// This process holds the entries `held` out of `total`.
     pub fn split(held: Range<usize>, total: usize, communicator: &'a dyn Communicator) -> Self {
-        Self { held, total, group: Some(communicator), replica: false, is_split: true }
+        Self {
+            held,
+            total,
+            group: Some(communicator),
+            replica: false,
+            is_split: true,
+        }
     }
 
     /// Every process holds all entries, and takes the leader's sums, so that none decides otherwise
     /// by a last bit.
     pub(crate) fn replicated(len: usize, communicator: &'a dyn Communicator, leads: bool) -> Self {
-        Self { group: Some(communicator), replica: !leads, ..Self::whole(len) }
+        Self {
+            group: Some(communicator),
+            replica: !leads,
+            ..Self::whole(len)
+        }
     }
 
     /// The entries that this process holds.
@@ -62,7 +78,10 @@ impl<'a> Space<'a> {
     }
 
     /// Several global dot products, in one reduction. Collective.
-    pub fn dots<V: Vector + ?Sized, const N: usize>(&self, terms: [Dot<'_, V>; N]) -> Result<[f64; N]> {
+    pub fn dots<V: Vector + ?Sized, const N: usize>(
+        &self,
+        terms: [Dot<'_, V>; N],
+    ) -> Result<[f64; N]> {
         self.sum(V::dots(terms)?)
     }
 

@@ -12,7 +12,10 @@ use crate::debug::debug_as;
 /// The library passes only vectors of equal length to one call. Scalars are `f64` whatever the
 /// entries are. The element-wise methods cannot fail: storage that works asynchronously reports
 /// its faults from the next method that returns a `Result`.
-#[expect(clippy::len_without_is_empty, reason = "implementors should write as little as possible")]
+#[expect(
+    clippy::len_without_is_empty,
+    reason = "implementors should write as little as possible"
+)]
 pub trait Vector: 'static {
     /// The type of an entry.
     type Scalar: Real;
@@ -73,7 +76,10 @@ pub trait Instances {
 }
 
 fn not_on_host() -> crate::Error {
-    crate::Error::new(crate::ErrorKind::Unsupported, "this needs vectors in host memory")
+    crate::Error::new(
+        crate::ErrorKind::Unsupported,
+        "this needs vectors in host memory",
+    )
 }
 
 pub(crate) fn host<V: Vector + ?Sized>(x: &V) -> Result<&[V::Scalar]> {
@@ -82,7 +88,10 @@ pub(crate) fn host<V: Vector + ?Sized>(x: &V) -> Result<&[V::Scalar]> {
 
 /// The entries in host memory: in place if they are there, and otherwise a copy.
 pub(crate) fn host_view<V: Vector + ?Sized>(x: &V) -> Result<Cow<'_, [V::Scalar]>> {
-    x.as_host().map_or_else(|| x.to_host().map(Cow::Owned), |entries| Ok(Cow::Borrowed(entries)))
+    x.as_host().map_or_else(
+        || x.to_host().map(Cow::Owned),
+        |entries| Ok(Cow::Borrowed(entries)),
+    )
 }
 
 pub(crate) fn host_mut<V: Vector + ?Sized>(x: &mut V) -> Result<&mut [V::Scalar]> {
@@ -102,7 +111,11 @@ pub struct Dot<'a, V: ?Sized> {
 impl<'a, V: ?Sized> Dot<'a, V> {
     /// The plain dot product ⟨x, y⟩.
     pub fn of(x: &'a V, y: &'a V) -> Self {
-        Self { x, y, weights: None }
+        Self {
+            x,
+            y,
+            weights: None,
+        }
     }
 }
 

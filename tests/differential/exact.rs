@@ -10,7 +10,10 @@ type Number = FBig<HalfEven>;
 const BITS: usize = 2048;
 
 fn number(value: f64) -> Number {
-    Number::try_from(value).unwrap().with_precision(BITS).value()
+    Number::try_from(value)
+        .unwrap()
+        .with_precision(BITS)
+        .value()
 }
 
 #[derive(Clone, Debug)]
@@ -22,7 +25,13 @@ pub struct Exact {
 
 impl Exact {
     fn build(rows: usize, cols: usize, mut entry: impl FnMut(usize, usize) -> Number) -> Self {
-        Self { rows, cols, entries: (0..rows * cols).map(|k| entry(k / cols, k % cols)).collect() }
+        Self {
+            rows,
+            cols,
+            entries: (0..rows * cols)
+                .map(|k| entry(k / cols, k % cols))
+                .collect(),
+        }
     }
 
     pub fn from_fn(rows: usize, cols: usize, mut entry: impl FnMut(usize, usize) -> f64) -> Self {
@@ -38,7 +47,9 @@ impl Exact {
     }
 
     pub fn diagonal(values: &[f64]) -> Self {
-        Self::from_fn(values.len(), values.len(), |i, j| if i == j { values[i] } else { 0.0 })
+        Self::from_fn(values.len(), values.len(), |i, j| {
+            if i == j { values[i] } else { 0.0 }
+        })
     }
 
     fn entry(&self, i: usize, j: usize) -> &Number {
@@ -62,20 +73,30 @@ impl Exact {
     }
 
     pub fn pick(&self, rows: &[usize], cols: &[usize]) -> Self {
-        Self::build(rows.len(), cols.len(), |i, j| self.entry(rows[i], cols[j]).clone())
+        Self::build(rows.len(), cols.len(), |i, j| {
+            self.entry(rows[i], cols[j]).clone()
+        })
     }
 
     /// self⁻¹·`right` for a definite self, by Gauss–Jordan elimination.
     pub fn solve(&self, right: &Self) -> Self {
         let (order, width) = (self.rows, self.rows + right.cols);
-        let entry = |i, j| if j < order { self.entry(i, j).clone() } else { right.entry(i, j - order).clone() };
+        let entry = |i, j| {
+            if j < order {
+                self.entry(i, j).clone()
+            } else {
+                right.entry(i, j - order).clone()
+            }
+        };
         let mut all = Self::build(order, width, entry);
         for k in 0..order {
             let inverse = number(1.0) / all.entry(k, k);
             (k..width).for_each(|j| all.entries[k * width + j] *= &inverse);
             for i in (0..order).filter(|&i| i != k) {
                 let factor = all.entry(i, k).clone();
-                (k..width).for_each(|j| all.entries[i * width + j] = all.entry(i, j) - &factor * all.entry(k, j));
+                (k..width).for_each(|j| {
+                    all.entries[i * width + j] = all.entry(i, j) - &factor * all.entry(k, j)
+                });
             }
         }
         Self::build(order, right.cols, |i, j| all.entry(i, order + j).clone())
@@ -94,14 +115,18 @@ impl Exact {
 impl Add for &Exact {
     type Output = Exact;
     fn add(self, other: Self) -> Exact {
-        Exact::build(self.rows, self.cols, |i, j| self.entry(i, j) + other.entry(i, j))
+        Exact::build(self.rows, self.cols, |i, j| {
+            self.entry(i, j) + other.entry(i, j)
+        })
     }
 }
 
 impl Sub for &Exact {
     type Output = Exact;
     fn sub(self, other: Self) -> Exact {
-        Exact::build(self.rows, self.cols, |i, j| self.entry(i, j) - other.entry(i, j))
+        Exact::build(self.rows, self.cols, |i, j| {
+            self.entry(i, j) - other.entry(i, j)
+        })
     }
 }
 
@@ -109,7 +134,11 @@ impl Mul for &Exact {
     type Output = Exact;
     fn mul(self, other: Self) -> Exact {
         assert_eq!(self.cols, other.rows);
-        let entry = |i, j| (0..self.cols).fold(number(0.0), |sum, k| sum + self.entry(i, k) * other.entry(k, j));
+        let entry = |i, j| {
+            (0..self.cols).fold(number(0.0), |sum, k| {
+                sum + self.entry(i, k) * other.entry(k, j)
+            })
+        };
         Exact::build(self.rows, other.cols, entry)
     }
 }

@@ -25,25 +25,53 @@ fn fault_of(case: &Case, truth: &Truth, solution: &Solution) -> Option<String> {
     let increment = &Exact::column(solution.u()) - &Exact::column(&case.mean);
     let error = &increment - &truth.increment;
     let is_own_unknown = matches!(report.form, Form::Precision | Form::MinimumNorm);
-    let x = if is_own_unknown { Some(increment) } else { solution.w().map(Exact::column) };
+    let x = if is_own_unknown {
+        Some(increment)
+    } else {
+        solution.w().map(Exact::column)
+    };
 
     // Without w, cells are measured in prior standard deviations; u itself is rounded once more.
-    let std = |cell: usize| if is_own_unknown { 1.0 } else { case.factor.row(cell).norm_l2() };
+    let std = |cell: usize| {
+        if is_own_unknown {
+            1.0
+        } else {
+            case.factor.row(cell).norm_l2()
+        }
+    };
     let standardised = |values: Vec<f64>| {
-        length(values.iter().enumerate().map(|(k, value)| if *value == 0.0 { 0.0 } else { value / std(k) }))
+        length(
+            values
+                .iter()
+                .enumerate()
+                .map(|(k, value)| if *value == 0.0 { 0.0 } else { value / std(k) }),
+        )
     };
     let stored = f64::EPSILON
-        * standardised(case.mean.iter().enumerate().map(|(k, mean)| mean * f64::from(std(k) > 0.0)).collect());
+        * standardised(
+            case.mean
+                .iter()
+                .enumerate()
+                .map(|(k, mean)| mean * f64::from(std(k) > 0.0))
+                .collect(),
+        );
     let size = length(truth.x.vec());
     let relative = match &x {
         Some(x) if !is_own_unknown => truth.errors_of(x)[0],
         _ => {
             (standardised(error.vec()) - stored).max(0.0)
                 / size
-                / if is_own_unknown { 1.0 } else { (error.rows as f64).sqrt() }
+                / if is_own_unknown {
+                    1.0
+                } else {
+                    (error.rows as f64).sqrt()
+                }
         }
     };
-    let energy = x.map_or_else(|| truth.information.length_of(&error), |x| truth.hessian.length_of(&(&x - &truth.x)));
+    let energy = x.map_or_else(
+        || truth.information.length_of(&error),
+        |x| truth.hessian.length_of(&(&x - &truth.x)),
+    );
 
     let stated = report.accuracy.relative();
     let mut faults = Vec::new();
@@ -56,13 +84,17 @@ fn fault_of(case: &Case, truth: &Truth, solution: &Solution) -> Option<String> {
     }
     match report.stop {
         Stop::Converged if stated > TOLERANCE => faults.push("converged above the tolerance"),
-        Stop::Converged | Stop::RoundingFloor if relative > (ESTIMATE_SLACK * stated).max(TOLERANCE) => {
+        Stop::Converged | Stop::RoundingFloor
+            if relative > (ESTIMATE_SLACK * stated).max(TOLERANCE) =>
+        {
             faults.push("a wrong success")
         }
         Stop::ZeroAnswer if !truth.is_zero() => faults.push("a wrong zero"),
         _ => {}
     }
-    (!faults.is_empty()).then(|| format!("{faults:?}: off by {relative:.1e}, or {energy:.1e} posterior std\n{report}"))
+    (!faults.is_empty()).then(|| {
+        format!("{faults:?}: off by {relative:.1e}, or {energy:.1e} posterior std\n{report}")
+    })
 }
 
 /// How the case with this seed ended, or its fault.
@@ -78,7 +110,9 @@ fn run(seed: u64) -> Result<String, String> {
         format!("seed {seed}: {fault}\n{}; {options}", case.notes.join(", "))
     };
 
-    let mut options = Options::new().missing(&case.missing).size_thresholds(thresholds);
+    let mut options = Options::new()
+        .missing(&case.missing)
+        .size_thresholds(thresholds);
     if let Some(method) = method {
         options = options.method(method);
     }
@@ -89,17 +123,30 @@ fn run(seed: u64) -> Result<String, String> {
     match problem.and_then(|problem| problem.solve_with(&case.y, options)) {
         Ok(solution) => {
             let report = solution.report();
-            let kind = if report.accuracy.bound().is_some() { "bound" } else { "estimate" };
+            let kind = if report.accuracy.bound().is_some() {
+                "bound"
+            } else {
+                "estimate"
+            };
             let ending = format!("{}, {kind}, {:?}", report.method, report.stop);
             fault_of(&case, &truth, &solution).map_or(Ok(ending), |fault| Err(described(fault)))
         }
         Err(error) => {
             // With no memory there is no factorisation, and iterations have less reach than one.
             let should_solve = (has_memory || case.is_balanced) && truth.is_solved_densely();
-            let fault = error.last_solution().and_then(|last| fault_of(&case, &truth, last));
+            let fault = error
+                .last_solution()
+                .and_then(|last| fault_of(&case, &truth, last));
             match fault.or(should_solve.then(|| format!("refused: {error}"))) {
                 Some(fault) => Err(described(fault)),
-                None => Ok(format!("refused, {}", if has_memory { "as by a dense solve" } else { "with no memory" })),
+                None => Ok(format!(
+                    "refused, {}",
+                    if has_memory {
+                        "as by a dense solve"
+                    } else {
+                        "with no memory"
+                    }
+                )),
             }
         }
     }
@@ -108,7 +155,9 @@ fn run(seed: u64) -> Result<String, String> {
 #[test]
 fn no_wrong_success_no_broken_bound_and_no_needless_refusal() {
     let seeds = std::env::var("DIFFERENTIAL_SEEDS").unwrap_or("0..1500".into());
-    let (first, end) = seeds.split_once("..").expect("DIFFERENTIAL_SEEDS is a range, such as 0..20000");
+    let (first, end) = seeds
+        .split_once("..")
+        .expect("DIFFERENTIAL_SEEDS is a range, such as 0..20000");
     let mut endings = BTreeMap::<String, usize>::new();
     let mut faults = Vec::new();
     for seed in first.parse().unwrap()..end.parse().unwrap() {
@@ -118,5 +167,10 @@ fn no_wrong_success_no_broken_bound_and_no_needless_refusal() {
         }
     }
     println!("{endings:#?}");
-    assert!(faults.is_empty(), "{} faults:\n\n{}", faults.len(), faults.join("\n\n"));
+    assert!(
+        faults.is_empty(),
+        "{} faults:\n\n{}",
+        faults.len(),
+        faults.join("\n\n")
+    );
 }

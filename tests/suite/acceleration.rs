@@ -6,7 +6,8 @@ use proptest::prelude::*;
 use weightspace::krylov::{System, cg, lsqr};
 use weightspace::operator::{Diagonal, Fused, Selection, Sparse};
 use weightspace::{
-    Acceleration, Choices, ErrorKind, Form, LinearOperator, Method, Noise, Options, Prior, Problem, Result, Shape,
+    Acceleration, Choices, ErrorKind, Form, LinearOperator, Method, Noise, Options, Prior, Problem,
+    Result, Shape,
 };
 
 use crate::support::*;
@@ -22,11 +23,18 @@ fn white<G: LinearOperator>(forward: G) -> Problem<G> {
 fn decaying(random: &mut Random, rows: usize, cols: usize) -> Matrix {
     let rank = rows.min(cols);
     let decay: Vec<f64> = (1..=rank).map(|k| 100.0 / (k as f64).powf(1.5)).collect();
-    (random.matrix(rows, rank) * Matrix::diagonal(&decay) * random.matrix(rank, cols)).rounded::<f64>()
+    (random.matrix(rows, rank) * Matrix::diagonal(&decay) * random.matrix(rank, cols))
+        .rounded::<f64>()
 }
 
 fn ridge(g: &Matrix, y: &[f64]) -> Vec<f64> {
-    exact_by_precision(g, &Matrix::identity(g.cols), &Matrix::identity(g.rows), &Matrix::column(y)).vec()
+    exact_by_precision(
+        g,
+        &Matrix::identity(g.cols),
+        &Matrix::identity(g.rows),
+        &Matrix::column(y),
+    )
+    .vec()
 }
 
 #[test]
@@ -35,17 +43,24 @@ fn each_acceleration_saves_iterations_and_keeps_the_answer() {
     for (rows, cols) in [(150, 100), (60, 140)] {
         let (g, y) = (decaying(&mut random, rows, cols), random.vec(rows));
         let exact = ridge(&g, &y);
-        let plain = white(g.dense()).solve_with(&y, with(Acceleration::None)).unwrap().report().iterations;
+        let plain = white(g.dense())
+            .solve_with(&y, with(Acceleration::None))
+            .unwrap()
+            .report()
+            .iterations;
         for (acceleration, most) in [
             (Acceleration::Automatic, plain / 3),
             (Acceleration::Reorthogonalised, rows.min(cols)),
             (Acceleration::Gram, 3),
             (Acceleration::Nystrom(50), plain / 2),
         ] {
-            for (method, forward) in
-                SOLVERS.into_iter().zip([Box::new(g.dense()) as Box<dyn LinearOperator>, Box::new(g.sparse())])
-            {
-                let solution = white(forward).solve_with(&y, with(acceleration).method(method)).unwrap();
+            for (method, forward) in SOLVERS.into_iter().zip([
+                Box::new(g.dense()) as Box<dyn LinearOperator>,
+                Box::new(g.sparse()),
+            ]) {
+                let solution = white(forward)
+                    .solve_with(&y, with(acceleration).method(method))
+                    .unwrap();
                 assert_near(solution.u(), &exact, 1e-6);
                 assert!(
                     solution.report().iterations <= most,
@@ -60,13 +75,30 @@ fn each_acceleration_saves_iterations_and_keeps_the_answer() {
 #[test]
 fn a_basis_that_runs_out_of_room_keeps_the_eigenvectors_that_it_found() {
     let len = 3000;
-    let values: Vec<f64> =
-        (1..=len).map(|k| if k <= 6 { 1e5 / f64::from(k * k) } else { 20.0 * f64::from(k) / f64::from(len) }).collect();
-    let (y, problem) = (Random::new(7).vec(values.len()), white(Diagonal::new(&values[..]).unwrap()));
-    let exact: Vec<f64> = values.iter().zip(&y).map(|(g, y)| g * y / (g * g + 1.0)).collect();
+    let values: Vec<f64> = (1..=len)
+        .map(|k| {
+            if k <= 6 {
+                1e5 / f64::from(k * k)
+            } else {
+                20.0 * f64::from(k) / f64::from(len)
+            }
+        })
+        .collect();
+    let (y, problem) = (
+        Random::new(7).vec(values.len()),
+        white(Diagonal::new(&values[..]).unwrap()),
+    );
+    let exact: Vec<f64> = values
+        .iter()
+        .zip(&y)
+        .map(|(g, y)| g * y / (g * g + 1.0))
+        .collect();
     for route in routes().take(4) {
         let solve = |acceleration| {
-            let options = route.clone().acceleration(acceleration).memory_budget(8 * values.len() * 40);
+            let options = route
+                .clone()
+                .acceleration(acceleration)
+                .memory_budget(8 * values.len() * 40);
             let solution = problem.solve_with(&y, options).unwrap();
             assert_near(solution.u(), &exact, 1e-6);
             solution.report().iterations
@@ -80,26 +112,54 @@ fn a_basis_that_runs_out_of_room_keeps_the_eigenvectors_that_it_found() {
 fn few_observations_are_factored_in_one_pass_over_any_dense_layout() {
     let mut random = Random::new(8);
     let (rows, cols) = (30, 9000);
-    let (g, y, std, noise) =
-        (random.coarse(rows, cols), random.vec(rows), random.scales(cols, 3.0), random.scales(rows, 2.0));
+    let (g, y, std, noise) = (
+        random.coarse(rows, cols),
+        random.vec(rows),
+        random.scales(cols, 3.0),
+        random.scales(rows, 2.0),
+    );
     let spread = Matrix::from_fn(cols, rows, |j, i| std[j] * std[j] * g.at(i, j));
     let variance = &g * &spread + Matrix::diagonal(&noise) * Matrix::diagonal(&noise);
     let exact = (spread * variance.solve(&Matrix::column(&y))).vec();
     let by_columns = weightspace::operator::Dense::column_major(rows, cols, g.t().vec()).unwrap();
-    for forward in [&g.dense() as &dyn LinearOperator, &by_columns, &g.dense_in::<f32>().widened()] {
-        let problem = Problem::new(forward, Noise::std(&noise).unwrap(), Prior::std(&std).unwrap()).unwrap();
+    for forward in [
+        &g.dense() as &dyn LinearOperator,
+        &by_columns,
+        &g.dense_in::<f32>().widened(),
+    ] {
+        let problem = Problem::new(
+            forward,
+            Noise::std(&noise).unwrap(),
+            Prior::std(&std).unwrap(),
+        )
+        .unwrap();
         let solution = problem.solve_with(&y, with(Acceleration::Gram)).unwrap();
         assert_near(solution.u(), &exact, 1e-6);
-        assert!(solution.report().applications < rows, "{}", solution.report());
+        assert!(
+            solution.report().applications < rows,
+            "{}",
+            solution.report()
+        );
     }
 
     // The first unknown in other units, where the square of its std underflows.
     let unit = |j: usize| if j == 0 { 2f64.powi(-560) } else { 1.0 };
     let g = Matrix::from_fn(rows, cols, |i, j| g.at(i, j) / unit(j));
     let std: Vec<f64> = (0..cols).map(|j| std[j] * unit(j)).collect();
-    let problem = Problem::new(g.dense(), Noise::std(&noise).unwrap(), Prior::std(std).unwrap()).unwrap();
+    let problem = Problem::new(
+        g.dense(),
+        Noise::std(&noise).unwrap(),
+        Prior::std(std).unwrap(),
+    )
+    .unwrap();
     let solution = problem.solve_with(&y, with(Acceleration::Gram)).unwrap();
-    assert_near(&(0..cols).map(|j| solution.u()[j] / unit(j)).collect::<Vec<_>>(), &exact, 1e-6);
+    assert_near(
+        &(0..cols)
+            .map(|j| solution.u()[j] / unit(j))
+            .collect::<Vec<_>>(),
+        &exact,
+        1e-6,
+    );
     assert_eq!(solution.report().iterations, 1);
 }
 
@@ -114,10 +174,16 @@ fn columns_of_unequal_scale_are_evened_out() {
     };
     let g = Sparse::from_triplets(rows, cols, (0..10 * rows).map(entry)).unwrap();
     let y = random.vec(rows);
-    let plain = white(&g).solve_with(&y, with(Acceleration::None).tolerance(1e-9)).unwrap();
+    let plain = white(&g)
+        .solve_with(&y, with(Acceleration::None).tolerance(1e-9))
+        .unwrap();
     let solution = white(&g).solve(&y).unwrap();
     assert_near(solution.u(), plain.u(), 1e-6);
-    assert!(solution.report().iterations < 30 && plain.report().iterations > 300, "{}", solution.report());
+    assert!(
+        solution.report().iterations < 30 && plain.report().iterations > 300,
+        "{}",
+        solution.report()
+    );
 }
 
 #[test]
@@ -134,7 +200,9 @@ fn a_banded_matrix_is_factored_and_later_solves_reuse_that() {
         second.report()
     );
     assert_eq!(first.u(), second.u());
-    let without_memory = problem.solve_with(&y, Options::new().memory_budget(0)).unwrap();
+    let without_memory = problem
+        .solve_with(&y, Options::new().memory_budget(0))
+        .unwrap();
     assert!(without_memory.report().iterations > 1000);
     assert_near(first.u(), without_memory.u(), 2e-6);
 }
@@ -146,25 +214,45 @@ fn a_users_preconditioner_changes_the_work_and_never_the_answer() {
     let (hessian, exact, dense) = (g.t() * &g + Matrix::identity(30), ridge(&g, &y), g.dense());
     let poor = Matrix::diagonal(&random.scales(30, 3.0));
     let singular = Matrix::from_fn(30, 30, |i, j| f64::from(i == j && i < 10));
-    for (inverse, most) in [(hessian.inverse().times(1e3), 3), (poor, 3000), (singular, 3000)] {
+    for (inverse, most) in [
+        (hessian.inverse().times(1e3), 3),
+        (poor, 3000),
+        (singular, 3000),
+    ] {
         let inverse = inverse.dense();
         for method in SOLVERS {
             for form in [Form::WeightSpace, Form::Precision] {
-                let solution = white(g.dense()).solve_with(&y, by(method).form(form).preconditioner(&inverse)).unwrap();
+                let solution = white(g.dense())
+                    .solve_with(&y, by(method).form(form).preconditioner(&inverse))
+                    .unwrap();
                 assert_near(solution.u(), &exact, 1e-6);
-                assert!(solution.report().iterations <= most, "{}", solution.report());
+                assert!(
+                    solution.report().iterations <= most,
+                    "{}",
+                    solution.report()
+                );
             }
         }
         for solver in [cg, lsqr] {
             assert_near(
-                &solver(System::ridge(&dense, &y).preconditioner(&inverse), Options::new()).unwrap().x,
+                &solver(
+                    System::ridge(&dense, &y).preconditioner(&inverse),
+                    Options::new(),
+                )
+                .unwrap()
+                .x,
                 &exact,
                 1e-6,
             );
         }
         let (symmetric, pull) = (hessian.dense(), (g.t() * Matrix::column(&y)).vec());
         assert_near(
-            &cg(System::symmetric(&symmetric, &pull).preconditioner(&inverse), Options::new()).unwrap().x,
+            &cg(
+                System::symmetric(&symmetric, &pull).preconditioner(&inverse),
+                Options::new(),
+            )
+            .unwrap()
+            .x,
             &exact,
             1e-6,
         );
@@ -190,10 +278,20 @@ fn a_users_preconditioner_changes_the_work_and_never_the_answer() {
 fn an_observed_ensemble_gives_one_answer_whatever_the_budget() {
     let mut random = Random::new(5);
     let (cells, count) = (60_000, 11);
-    let members: Vec<Vec<f32>> =
-        (0..count).map(|_| random.vec(cells).iter().map(|x| (280.0 + x) as f32).collect()).collect();
+    let members: Vec<Vec<f32>> = (0..count)
+        .map(|_| {
+            random
+                .vec(cells)
+                .iter()
+                .map(|x| (280.0 + x) as f32)
+                .collect()
+        })
+        .collect();
     let observed: Vec<usize> = (0..7000).map(|_| random.below(cells)).collect();
-    let (selection, prior) = (Selection::new(observed, cells).unwrap(), Prior::ensemble(&members).unwrap());
+    let (selection, prior) = (
+        Selection::new(observed, cells).unwrap(),
+        Prior::ensemble(&members).unwrap(),
+    );
     let noise = Noise::std(random.scales(7000, 3.0)).unwrap();
     let y: Vec<f64> = random.vec(7000).iter().map(|x| 280.0 + x).collect();
     let by_user = weightspace::operator::Closures::new(
@@ -202,11 +300,20 @@ fn an_observed_ensemble_gives_one_answer_whatever_the_budget() {
         |y, x| selection.apply_transpose(y, x),
     );
     let tight = with(Acceleration::None).tolerance(1e-9);
-    let expected = Problem::new(by_user, noise.clone(), prior.clone()).unwrap().solve_with(&y, tight).unwrap();
+    let expected = Problem::new(by_user, noise.clone(), prior.clone())
+        .unwrap()
+        .solve_with(&y, tight)
+        .unwrap();
     for budget in [0, 10_000, 1 << 30] {
         let problem = Problem::new(&selection, noise.clone(), prior.clone()).unwrap();
-        let options =
-            |_| with(if budget == 10_000 { Acceleration::Gram } else { Acceleration::Automatic }).memory_budget(budget);
+        let options = |_| {
+            with(if budget == 10_000 {
+                Acceleration::Gram
+            } else {
+                Acceleration::Automatic
+            })
+            .memory_budget(budget)
+        };
         for solution in problem.solve_many_with(&[&y; 5], options) {
             assert_near(solution.unwrap().w().unwrap(), expected.w().unwrap(), 1e-6);
         }
@@ -248,15 +355,29 @@ fn many_data_vectors_share_each_pass_and_stop_by_their_own_bounds() {
     let mut ys: Vec<Vec<f64>> = (0..12).map(|_| random.vec(60)).collect();
     (ys[3], ys[5][7]) = (vec![0.0; 60], f64::NAN);
     let problem = white(Passes(g.dense(), Cell::new(0)));
-    let results = problem.solve_many_with(&ys, |k| with(Acceleration::None).tolerance(if k == 0 { 0.1 } else { 1e-6 }));
-    let iterations = |k: usize| results[k].as_ref().map_or(0, |solution| solution.report().iterations);
+    let results = problem.solve_many_with(&ys, |k| {
+        with(Acceleration::None).tolerance(if k == 0 { 0.1 } else { 1e-6 })
+    });
+    let iterations = |k: usize| {
+        results[k]
+            .as_ref()
+            .map_or(0, |solution| solution.report().iterations)
+    };
     let longest = (0..12).map(iterations).max().unwrap();
-    assert!(problem.forward().1.get() <= 2 * longest + 40 && iterations(0) < iterations(1) && iterations(3) == 0);
+    assert!(
+        problem.forward().1.get() <= 2 * longest + 40
+            && iterations(0) < iterations(1)
+            && iterations(3) == 0
+    );
     assert_fails(results[5].clone(), ErrorKind::NotFinite, &["index 7"]);
     for k in (1..12).filter(|&k| k != 5) {
         assert_near(results[k].as_ref().unwrap().u(), &ridge(&g, &ys[k]), 1e-6);
     }
-    assert_fails(problem.solve_many(&ys), ErrorKind::NotFinite, &["data vector 5"]);
+    assert_fails(
+        problem.solve_many(&ys),
+        ErrorKind::NotFinite,
+        &["data vector 5"],
+    );
 }
 
 proptest! {

@@ -2,7 +2,9 @@
 
 use proptest::prelude::*;
 use weightspace::vector::Real;
-use weightspace::{Acceleration, ErrorKind, Form, Method, Noise, Options, Prior, Problem, Result, Solution, Stop};
+use weightspace::{
+    Acceleration, ErrorKind, Form, Method, Noise, Options, Prior, Problem, Result, Solution, Stop,
+};
 
 use crate::support::*;
 
@@ -19,11 +21,18 @@ impl Case {
         let [n, d, r] = [(); 3].map(|()| 1 + random.below(14));
         let (inner, rank) = (1 + random.below(14), 1 + random.below(r));
         let spread = |random: &mut Random, len| Matrix::diagonal(&random.scales(len, bits));
-        let g = (random.matrix(n, inner) * spread(random, inner) * random.matrix(inner, d)).rounded::<T>();
-        let a = spread(random, d) * random.coarse(d, rank) * Matrix::from_fn(rank, r, |_, _| random.next().round());
+        let g = (random.matrix(n, inner) * spread(random, inner) * random.matrix(inner, d))
+            .rounded::<T>();
+        let a = spread(random, d)
+            * random.coarse(d, rank)
+            * Matrix::from_fn(rank, r, |_, _| random.next().round());
         let std = random.scales(n, bits);
-        let (signal, noise) = (&g * &a * random.matrix(r, 1), Matrix::diagonal(&std) * random.matrix(n, 1));
-        let y = (signal.times(random.below(2) as f64) + noise.times(random.scales(1, bits)[0])).rounded::<T>();
+        let (signal, noise) = (
+            &g * &a * random.matrix(r, 1),
+            Matrix::diagonal(&std) * random.matrix(n, 1),
+        );
+        let y = (signal.times(random.below(2) as f64) + noise.times(random.scales(1, bits)[0]))
+            .rounded::<T>();
         Self { g, a, std, y }
     }
 
@@ -43,8 +52,11 @@ impl Case {
                 Some(w) => Matrix::column(w) - &exact,
                 None => {
                     let error = Matrix::column(solution.u()) - &self.a * &exact;
-                    let in_stds = |i| error.at(i, 0) / self.a.pick_rows(&[i]).norm().max(f64::MIN_POSITIVE);
-                    Matrix::from_fn(error.rows, 1, |i, _| in_stds(i) / (error.rows as f64).sqrt())
+                    let in_stds =
+                        |i| error.at(i, 0) / self.a.pick_rows(&[i]).norm().max(f64::MIN_POSITIVE);
+                    Matrix::from_fn(error.rows, 1, |i, _| {
+                        in_stds(i) / (error.rows as f64).sqrt()
+                    })
                 }
             };
             let is_right = error.norm() <= 10.0 * report.accuracy.relative() * exact.norm();
@@ -65,7 +77,10 @@ impl Case {
         } else {
             let error = Matrix::column(solution.u()) - &self.a * &exact;
             let prior_std = |i| self.a.pick_rows(&[i]).norm();
-            assert!((0..error.rows).all(|i| error.at(i, 0).abs() <= bound * prior_std(i)), "{error:?}, but {report}");
+            assert!(
+                (0..error.rows).all(|i| error.at(i, 0).abs() <= bound * prior_std(i)),
+                "{error:?}, but {report}"
+            );
             let error = whitened_square(error).sqrt();
             assert!(error <= bound, "the error is {error:e}, but {report}");
         }
@@ -75,7 +90,10 @@ impl Case {
     fn assert_honest<T: Real>(&self, noise: &Matrix, result: Result<Solution<T>>) -> Stop {
         match &result {
             Ok(solution) => self.assert_bounded(noise, solution),
-            Err(error) => self.assert_bounded(noise, error.last_solution().unwrap_or_else(|| panic!("{error}"))),
+            Err(error) => self.assert_bounded(
+                noise,
+                error.last_solution().unwrap_or_else(|| panic!("{error}")),
+            ),
         }
         result.map_or(Stop::PrecisionLimit, |solution| solution.report().stop)
     }
@@ -86,24 +104,42 @@ fn bound_holds<T: Real>(seed: u64, bits: f64) {
     let case = Case::new::<T>(&mut random, bits);
     let (y, exact_noise) = (case.y.values::<T>(), case.noise());
     let noise = Noise::std(Matrix::column(&case.std).values::<T>()).unwrap();
-    let by_factor =
-        Problem::new(case.g.dense_in::<T>(), noise, Prior::factor(case.a.dense_in()).unwrap().boxed()).unwrap();
-    let by_products =
-        by_factor.with_prior(Prior::covariance((&case.a * case.a.t()).dense_in()).unwrap().boxed()).unwrap();
-    let other: Vec<T> = y.iter().map(|&y| y * T::of(1.0 + random.next() / 8.0)).collect();
+    let by_factor = Problem::new(
+        case.g.dense_in::<T>(),
+        noise,
+        Prior::factor(case.a.dense_in()).unwrap().boxed(),
+    )
+    .unwrap();
+    let by_products = by_factor
+        .with_prior(
+            Prior::covariance((&case.a * case.a.t()).dense_in())
+                .unwrap()
+                .boxed(),
+        )
+        .unwrap();
+    let other: Vec<T> = y
+        .iter()
+        .map(|&y| y * T::of(1.0 + random.next() / 8.0))
+        .collect();
 
     let all = routes()
         .take(5)
         .map(|route| (&by_factor, route))
         .chain(routes().skip(2).take(3).map(|route| (&by_products, route)));
     // A preconditioner that is named and cannot be built is refused.
-    let accelerated =
-        [Acceleration::None, Acceleration::Reorthogonalised, Acceleration::Gram, Acceleration::Nystrom(3)]
-            .into_iter()
-            .flat_map(|acceleration| SOLVERS.map(|method| by(method).acceleration(acceleration)))
-            .filter(|route| {
-                !by_factor.solve_with(&y, route.clone()).is_err_and(|error| error.kind() == ErrorKind::Unsupported)
-            });
+    let accelerated = [
+        Acceleration::None,
+        Acceleration::Reorthogonalised,
+        Acceleration::Gram,
+        Acceleration::Nystrom(3),
+    ]
+    .into_iter()
+    .flat_map(|acceleration| SOLVERS.map(|method| by(method).acceleration(acceleration)))
+    .filter(|route| {
+        !by_factor
+            .solve_with(&y, route.clone())
+            .is_err_and(|error| error.kind() == ErrorKind::Unsupported)
+    });
     for (problem, route) in all.chain(accelerated.map(|route| (&by_factor, route))) {
         let earlier = problem.solve_with(&other, route.clone().iteration_budget(9));
         let variants = [
@@ -111,7 +147,9 @@ fn bound_holds<T: Real>(seed: u64, bits: f64) {
             route.clone().tolerance(1e-30),
             route.clone().tolerance(0.1),
             route.clone().iteration_budget(random.below(6)),
-            earlier.as_ref().map_or(route.clone(), |earlier| route.clone().start(earlier)),
+            earlier
+                .as_ref()
+                .map_or(route.clone(), |earlier| route.clone().start(earlier)),
         ];
         for options in variants {
             case.assert_honest(&exact_noise, problem.solve_with(&y, options));
@@ -220,7 +258,10 @@ fn the_constrained_form_reaches_the_tolerance_more_often_than_observation_space(
         let case = Case::new::<f64>(&mut Random::new(seed), 8.0);
         let prior = Prior::covariance((&case.a * case.a.t()).dense()).unwrap();
         let problem = Problem::new(case.g.dense(), Noise::std(&case.std).unwrap(), prior).unwrap();
-        for (count, form) in converged.iter_mut().zip([Form::Constrained, Form::ObservationSpace]) {
+        for (count, form) in converged
+            .iter_mut()
+            .zip([Form::Constrained, Form::ObservationSpace])
+        {
             let alone = Options::new().form(form).acceleration(Acceleration::None);
             let stop = case.assert_honest(&case.noise(), problem.solve_with(&case.y.vec(), alone));
             *count += usize::from(stop == Stop::Converged);
@@ -234,42 +275,84 @@ fn the_constrained_form_reaches_the_tolerance_more_often_than_observation_space(
 fn only_the_default_tolerance_gives_way() {
     let mut random = Random::new(2);
     let g = (Matrix::diagonal(&[1e11, 1.0, 2.0]) * random.rotation(3)).rounded::<f64>();
-    let case = Case { g, a: Matrix::identity(3), std: vec![1.0; 3], y: Matrix::column(&[1e11, 1.0, 2.0]) };
-    let problem = Problem::new(case.g.dense(), Noise::std(1.0).unwrap(), Prior::std(1.0).unwrap()).unwrap();
+    let case = Case {
+        g,
+        a: Matrix::identity(3),
+        std: vec![1.0; 3],
+        y: Matrix::column(&[1e11, 1.0, 2.0]),
+    };
+    let problem = Problem::new(
+        case.g.dense(),
+        Noise::std(1.0).unwrap(),
+        Prior::std(1.0).unwrap(),
+    )
+    .unwrap();
     let plain = Options::new().acceleration(Acceleration::None);
     let solution = problem.solve_with(&case.y.vec(), plain.clone()).unwrap();
     assert!(solution.report().to_string().contains("rounding floor"));
-    assert_eq!(case.assert_honest(&case.noise(), Ok(solution)), Stop::RoundingFloor);
+    assert_eq!(
+        case.assert_honest(&case.noise(), Ok(solution)),
+        Stop::RoundingFloor
+    );
     assert_fails(
         problem.solve_with(&case.y.vec(), plain.clone().tolerance(1e-6)),
         ErrorKind::NotConverged,
         &["precision"],
     );
     let hopeless = problem.with_noise(Noise::std(1e-4).unwrap()).unwrap();
-    assert_fails(hopeless.solve_with(&case.y.vec(), plain), ErrorKind::NotConverged, &["precision"]);
+    assert_fails(
+        hopeless.solve_with(&case.y.vec(), plain),
+        ErrorKind::NotConverged,
+        &["precision"],
+    );
     // What iterations cannot reach, a factorisation can.
-    assert_eq!(case.assert_honest(&case.noise(), problem.solve(&case.y.vec())), Stop::Converged);
+    assert_eq!(
+        case.assert_honest(&case.noise(), problem.solve(&case.y.vec())),
+        Stop::Converged
+    );
 }
 
 #[test]
 fn a_long_solve_keeps_its_bound_and_stops_near_it() {
     let mut random = Random::new(4);
     let decay: Vec<f64> = (1..=100).map(|k| 300.0 / f64::from(k * k)).collect();
-    let g = (random.matrix(120, 100) * Matrix::diagonal(&decay) * random.rotation(100)).rounded::<f32>();
+    let g = (random.matrix(120, 100) * Matrix::diagonal(&decay) * random.rotation(100))
+        .rounded::<f32>();
     let case = Case {
         y: (&g * random.matrix(100, 1) + random.matrix(120, 1)).rounded::<f32>(),
         g,
         a: Matrix::identity(100),
         std: vec![1.0; 120],
     };
-    let problem = Problem::new(case.g.dense(), Noise::std(1.0).unwrap(), Prior::std(1.0).unwrap()).unwrap();
+    let problem = Problem::new(
+        case.g.dense(),
+        Noise::std(1.0).unwrap(),
+        Prior::std(1.0).unwrap(),
+    )
+    .unwrap();
     for method in SOLVERS {
-        let solution = problem.solve_with(&case.y.vec(), by(method).tolerance_in_posterior_std(1e-3)).unwrap();
-        assert!((1e-5..1e-3).contains(&solution.report().accuracy.bound().unwrap()), "{}", solution.report());
+        let solution = problem
+            .solve_with(&case.y.vec(), by(method).tolerance_in_posterior_std(1e-3))
+            .unwrap();
+        assert!(
+            (1e-5..1e-3).contains(&solution.report().accuracy.bound().unwrap()),
+            "{}",
+            solution.report()
+        );
         case.assert_bounded(&case.noise(), &solution);
     }
-    let narrow = Problem::new(case.g.dense_in::<f32>(), Noise::std(1.0).unwrap(), Prior::std(1.0).unwrap()).unwrap();
-    case.assert_bounded(&case.noise(), &narrow.solve_with(&case.y.values(), by(Method::Lsqr)).unwrap());
+    let narrow = Problem::new(
+        case.g.dense_in::<f32>(),
+        Noise::std(1.0).unwrap(),
+        Prior::std(1.0).unwrap(),
+    )
+    .unwrap();
+    case.assert_bounded(
+        &case.noise(),
+        &narrow
+            .solve_with(&case.y.values(), by(Method::Lsqr))
+            .unwrap(),
+    );
 }
 
 /// Cases that longer runs of the property tests have found.

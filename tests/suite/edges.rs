@@ -8,7 +8,10 @@ use crate::support::*;
 
 fn every_call<T: Real>(g: &Matrix, y: &[f64], scale: f64) {
     let (d, y) = (g.cols, y.iter().map(|&y| T::of(y)).collect::<Vec<_>>());
-    let (square, members) = (Matrix::identity(d).times(scale), vec![vec![T::one(); d], vec![T::of(1.0 + scale); d]]);
+    let (square, members) = (
+        Matrix::identity(d).times(scale),
+        vec![vec![T::one(); d], vec![T::of(1.0 + scale); d]],
+    );
     let priors = [
         Prior::std(T::of(scale)).map(Prior::boxed),
         Prior::factor(Matrix::from_fn(d, 0, |_, _| 0.0).dense_in()).map(Prior::boxed),
@@ -19,31 +22,71 @@ fn every_call<T: Real>(g: &Matrix, y: &[f64], scale: f64) {
         Ok(Prior::flat().boxed()),
     ];
     for prior in priors.into_iter().flatten() {
-        let Ok(problem) = Problem::new(g.dense_in::<T>(), Noise::std(T::one()).unwrap(), prior) else { continue };
+        let Ok(problem) = Problem::new(g.dense_in::<T>(), Noise::std(T::one()).unwrap(), prior)
+        else {
+            continue;
+        };
         let options = || Options::new().missing_value(f64::NAN);
-        let accelerations =
-            [Acceleration::Diagonal, Acceleration::Gram, Acceleration::Nystrom(2), Acceleration::Reorthogonalised];
+        let accelerations = [
+            Acceleration::Diagonal,
+            Acceleration::Gram,
+            Acceleration::Nystrom(2),
+            Acceleration::Reorthogonalised,
+        ];
         let mut results = problem.solve_many_with(&[&y; 5], |_| options());
-        results.extend(accelerations.map(|acceleration| problem.solve_with(&y, options().acceleration(acceleration))));
-        assert!(results.iter().flatten().all(|solution| solution.u().iter().all(|u| u.is_finite())));
+        results.extend(
+            accelerations
+                .map(|acceleration| problem.solve_with(&y, options().acceleration(acceleration))),
+        );
+        assert!(
+            results
+                .iter()
+                .flatten()
+                .all(|solution| solution.u().iter().all(|u| u.is_finite()))
+        );
 
         for budget in [0, 1 << 20] {
             let tuning = Tuning::new().missing_value(f64::NAN).memory_budget(budget);
             let evidence = problem.evidence_with(&[&y], tuning);
-            assert!(evidence.iter().all(|evidence| !evidence.log_evidence.value.is_nan()), "{evidence:?}");
-            for criterion in
-                [Criterion::Evidence, Criterion::EvidenceWithNoise, Criterion::CrossValidation, Criterion::Discrepancy]
-            {
+            assert!(
+                evidence
+                    .iter()
+                    .all(|evidence| !evidence.log_evidence.value.is_nan()),
+                "{evidence:?}"
+            );
+            for criterion in [
+                Criterion::Evidence,
+                Criterion::EvidenceWithNoise,
+                Criterion::CrossValidation,
+                Criterion::Discrepancy,
+            ] {
                 let tuned = problem.tune_with(&[&y], tuning.criterion(criterion));
-                assert!(tuned.iter().all(|tuned| tuned.prior_scale.is_finite()), "{tuned:?}");
+                assert!(
+                    tuned.iter().all(|tuned| tuned.prior_scale.is_finite()),
+                    "{tuned:?}"
+                );
             }
             let Ok(solution) = &results[0] else { continue };
-            let posterior = problem.posterior(solution).unwrap().memory_budget(budget).sampling_error(0.5);
-            let diagonals = [posterior.std(), posterior.leverage(), posterior.resolution_diagonal()]
-                .map(|figures| figures.map(|figures| vec![figures.values]));
+            let posterior = problem
+                .posterior(solution)
+                .unwrap()
+                .memory_budget(budget)
+                .sampling_error(0.5);
+            let diagonals = [
+                posterior.std(),
+                posterior.leverage(),
+                posterior.resolution_diagonal(),
+            ]
+            .map(|figures| figures.map(|figures| vec![figures.values]));
             let mut image = vec![T::zero(); d];
-            let product = posterior.covariance().apply(&vec![T::one(); d], &mut image).map(|()| vec![image]);
-            for vectors in diagonals.into_iter().chain([posterior.samples(5), posterior.ensemble(), product]).flatten()
+            let product = posterior
+                .covariance()
+                .apply(&vec![T::one(); d], &mut image)
+                .map(|()| vec![image]);
+            for vectors in diagonals
+                .into_iter()
+                .chain([posterior.samples(5), posterior.ensemble(), product])
+                .flatten()
             {
                 assert!(
                     vectors.iter().flatten().all(|value| !value.is_nan()),

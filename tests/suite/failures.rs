@@ -29,9 +29,14 @@ impl Saboteur {
     }
 
     fn operator<'a>(&'a self, matrix: &Matrix) -> BoxedOperator<'a> {
-        let product =
-            |matrix: Dense<'static>| move |x: &[f64], y: &mut [f64]| matrix.apply(x, y).and_then(|()| self.pass(y));
-        Box::new(Closures::new(matrix.dense().shape(), product(matrix.dense()), product(matrix.t().dense())))
+        let product = |matrix: Dense<'static>| {
+            move |x: &[f64], y: &mut [f64]| matrix.apply(x, y).and_then(|()| self.pass(y))
+        };
+        Box::new(Closures::new(
+            matrix.dense().shape(),
+            product(matrix.dense()),
+            product(matrix.t().dense()),
+        ))
     }
 
     /// Runs `work` with this call from now failing. Returns how many calls there were.
@@ -44,23 +49,39 @@ impl Saboteur {
     }
 
     fn kind(&self) -> ErrorKind {
-        if self.by_nan.get() { ErrorKind::NotFinite } else { ErrorKind::User }
+        if self.by_nan.get() {
+            ErrorKind::NotFinite
+        } else {
+            ErrorKind::User
+        }
     }
 }
 
 type AnyProblem<'a> = Problem<BoxedOperator<'a>, BoxedOperator<'a>, BoxedOperator<'a>>;
 
-const PLACES: [&str; 5] =
-    ["`forward`", "the prior factor", "the prior covariance", "the noise whitener", "the noise factor"];
+const PLACES: [&str; 5] = [
+    "`forward`",
+    "the prior factor",
+    "the prior covariance",
+    "the noise whitener",
+    "the noise factor",
+];
 
 /// A new problem whose operator in `place` is the saboteur's.
 fn problem<'a>(saboteur: &'a Saboteur, place: &str) -> AnyProblem<'a> {
     let mut random = Random::new(1);
     let (g, c, whitener) = (random.matrix(6, 4), random.definite(4), random.definite(6));
-    let forward = if place == "`forward`" { saboteur.operator(&g) } else { Box::new(g.dense()) };
+    let forward = if place == "`forward`" {
+        saboteur.operator(&g)
+    } else {
+        Box::new(g.dense())
+    };
     let noise = match place {
         "the noise whitener" => Noise::whitener(saboteur.operator(&whitener)).unwrap(),
-        "the noise factor" => Noise::std(0.5).unwrap().plus_low_rank(saboteur.operator(&g.times(0.1))).unwrap(),
+        "the noise factor" => Noise::std(0.5)
+            .unwrap()
+            .plus_low_rank(saboteur.operator(&g.times(0.1)))
+            .unwrap(),
         _ => Noise::std(0.5).unwrap().boxed(),
     };
     let prior = match place {
@@ -73,14 +94,22 @@ fn problem<'a>(saboteur: &'a Saboteur, place: &str) -> AnyProblem<'a> {
 
 fn data() -> Vec<Vec<f64>> {
     let mut random = Random::new(2);
-    (0..5).map(|_| (random.matrix(6, 4) * random.matrix(4, 1)).times(9.0).vec()).collect()
+    (0..5)
+        .map(|_| (random.matrix(6, 4) * random.matrix(4, 1)).times(9.0).vec())
+        .collect()
 }
 
 /// Calls `check(saboteur, place)` for each place and each way to fail.
 fn in_every_place(check: impl Fn(&Saboteur, &str)) {
     for place in PLACES {
         for by_nan in [false, true] {
-            check(&Saboteur { by_nan: by_nan.into(), ..Saboteur::default() }, place);
+            check(
+                &Saboteur {
+                    by_nan: by_nan.into(),
+                    ..Saboteur::default()
+                },
+                place,
+            );
         }
     }
 }
@@ -91,12 +120,18 @@ fn any_one_failed_product_fails_exactly_one_of_many_solves() {
     in_every_place(|saboteur, place| {
         let solve = |failing_call| {
             let problem = problem(saboteur, place);
-            saboteur.during(failing_call, || problem.solve_many_with(&ys, |_| Options::new()))
+            saboteur.during(failing_call, || {
+                problem.solve_many_with(&ys, |_| Options::new())
+            })
         };
         let (expected, calls) = solve(None);
         for call in 0..calls {
             let results = solve(Some(call)).0;
-            assert_eq!(results.iter().filter(|result| result.is_err()).count(), 1, "{place}, call {call}");
+            assert_eq!(
+                results.iter().filter(|result| result.is_err()).count(),
+                1,
+                "{place}, call {call}"
+            );
             for (result, expected) in results.into_iter().zip(&expected) {
                 match result {
                     Ok(solution) => assert_near(solution.u(), expected.as_ref().unwrap().u(), 1e-5),
@@ -130,10 +165,18 @@ impl LinearOperator for Ranged {
 
 #[test]
 fn a_block_that_fails_as_a_whole_fails_only_the_solve_that_is_to_blame() {
-    let problem = Problem::new(Ranged(base().dense()), Noise::std(1.0).unwrap(), Prior::std(1.0).unwrap()).unwrap();
-    let mut results = problem.solve_many_with(&[BASE_Y, [0.0, 1.0, 1.0], BASE_Y], |_| Options::new());
+    let problem = Problem::new(
+        Ranged(base().dense()),
+        Noise::std(1.0).unwrap(),
+        Prior::std(1.0).unwrap(),
+    )
+    .unwrap();
+    let mut results =
+        problem.solve_many_with(&[BASE_Y, [0.0, 1.0, 1.0], BASE_Y], |_| Options::new());
     assert_fails(results.remove(1), ErrorKind::User, &["out of range"]);
-    results.into_iter().for_each(|result| assert_near(result.unwrap().u(), &BASE_U, 1e-6));
+    results
+        .into_iter()
+        .for_each(|result| assert_near(result.unwrap().u(), &BASE_U, 1e-6));
 }
 
 #[test]
@@ -141,9 +184,20 @@ fn any_one_failed_product_in_a_figure_is_an_error_and_leaves_the_problem_usable(
     let ys = data();
     let figures: [&dyn Fn(&AnyProblem<'_>) -> Result<Vec<f64>>; 4] = [
         &|problem| Ok(problem.posterior(&problem.solve(&ys[0])?)?.std()?.values),
-        &|problem| Ok(problem.posterior(&problem.solve(&ys[0])?)?.samples(2)?.concat()),
+        &|problem| {
+            Ok(problem
+                .posterior(&problem.solve(&ys[0])?)?
+                .samples(2)?
+                .concat())
+        },
         &|problem| Ok(vec![problem.tune(&ys[..1])?.prior_scale]),
-        &|problem| Ok(vec![problem.tune_with(&ys[..1], Tuning::new().memory_budget(0).probes(2))?.prior_scale]),
+        &|problem| {
+            Ok(vec![
+                problem
+                    .tune_with(&ys[..1], Tuning::new().memory_budget(0).probes(2))?
+                    .prior_scale,
+            ])
+        },
     ];
     in_every_place(|saboteur, place| {
         for figure in figures {
@@ -151,7 +205,11 @@ fn any_one_failed_product_in_a_figure_is_an_error_and_leaves_the_problem_usable(
             let (expected, calls) = saboteur.during(None, || figure(&undisturbed).unwrap());
             for call in 0..calls {
                 let problem = problem(saboteur, place);
-                assert_fails(saboteur.during(Some(call), || figure(&problem)).0, saboteur.kind(), &[place]);
+                assert_fails(
+                    saboteur.during(Some(call), || figure(&problem)).0,
+                    saboteur.kind(),
+                    &[place],
+                );
                 assert_near(&figure(&problem).unwrap(), &expected, 1e-3);
             }
         }
@@ -168,11 +226,15 @@ fn solve_in_parallel(threads: usize, double: fn(&[f64], &mut [f64])) -> Vec<Resu
     };
     let forward = Stateful::new(Shape::new(LEN, LEN), 0, product, product);
     let solve = |y: i32| {
-        let solution = Problem::new(&forward, Noise::std(1.0)?, Prior::std(1.0)?)?.solve(&[y.into(); LEN])?;
+        let solution =
+            Problem::new(&forward, Noise::std(1.0)?, Prior::std(1.0)?)?.solve(&[y.into(); LEN])?;
         assert_near(solution.u(), &[0.4 * f64::from(y); LEN], 1e-6);
         Ok(())
     };
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+    let pool = rayon::ThreadPoolBuilder::new()
+        .num_threads(threads)
+        .build()
+        .unwrap();
     let results = pool.install(|| (1..65).into_par_iter().map(solve).collect());
     solve(1).unwrap();
     results
@@ -181,7 +243,9 @@ fn solve_in_parallel(threads: usize, double: fn(&[f64], &mut [f64])) -> Vec<Resu
 #[test]
 fn tasks_take_turns_at_a_state() {
     for threads in [2, 16] {
-        let results = solve_in_parallel(threads, |x, y| y.iter_mut().zip(x).for_each(|(y, x)| *y = 2.0 * x));
+        let results = solve_in_parallel(threads, |x, y| {
+            y.iter_mut().zip(x).for_each(|(y, x)| *y = 2.0 * x)
+        });
         results.into_iter().for_each(Result::unwrap);
     }
 }
@@ -189,7 +253,9 @@ fn tasks_take_turns_at_a_state() {
 #[test]
 fn tasks_end_when_the_closure_uses_rayon_too() {
     for threads in [2, 4, 16] {
-        let results = solve_in_parallel(threads, |x, y| y.par_iter_mut().zip(x).for_each(|(y, x)| *y = 2.0 * x));
+        let results = solve_in_parallel(threads, |x, y| {
+            y.par_iter_mut().zip(x).for_each(|(y, x)| *y = 2.0 * x)
+        });
         assert!(results.iter().any(Result::is_ok));
         for failure in results.into_iter().filter(Result::is_err) {
             assert_fails(failure, ErrorKind::Unsupported, &["`Stateful`", "rayon"]);
@@ -209,16 +275,23 @@ fn a_call_that_the_running_product_waits_for_is_an_error() {
         },
     ];
     for wait in waits {
-        let shared = std::sync::Arc::new_cyclic(|this: &std::sync::Weak<Box<dyn LinearOperator + Send + Sync>>| {
-            let this = this.clone();
-            let product = move |(): &mut (), _: &[f64], _: &mut [f64]| {
-                let again = || this.upgrade().unwrap().apply_transpose(&[1.0], &mut [0.0]);
-                wait(&|| assert_fails(again(), ErrorKind::Unsupported, &["`Stateful`"]));
-                Ok(())
-            };
-            Box::new(Stateful::new(Shape::new(1, 1), (), product, |(), _, _| Ok(()))) as Box<_>
-        });
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap();
+        let shared = std::sync::Arc::new_cyclic(
+            |this: &std::sync::Weak<Box<dyn LinearOperator + Send + Sync>>| {
+                let this = this.clone();
+                let product = move |(): &mut (), _: &[f64], _: &mut [f64]| {
+                    let again = || this.upgrade().unwrap().apply_transpose(&[1.0], &mut [0.0]);
+                    wait(&|| assert_fails(again(), ErrorKind::Unsupported, &["`Stateful`"]));
+                    Ok(())
+                };
+                Box::new(Stateful::new(Shape::new(1, 1), (), product, |(), _, _| {
+                    Ok(())
+                })) as Box<_>
+            },
+        );
+        let pool = rayon::ThreadPoolBuilder::new()
+            .num_threads(2)
+            .build()
+            .unwrap();
         pool.install(|| shared.apply(&[1.0], &mut [0.0])).unwrap();
     }
 }

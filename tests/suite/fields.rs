@@ -19,17 +19,36 @@ struct Layout {
 impl Layout {
     fn new(random: &mut Random) -> Self {
         let dimensions = 1 + random.below(3);
-        let shape: Vec<usize> = (0..dimensions).map(|_| 1 + random.below([40, 12, 5][dimensions - 1])).collect();
-        let (spacing, periodic): (Vec<f64>, Vec<bool>) =
-            shape.iter().map(|_| (1.5 + random.next(), random.below(3) == 0)).unzip();
+        let shape: Vec<usize> = (0..dimensions)
+            .map(|_| 1 + random.below([40, 12, 5][dimensions - 1]))
+            .collect();
+        let (spacing, periodic): (Vec<f64>, Vec<bool>) = shape
+            .iter()
+            .map(|_| (1.5 + random.next(), random.below(3) == 0))
+            .unzip();
         let mut grid = Grid::new(&shape).unwrap().spacing(&spacing).unwrap();
         for axis in (0..dimensions).filter(|&axis| periodic[axis]) {
             grid = grid.periodic(axis).unwrap();
         }
         let masked = random.below(2) == 0;
-        let kept: Vec<bool> = (0..grid.len()).map(|cell| !masked || cell == 0 || random.below(4) > 0).collect();
-        let cells = (0..grid.len()).filter(|&cell| kept[cell]).map(|cell| indices(cell, &shape)).collect();
-        Self { grid: if masked { grid.masked(&kept).unwrap() } else { grid }, shape, spacing, periodic, cells }
+        let kept: Vec<bool> = (0..grid.len())
+            .map(|cell| !masked || cell == 0 || random.below(4) > 0)
+            .collect();
+        let cells = (0..grid.len())
+            .filter(|&cell| kept[cell])
+            .map(|cell| indices(cell, &shape))
+            .collect();
+        Self {
+            grid: if masked {
+                grid.masked(&kept).unwrap()
+            } else {
+                grid
+            },
+            shape,
+            spacing,
+            periodic,
+            cells,
+        }
     }
 
     /// Whether `steps` along `axis` lead from one index to the other.
@@ -41,17 +60,26 @@ impl Layout {
     /// Along `axis`, the short way round.
     fn distance(&self, axis: usize, from: f64, to: f64) -> f64 {
         let gap = (from - to).abs();
-        if self.periodic[axis] { gap.min(self.shape[axis] as f64 - gap) } else { gap }
+        if self.periodic[axis] {
+            gap.min(self.shape[axis] as f64 - gap)
+        } else {
+            gap
+        }
     }
 }
 
 fn indices(cell: usize, shape: &[usize]) -> Vec<usize> {
-    (0..shape.len()).map(|axis| cell / shape[axis + 1..].iter().product::<usize>() % shape[axis]).collect()
+    (0..shape.len())
+        .map(|axis| cell / shape[axis + 1..].iter().product::<usize>() % shape[axis])
+        .collect()
 }
 
 #[track_caller]
 fn assert_is(operator: &impl LinearOperator, expected: &Matrix) {
-    assert_eq!((operator.shape().rows, operator.shape().cols), (expected.rows, expected.cols));
+    assert_eq!(
+        (operator.shape().rows, operator.shape().cols),
+        (expected.rows, expected.cols)
+    );
     assert!((Matrix::of_operator(operator) - expected).norm() <= 1e-12 * expected.norm());
     check::adjoint(operator).unwrap();
 }
@@ -59,9 +87,12 @@ fn assert_is(operator: &impl LinearOperator, expected: &Matrix) {
 /// As Gaspari and Cohn print it.
 fn gaspari_cohn(r: f64) -> f64 {
     match r {
-        ..=1.0 => -r.powi(5) / 4.0 + r.powi(4) / 2.0 + 5.0 * r.powi(3) / 8.0 - 5.0 * r * r / 3.0 + 1.0,
+        ..=1.0 => {
+            -r.powi(5) / 4.0 + r.powi(4) / 2.0 + 5.0 * r.powi(3) / 8.0 - 5.0 * r * r / 3.0 + 1.0
+        }
         ..=2.0 => {
-            r.powi(5) / 12.0 - r.powi(4) / 2.0 + 5.0 * r.powi(3) / 8.0 + 5.0 * r * r / 3.0 - 5.0 * r + 4.0
+            r.powi(5) / 12.0 - r.powi(4) / 2.0 + 5.0 * r.powi(3) / 8.0 + 5.0 * r * r / 3.0 - 5.0 * r
+                + 4.0
                 - 2.0 / (3.0 * r)
         }
         _ => 0.0,
@@ -194,7 +225,10 @@ fn large_grids_match_direct_sums_on_threads() {
     for shape in [vec![40_000], vec![150, 131], vec![23, 30, 35]] {
         let (grid, mut random) = (Grid::new(&shape).unwrap(), Random::new(1));
         let (x, mut y) = (random.vec(grid.len()), vec![0.0; grid.len()]);
-        Stationary::new(&grid, &Correlation::exponential(9.0).unwrap()).unwrap().apply(&x, &mut y).unwrap();
+        Stationary::new(&grid, &Correlation::exponential(9.0).unwrap())
+            .unwrap()
+            .apply(&x, &mut y)
+            .unwrap();
         for cell in [0, grid.len() / 3, grid.len() - 1] {
             let square = |other: usize| {
                 indices(cell, &shape)
@@ -203,7 +237,11 @@ fn large_grids_match_direct_sums_on_threads() {
                     .map(|(a, b)| a.abs_diff(b).pow(2))
                     .sum::<usize>()
             };
-            let sum = x.iter().enumerate().map(|(other, x)| x * (-(square(other) as f64).sqrt() / 9.0).exp()).sum();
+            let sum = x
+                .iter()
+                .enumerate()
+                .map(|(other, x)| x * (-(square(other) as f64).sqrt() / 9.0).exp())
+                .sum();
             assert_near(&y[cell..=cell], &[sum], 1e-11);
         }
     }
@@ -213,12 +251,30 @@ fn large_grids_match_direct_sums_on_threads() {
 fn matern_has_the_values_of_its_bessel_function() {
     // From scipy.special.kv, at r = 0.01, 0.7 and 4.
     for (smoothness, expected) in [
-        (0.2, [8.732123420791e-01, 3.397725273522e-01, 2.766762096797e-02]),
-        (1.0, [9.995125331274e-01, 6.061478437439e-01, 1.107073409916e-02]),
-        (1.5, [9.998517208526e-01, 6.581373763166e-01, 7.767733942102e-03]),
-        (2.5, [9.999166769600e-01, 7.069426819041e-01, 4.777084546698e-03]),
-        (7.3, [9.999420654870e-01, 7.581528883088e-01, 1.703908182111e-03]),
-        (40.0, [9.999487192982e-01, 7.784436652234e-01, 5.494113301713e-04]),
+        (
+            0.2,
+            [8.732123420791e-01, 3.397725273522e-01, 2.766762096797e-02],
+        ),
+        (
+            1.0,
+            [9.995125331274e-01, 6.061478437439e-01, 1.107073409916e-02],
+        ),
+        (
+            1.5,
+            [9.998517208526e-01, 6.581373763166e-01, 7.767733942102e-03],
+        ),
+        (
+            2.5,
+            [9.999166769600e-01, 7.069426819041e-01, 4.777084546698e-03],
+        ),
+        (
+            7.3,
+            [9.999420654870e-01, 7.581528883088e-01, 1.703908182111e-03],
+        ),
+        (
+            40.0,
+            [9.999487192982e-01, 7.784436652234e-01, 5.494113301713e-04],
+        ),
     ] {
         let matern = Correlation::matern(smoothness, 1.0).unwrap();
         for (r, expected) in [0.01, 0.7, 4.0].into_iter().zip(expected) {
@@ -229,28 +285,53 @@ fn matern_has_the_values_of_its_bessel_function() {
 
 #[test]
 fn nothing_invalid_is_clipped_or_wrapped_silently() {
-    let (ring, square) = (Grid::new(&[20]).unwrap().periodic(0).unwrap(), Grid::new(&[8, 8]).unwrap());
-    let stationary =
-        |grid: &Grid, correlation: weightspace::Result<Correlation>| Stationary::<f64>::new(grid, &correlation?);
-    assert_fails(stationary(&ring, Correlation::gaussian(8.0)).map(drop), ErrorKind::NotPositive, &["periodic"]);
+    let (ring, square) = (
+        Grid::new(&[20]).unwrap().periodic(0).unwrap(),
+        Grid::new(&[8, 8]).unwrap(),
+    );
+    let stationary = |grid: &Grid, correlation: weightspace::Result<Correlation>| {
+        Stationary::<f64>::new(grid, &correlation?)
+    };
     assert_fails(
-        stationary(&square, Correlation::exponential(500.0)).unwrap().factor().map(drop),
+        stationary(&ring, Correlation::gaussian(8.0)).map(drop),
+        ErrorKind::NotPositive,
+        &["periodic"],
+    );
+    assert_fails(
+        stationary(&square, Correlation::exponential(500.0))
+            .unwrap()
+            .factor()
+            .map(drop),
         ErrorKind::NotPositive,
         &["Prior::covariance"],
     );
-    assert_fails(stationary(&square, Correlation::exponential([1.0; 3])).map(drop), ErrorKind::Shape, &["3", "2 axes"]);
+    assert_fails(
+        stationary(&square, Correlation::exponential([1.0; 3])).map(drop),
+        ErrorKind::Shape,
+        &["3", "2 axes"],
+    );
     assert_fails(
         stationary(&square, Correlation::custom(1.0, |r| r.sin() / r)).map(drop),
         ErrorKind::NotFinite,
         &["r = 0"],
     );
     let top_hat = stationary(&square, Correlation::custom(3.0, |r| f64::from(r < 1.0))).unwrap();
-    let problem =
-        Problem::new(Selection::new([0], 64).unwrap(), Noise::std(1.0).unwrap(), Prior::covariance(top_hat).unwrap());
+    let problem = Problem::new(
+        Selection::new([0], 64).unwrap(),
+        Noise::std(1.0).unwrap(),
+        Prior::covariance(top_hat).unwrap(),
+    );
     assert_fails(problem, ErrorKind::NotPositive, &["prior covariance"]);
-    assert_fails(square.interpolation::<f64>(&[[1.0, 7.5]]).map(drop), ErrorKind::InvalidInput, &["axis 1", "0 to 7"]);
     assert_fails(
-        Correlation::exponential(1.0).unwrap().between(&[[0.0]], 1.0).map(drop),
+        square.interpolation::<f64>(&[[1.0, 7.5]]).map(drop),
+        ErrorKind::InvalidInput,
+        &["axis 1", "0 to 7"],
+    );
+    assert_fails(
+        Correlation::exponential(1.0)
+            .unwrap()
+            .between(&[[0.0]], 1.0)
+            .map(drop),
         ErrorKind::Unsupported,
         &["Gaspari"],
     );
@@ -262,20 +343,36 @@ fn nothing_invalid_is_clipped_or_wrapped_silently() {
 fn the_glosea4_analyses_have_their_reference_errors() {
     let file = include_bytes!("../../examples/data/glosea4_2012_01.npy");
     let fields: Vec<f32> = npyz::NpyFile::new(&file[..]).unwrap().into_vec().unwrap();
-    let (grid, cells) = (Grid::new(&[145, 192]).unwrap().periodic(1).unwrap(), 145 * 192);
+    let (grid, cells) = (
+        Grid::new(&[145, 192]).unwrap().periodic(1).unwrap(),
+        145 * 192,
+    );
     let truth: Vec<f64> = fields[..cells].iter().map(|&value| value.into()).collect();
-    let observed: Vec<usize> = (0..cells).filter(|cell| cell / 192 % 5 == 2 && cell % 4 == 0).collect();
+    let observed: Vec<usize> = (0..cells)
+        .filter(|cell| cell / 192 % 5 == 2 && cell % 4 == 0)
+        .collect();
     let (y, prior) = (
         observed.iter().map(|&cell| truth[cell]).collect::<Vec<_>>(),
         Prior::ensemble(fields[cells..].chunks(cells)).unwrap(),
     );
     let rms = |field: &[f64]| distance(field, &truth) / (cells as f64).sqrt();
 
-    let problem =
-        Problem::new(Selection::new(observed, cells).unwrap(), Noise::std(0.5).unwrap(), prior.clone()).unwrap();
+    let problem = Problem::new(
+        Selection::new(observed, cells).unwrap(),
+        Noise::std(0.5).unwrap(),
+        prior.clone(),
+    )
+    .unwrap();
     let (plain, before) = (problem.solve(&y).unwrap(), rms(&prior.mean().to_vec(cells)));
-    let localised = prior.localised(Stationary::new(&grid, &Correlation::gaspari_cohn(8.0).unwrap()).unwrap()).unwrap();
-    let after = rms(problem.with_prior(localised).unwrap().solve(&y).unwrap().u());
+    let localised = prior
+        .localised(Stationary::new(&grid, &Correlation::gaspari_cohn(8.0).unwrap()).unwrap())
+        .unwrap();
+    let after = rms(problem
+        .with_prior(localised)
+        .unwrap()
+        .solve(&y)
+        .unwrap()
+        .u());
     assert_near(
         &[before, rms(plain.u()), plain.report().penalty.sqrt(), after],
         &[1.83644, 1.59581, 1.745674, 0.67892],

@@ -3,7 +3,10 @@
 use proptest::prelude::*;
 use weightspace::krylov::{System, lsqr};
 use weightspace::operator::{Dense, check};
-use weightspace::{ErrorKind, LinearOperator, LinearRegression, Method, Noise, Options, Prior, Problem, Pseudoinverse};
+use weightspace::{
+    ErrorKind, LinearOperator, LinearRegression, Method, Noise, Options, Prior, Problem,
+    Pseudoinverse,
+};
 
 use crate::support::*;
 
@@ -21,49 +24,102 @@ fn shortest(left: &Matrix, right: &Matrix, noise: &Matrix, y: &Matrix) -> Vec<f6
 
 /// A coarse matrix with full column rank.
 fn tall(rows: usize, cols: usize, random: &mut Random) -> Matrix {
-    random.definite(cols).above(&random.coarse(rows - cols, cols))
+    random
+        .definite(cols)
+        .above(&random.coarse(rows - cols, cols))
 }
 
 #[test]
 fn known_answers_come_out_by_every_method() {
-    let deficient = Matrix::of(&[[1.0, 2.0, 3.0], [4.0, 5.0, 9.0], [7.0, 8.0, 15.0], [2.0, 1.0, 3.0]]);
+    let deficient = Matrix::of(&[
+        [1.0, 2.0, 3.0],
+        [4.0, 5.0, 9.0],
+        [7.0, 8.0, 15.0],
+        [2.0, 1.0, 3.0],
+    ]);
     for method in METHODS {
         for unit in [1.0, 1e-11, 1e-170, 1e160] {
-            let solution = flat(&base().times(unit)).solve_with(&BASE_Y.map(|y| y * unit), by(method)).unwrap();
+            let solution = flat(&base().times(unit))
+                .solve_with(&BASE_Y.map(|y| y * unit), by(method))
+                .unwrap();
             assert_near(solution.u(), &[-11.0 / 30.0, 7.0 / 6.0], 1e-10);
             assert_eq!(solution.report().accuracy.bound(), None);
         }
-        let weak = flat(&Matrix::of(&[[1.0, 0.0], [0.0, 1e-7], [0.0, 0.0]])).solve_with(&[1.0; 3], by(method)).unwrap();
+        let weak = flat(&Matrix::of(&[[1.0, 0.0], [0.0, 1e-7], [0.0, 0.0]]))
+            .solve_with(&[1.0; 3], by(method))
+            .unwrap();
         assert_near(&[weak.u()[0], weak.u()[1] / 1e7], &[1.0, 1.0], 1e-6);
         for options in [by(method), by(method).tolerance(1e-30)] {
-            let solution = flat(&deficient).solve_with(&[1.0, 0.0, 2.0, 5.0], options).unwrap();
+            let solution = flat(&deficient)
+                .solve_with(&[1.0, 0.0, 2.0, 5.0], options)
+                .unwrap();
             assert_near(solution.u(), &[47.0 / 18.0, -43.0 / 18.0, 2.0 / 9.0], 1e-9);
         }
-        assert!(distance(flat(&base()).solve_with(&[0.1, -0.2, 0.5], by(method)).unwrap().u(), &[0.0; 2]) < 1e-15);
+        assert!(
+            distance(
+                flat(&base())
+                    .solve_with(&[0.1, -0.2, 0.5], by(method))
+                    .unwrap()
+                    .u(),
+                &[0.0; 2]
+            ) < 1e-15
+        );
     }
     let factored = flat(&base()).solve(&BASE_Y).unwrap();
-    let error =
-        base() * (Matrix::column(factored.u()) - Matrix::column(&[-11.0, 35.0]) * Matrix::of(&[[30.0]]).inverse());
+    let error = base()
+        * (Matrix::column(factored.u())
+            - Matrix::column(&[-11.0, 35.0]) * Matrix::of(&[[30.0]]).inverse());
     assert_eq!(factored.report().method, Method::Cholesky);
     assert!(error.norm() <= factored.report().accuracy.bound().unwrap());
     let cut = flat(&deficient).solve(&[1.0, 0.0, 2.0, 5.0]).unwrap();
-    assert_eq!((cut.report().method, cut.report().rank), (Method::Lu, Some(2)));
-    let in_std = flat(&deficient).solve_with(&[1.0; 4], Options::new().tolerance_in_posterior_std(0.1));
+    assert_eq!(
+        (cut.report().method, cut.report().rank),
+        (Method::Lu, Some(2))
+    );
+    let in_std =
+        flat(&deficient).solve_with(&[1.0; 4], Options::new().tolerance_in_posterior_std(0.1));
     assert_fails(in_std, ErrorKind::Unsupported, &["estimate"]);
 }
 
 #[test]
 fn a_start_leaves_nothing_in_the_null_space() {
-    let (wide, square) = (flat(&Matrix::of(&[[1.0, 2.0]])), flat(&Matrix::of(&[[1.0, 2.0], [0.0, 1.0]])));
+    let (wide, square) = (
+        flat(&Matrix::of(&[[1.0, 2.0]])),
+        flat(&Matrix::of(&[[1.0, 2.0], [0.0, 1.0]])),
+    );
     let elsewhere = square.solve(&[5.0, 0.0]).unwrap();
     for method in METHODS {
-        assert_near(wide.solve_with(&[5.0], by(method).start_at(&[5.0, 0.0])).unwrap().u(), &[1.0, 2.0], 1e-12);
-        assert_near(wide.solve_with(&[5.0], by(method).start(&elsewhere)).unwrap().u(), &[1.0, 2.0], 1e-12);
-        let with_a_gap = square.solve_with(&[5.0, 0.0], by(method).start(&elsewhere).missing(&[false, true]));
+        assert_near(
+            wide.solve_with(&[5.0], by(method).start_at(&[5.0, 0.0]))
+                .unwrap()
+                .u(),
+            &[1.0, 2.0],
+            1e-12,
+        );
+        assert_near(
+            wide.solve_with(&[5.0], by(method).start(&elsewhere))
+                .unwrap()
+                .u(),
+            &[1.0, 2.0],
+            1e-12,
+        );
+        let with_a_gap = square.solve_with(
+            &[5.0, 0.0],
+            by(method).start(&elsewhere).missing(&[false, true]),
+        );
         assert_near(with_a_gap.unwrap().u(), &[1.0, 2.0], 1e-12);
     }
-    assert!(square.solve_with(&[5.0, 0.1], by(Method::Lsqr).start(&elsewhere)).unwrap().report().warm_start);
-    let raw = lsqr(System::minimum_norm(wide.forward(), &[5.0][..]).start(&[5.0, 0.0]), Options::new());
+    assert!(
+        square
+            .solve_with(&[5.0, 0.1], by(Method::Lsqr).start(&elsewhere))
+            .unwrap()
+            .report()
+            .warm_start
+    );
+    let raw = lsqr(
+        System::minimum_norm(wide.forward(), &[5.0][..]).start(&[5.0, 0.0]),
+        Options::new(),
+    );
     assert_fails(raw, ErrorKind::Unsupported, &["null space"]);
 }
 
@@ -115,7 +171,10 @@ fn a_column_in_tiny_units_does_not_disturb_two_equal_ones() {
         LinearRegression::fit(&(&left * &right).dense(), &y.vec()).unwrap(),
         shortest(&left, &right, &Matrix::identity(6), &y),
     );
-    fit.coefficients().iter().zip(expected).for_each(|(&found, expected)| assert_near(&[found], &[expected], 1e-10));
+    fit.coefficients()
+        .iter()
+        .zip(expected)
+        .for_each(|(&found, expected)| assert_near(&[found], &[expected], 1e-10));
 }
 
 #[test]
@@ -124,12 +183,38 @@ fn the_estimator_fits_predicts_and_scores() {
     let line = LinearRegression::fit(&x.dense(), &[1.0, 2.0, 6.0]).unwrap();
     assert_near(line.coefficients(), &[3.0, 2.5], 1e-15);
     assert_near(line.singular_values(), &[3f64.sqrt(), 2f64.sqrt()], 1e-15);
-    assert_near(&line.predict(&Matrix::of(&[[1.0, 2.0]]).sparse()).unwrap(), &[8.0], 1e-15);
-    assert_near(&[line.score(&opaque(&x), &[1.0, 2.0, 6.0]).unwrap()], &[25.0 / 28.0], 1e-15);
-    assert_fails(line.predict(&x.t().dense()), ErrorKind::Shape, &["3", "2 coefficients"]);
-    assert_fails(line.score(&x.dense(), &[1.0; 3]), ErrorKind::InvalidInput, &["varies"]);
+    assert_near(
+        &line.predict(&Matrix::of(&[[1.0, 2.0]]).sparse()).unwrap(),
+        &[8.0],
+        1e-15,
+    );
+    assert_near(
+        &[line.score(&opaque(&x), &[1.0, 2.0, 6.0]).unwrap()],
+        &[25.0 / 28.0],
+        1e-15,
+    );
+    assert_fails(
+        line.predict(&x.t().dense()),
+        ErrorKind::Shape,
+        &["3", "2 coefficients"],
+    );
+    assert_fails(
+        line.score(&x.dense(), &[1.0; 3]),
+        ErrorKind::InvalidInput,
+        &["varies"],
+    );
 
-    let rounded_sum =
-        Dense::from_rows(&[[0.1f32, 0.7, 0.8], [0.3, 0.4, 0.7], [0.9, 0.2, 1.1], [0.6, 0.7, 1.3]]).unwrap();
-    assert_eq!(LinearRegression::fit(&rounded_sum, &[1.0, 2.0, 3.0, 4.0]).unwrap().rank(), 2);
+    let rounded_sum = Dense::from_rows(&[
+        [0.1f32, 0.7, 0.8],
+        [0.3, 0.4, 0.7],
+        [0.9, 0.2, 1.1],
+        [0.6, 0.7, 1.3],
+    ])
+    .unwrap();
+    assert_eq!(
+        LinearRegression::fit(&rounded_sum, &[1.0, 2.0, 3.0, 4.0])
+            .unwrap()
+            .rank(),
+        2
+    );
 }

@@ -37,22 +37,42 @@ struct Complete {
 
 impl Complete {
     fn new(matrix: &Matrix, fault: Fault) -> Self {
-        Self { matrix: matrix.dense(), triplets: matrix.triplets().collect(), fault, has_entries: true }
+        Self {
+            matrix: matrix.dense(),
+            triplets: matrix.triplets().collect(),
+            fault,
+            has_entries: true,
+        }
     }
 
     fn without_entries(self) -> Self {
-        Self { has_entries: false, ..self }
+        Self {
+            has_entries: false,
+            ..self
+        }
     }
 
     fn spoil(&self, fault: Fault, values: &mut [f64]) {
         if self.fault == fault {
-            values[values.len() - 1] *= if fault == Fault::ColumnSquares { 1e-9 } else { 1.001 };
+            values[values.len() - 1] *= if fault == Fault::ColumnSquares {
+                1e-9
+            } else {
+                1.001
+            };
         }
     }
 
-    fn sums(&self, len: usize, fault: Fault, term: impl Fn(usize, usize, f64) -> (usize, f64)) -> Vec<f64> {
+    fn sums(
+        &self,
+        len: usize,
+        fault: Fault,
+        term: impl Fn(usize, usize, f64) -> (usize, f64),
+    ) -> Vec<f64> {
         let mut sums = vec![0.0; len];
-        self.triplets.iter().map(|&(i, j, value)| term(i, j, value)).for_each(|(index, term)| sums[index] += term);
+        self.triplets
+            .iter()
+            .map(|&(i, j, value)| term(i, j, value))
+            .for_each(|(index, term)| sums[index] += term);
         self.spoil(fault, &mut sums);
         sums
     }
@@ -70,17 +90,44 @@ impl LinearOperator for Complete {
     }
     fn apply_block(&self, xs: &[&[f64]], ys: &mut [&mut [f64]]) -> Result {
         self.matrix.apply_block(xs, ys)?;
-        ys.iter_mut().skip(1).for_each(|y| self.spoil(Fault::Block, y));
-        ys.iter_mut().skip(8).for_each(|y| self.spoil(Fault::WideBlock, y));
+        ys.iter_mut()
+            .skip(1)
+            .for_each(|y| self.spoil(Fault::Block, y));
+        ys.iter_mut()
+            .skip(8)
+            .for_each(|y| self.spoil(Fault::WideBlock, y));
         Ok(())
     }
     fn apply_transpose_block(&self, ys: &[&[f64]], xs: &mut [&mut [f64]]) -> Result {
-        self.matrix.apply_transpose_block(ys, xs).map(|()| self.spoil(Fault::TransposeBlock, xs[0]))
+        self.matrix
+            .apply_transpose_block(ys, xs)
+            .map(|()| self.spoil(Fault::TransposeBlock, xs[0]))
     }
     fn apply_fused(&self, step: Fused<'_>) -> Result {
-        let Fused { v, alpha, u, weights, z, scratch } = step;
-        self.matrix.apply_fused(Fused { v, alpha, u, weights, z, scratch })?;
-        self.spoil(if weights.is_some() { Fault::WeightedStep } else { Fault::UnweightedStep }, z);
+        let Fused {
+            v,
+            alpha,
+            u,
+            weights,
+            z,
+            scratch,
+        } = step;
+        self.matrix.apply_fused(Fused {
+            v,
+            alpha,
+            u,
+            weights,
+            z,
+            scratch,
+        })?;
+        self.spoil(
+            if weights.is_some() {
+                Fault::WeightedStep
+            } else {
+                Fault::UnweightedStep
+            },
+            z,
+        );
         if alpha == 0.0 {
             self.spoil(Fault::StepWithoutOldU, u);
         }
@@ -88,19 +135,38 @@ impl LinearOperator for Complete {
     }
     fn apply_fused_block(&self, steps: &mut [Fused<'_>]) -> Result {
         self.matrix.apply_fused_block(steps)?;
-        steps.iter_mut().for_each(|step| self.spoil(Fault::FusedBlock, step.z));
-        steps.iter_mut().skip(8).for_each(|step| self.spoil(Fault::WideBlock, step.z));
+        steps
+            .iter_mut()
+            .for_each(|step| self.spoil(Fault::FusedBlock, step.z));
+        steps
+            .iter_mut()
+            .skip(8)
+            .for_each(|step| self.spoil(Fault::WideBlock, step.z));
         Ok(())
     }
     fn diagonal(&self) -> Option<Vec<f64>> {
-        Some(self.sums(self.shape().rows, Fault::Diagonal, |i, j, value| (i, if i == j { value } else { 0.0 })))
+        Some(
+            self.sums(self.shape().rows, Fault::Diagonal, |i, j, value| {
+                (i, if i == j { value } else { 0.0 })
+            }),
+        )
     }
     fn row_squares(&self) -> Option<Vec<f64>> {
-        Some(self.sums(self.shape().rows, Fault::RowSquares, |i, _, value| (i, value * value)))
+        Some(
+            self.sums(self.shape().rows, Fault::RowSquares, |i, _, value| {
+                (i, value * value)
+            }),
+        )
     }
     fn column_squares(&self, weights: Option<&[f64]>) -> Result<Option<Vec<f64>>> {
-        let term = |i: usize, j, value: f64| (j, weights.map_or(1.0, |weights| weights[i]) * value * value);
-        Ok(Some(self.sums(self.shape().cols, Fault::ColumnSquares, term)))
+        let term = |i: usize, j, value: f64| {
+            (j, weights.map_or(1.0, |weights| weights[i]) * value * value)
+        };
+        Ok(Some(self.sums(
+            self.shape().cols,
+            Fault::ColumnSquares,
+            term,
+        )))
     }
     fn entries(&self) -> Option<&dyn Entries> {
         self.has_entries.then_some(self)
@@ -134,14 +200,38 @@ fn unit() -> Noise {
 
 const FAULTS_OF_PRODUCTS: [(Fault, ErrorKind, &str); 9] = [
     (Fault::Block, ErrorKind::Inconsistent, "`apply_block`"),
-    (Fault::TransposeBlock, ErrorKind::Inconsistent, "`apply_transpose_block`"),
-    (Fault::UnweightedStep, ErrorKind::WrongFusedStep, "without weights"),
-    (Fault::WeightedStep, ErrorKind::WrongFusedStep, "with weights"),
+    (
+        Fault::TransposeBlock,
+        ErrorKind::Inconsistent,
+        "`apply_transpose_block`",
+    ),
+    (
+        Fault::UnweightedStep,
+        ErrorKind::WrongFusedStep,
+        "without weights",
+    ),
+    (
+        Fault::WeightedStep,
+        ErrorKind::WrongFusedStep,
+        "with weights",
+    ),
     (Fault::StepWithoutOldU, ErrorKind::WrongFusedStep, "α = 0"),
-    (Fault::FusedBlock, ErrorKind::WrongFusedStep, "`apply_fused_block`"),
-    (Fault::Entry, ErrorKind::Inconsistent, "`entries` lists differs"),
+    (
+        Fault::FusedBlock,
+        ErrorKind::WrongFusedStep,
+        "`apply_fused_block`",
+    ),
+    (
+        Fault::Entry,
+        ErrorKind::Inconsistent,
+        "`entries` lists differs",
+    ),
     (Fault::EntryOutside, ErrorKind::Inconsistent, "column 4"),
-    (Fault::EntriesOfAllRows, ErrorKind::Inconsistent, "keep to those rows"),
+    (
+        Fault::EntriesOfAllRows,
+        ErrorKind::Inconsistent,
+        "keep to those rows",
+    ),
 ];
 
 #[test]
@@ -159,9 +249,17 @@ fn a_wrong_route_to_a_product_is_named_in_any_units_and_behind_any_wrapper() {
             assert_fails(build(&wrong), kind, &["`forward`", words]);
             // A multiple makes its fused blocks from plain ones, and never calls that method.
             if fault != Fault::FusedBlock {
-                assert_fails(build(&Box::new(Scaled::new(2.0, &wrong).unwrap())), kind, &["`forward`", words]);
+                assert_fails(
+                    build(&Box::new(Scaled::new(2.0, &wrong).unwrap())),
+                    kind,
+                    &["`forward`", words],
+                );
             }
-            assert_fails(build(&InexactAdjoint::new(&wrong, 1e-6).unwrap()), kind, &["`forward`", words]);
+            assert_fails(
+                build(&InexactAdjoint::new(&wrong, 1e-6).unwrap()),
+                kind,
+                &["`forward`", words],
+            );
         }
     }
     for (fault, kind, words) in FAULTS_OF_PRODUCTS {
@@ -175,19 +273,41 @@ fn a_wrong_route_to_a_product_is_named_in_any_units_and_behind_any_wrapper() {
 #[test]
 fn a_covariance_is_tested_in_what_is_used_of_it() {
     let c = Random::new(2).definite(4);
-    let faults = [(Fault::Block, "`apply_block`"), (Fault::Entry, "`entries`"), (Fault::EntryOutside, "column 4")];
+    let faults = [
+        (Fault::Block, "`apply_block`"),
+        (Fault::Entry, "`entries`"),
+        (Fault::EntryOutside, "column 4"),
+    ];
     for (fault, words) in faults.into_iter().chain([(Fault::Diagonal, "`diagonal`")]) {
         let wrong = Complete::new(&c, fault);
         let as_prior = |operator: &dyn LinearOperator| {
-            Problem::new(Identity::new(operator.shape().rows), unit(), Prior::covariance(operator)?).map(drop)
+            Problem::new(
+                Identity::new(operator.shape().rows),
+                unit(),
+                Prior::covariance(operator)?,
+            )
+            .map(drop)
         };
-        assert_fails(as_prior(&wrong), ErrorKind::Inconsistent, &["the prior covariance", words]);
+        assert_fails(
+            as_prior(&wrong),
+            ErrorKind::Inconsistent,
+            &["the prior covariance", words],
+        );
         let separable = Kronecker::new(&wrong, Identity::new(2)).unwrap();
         // A Kronecker product applies its factors by blocks, so a fault in those breaks its symmetry.
-        let kind = if fault == Fault::Block { ErrorKind::NotSymmetric } else { ErrorKind::Inconsistent };
+        let kind = if fault == Fault::Block {
+            ErrorKind::NotSymmetric
+        } else {
+            ErrorKind::Inconsistent
+        };
         assert_fails(as_prior(&separable), kind, &["the prior covariance"]);
-        let as_noise = Noise::covariance(&wrong).and_then(|noise| Problem::new(Identity::new(4), noise, Prior::flat()));
-        assert_fails(as_noise, ErrorKind::Inconsistent, &["the noise covariance", words]);
+        let as_noise = Noise::covariance(&wrong)
+            .and_then(|noise| Problem::new(Identity::new(4), noise, Prior::flat()));
+        assert_fails(
+            as_noise,
+            ErrorKind::Inconsistent,
+            &["the noise covariance", words],
+        );
     }
 }
 
@@ -228,9 +348,15 @@ impl LinearOperator for Mislabelled {
 
 #[test]
 fn an_estimate_leads_to_a_wrong_variance_inside_a_long_list() {
-    let variances: Vec<f64> = (0..5000).map(|cell| if cell == 123 { 1.5 } else { 1.0 }).collect();
+    let variances: Vec<f64> = (0..5000)
+        .map(|cell| if cell == 123 { 1.5 } else { 1.0 })
+        .collect();
     let prior = Prior::covariance(Mislabelled(Diagonal::new(variances).unwrap())).unwrap();
-    assert_fails(Problem::new(Identity::new(5000), unit(), prior), ErrorKind::Inconsistent, &["index 123"]);
+    assert_fails(
+        Problem::new(Identity::new(5000), unit(), prior),
+        ErrorKind::Inconsistent,
+        &["index 123"],
+    );
 }
 
 #[test]
@@ -239,10 +365,18 @@ fn a_fault_in_wide_blocks_alone_is_found_before_one_is_used() {
     let g = random.matrix(30, 20);
     let ys: Vec<Vec<f64>> = (0..16).map(|_| random.vec(30)).collect();
     let solve = |fault| {
-        let problem = Problem::new(Complete::new(&g, fault).without_entries(), unit(), Prior::std(1.0)?)?;
+        let problem = Problem::new(
+            Complete::new(&g, fault).without_entries(),
+            unit(),
+            Prior::std(1.0)?,
+        )?;
         problem.solve_many(&ys)
     };
-    assert_fails(solve(Fault::WideBlock), ErrorKind::WrongFusedStep, &["`forward`", "`apply_fused_block`"]);
+    assert_fails(
+        solve(Fault::WideBlock),
+        ErrorKind::WrongFusedStep,
+        &["`forward`", "`apply_fused_block`"],
+    );
     let exact = (g.t() * &g + Matrix::identity(20)).solve(&(g.t() * Matrix::column(&ys[15])));
     assert_near(solve(Fault::None).unwrap()[15].u(), &exact.vec(), 1e-6);
 }
@@ -250,12 +384,30 @@ fn a_fault_in_wide_blocks_alone_is_found_before_one_is_used() {
 #[test]
 fn wrong_column_squares_are_not_used() {
     let solve = |fault, acceleration| {
-        let problem = Problem::new(Complete::new(&base(), fault).without_entries(), unit(), Prior::std(1.0)?)?;
+        let problem = Problem::new(
+            Complete::new(&base(), fault).without_entries(),
+            unit(),
+            Prior::std(1.0)?,
+        )?;
         problem.solve_with(&BASE_Y, Options::new().acceleration(acceleration))
     };
-    assert_near(solve(Fault::None, Acceleration::Diagonal).unwrap().u(), &BASE_U, 1e-6);
-    assert_fails(solve(Fault::ColumnSquares, Acceleration::Diagonal), ErrorKind::Unsupported, &["cannot be built"]);
-    assert_near(solve(Fault::ColumnSquares, Acceleration::Automatic).unwrap().u(), &BASE_U, 1e-6);
+    assert_near(
+        solve(Fault::None, Acceleration::Diagonal).unwrap().u(),
+        &BASE_U,
+        1e-6,
+    );
+    assert_fails(
+        solve(Fault::ColumnSquares, Acceleration::Diagonal),
+        ErrorKind::Unsupported,
+        &["cannot be built"],
+    );
+    assert_near(
+        solve(Fault::ColumnSquares, Acceleration::Automatic)
+            .unwrap()
+            .u(),
+        &BASE_U,
+        1e-6,
+    );
 }
 
 /// It overrides `apply_block`, wrongly, on top of an operator that does not.
@@ -272,7 +424,9 @@ impl<G: LinearOperator> LinearOperator for Doubling<G> {
         self.0.apply_transpose(y, x)
     }
     fn apply_block(&self, xs: &[&[f64]], ys: &mut [&mut [f64]]) -> Result {
-        self.0.apply_block(xs, ys).map(|()| ys.iter_mut().for_each(|y| y[0] *= 2.0))
+        self.0
+            .apply_block(xs, ys)
+            .map(|()| ys.iter_mut().for_each(|y| y[0] *= 2.0))
     }
 }
 

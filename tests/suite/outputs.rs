@@ -16,18 +16,32 @@ impl Session {
     fn in_shell(&self, script: &str, options: &str) -> Command {
         let program = self.command(options);
         let mut shell = Command::new("sh");
-        shell.current_dir(self.0.path()).args(["-c", script, "sh"]).arg(program.get_program()).args(program.get_args());
+        shell
+            .current_dir(self.0.path())
+            .args(["-c", script, "sh"])
+            .arg(program.get_program())
+            .args(program.get_args());
         shell
     }
 
     fn hidden_files(&self) -> usize {
-        let names = fs::read_dir(self.0.path()).unwrap().map(|entry| entry.unwrap().file_name());
-        names.filter(|name| name.to_string_lossy().starts_with('.')).count()
+        let names = fs::read_dir(self.0.path())
+            .unwrap()
+            .map(|entry| entry.unwrap().file_name());
+        names
+            .filter(|name| name.to_string_lossy().starts_with('.'))
+            .count()
     }
 }
 
 fn send(signal: &str, child: &Child) {
-    assert!(Command::new("sh").args(["-c", &format!("kill -{signal} {}", child.id())]).status().unwrap().success());
+    assert!(
+        Command::new("sh")
+            .args(["-c", &format!("kill -{signal} {}", child.id())])
+            .status()
+            .unwrap()
+            .success()
+    );
 }
 
 fn numbers_in(text: &str) -> Vec<f64> {
@@ -46,15 +60,35 @@ fn a_redirected_descriptor_is_added_to() {
         (r#"{ echo 7; "$@"; echo 8; } | cat > log"#, "stdout"),
         (r#"echo 7 > log; "$@" 3>> log; echo 8 >> log"#, "third"),
     ] {
-        session.in_shell(script, &format!("{BASE} --out {out}")).output().unwrap();
-        assert_near(&numbers_in(&session.text("log")), &[7.0, BASE_U[0], BASE_U[1], 8.0], 1e-6);
+        session
+            .in_shell(script, &format!("{BASE} --out {out}"))
+            .output()
+            .unwrap();
+        assert_near(
+            &numbers_in(&session.text("log")),
+            &[7.0, BASE_U[0], BASE_U[1], 8.0],
+            1e-6,
+        );
     }
-    let both = session.command(&format!("{BASE} --report stdout --plot stdout")).output().unwrap();
+    let both = session
+        .command(&format!("{BASE} --report stdout --plot stdout"))
+        .output()
+        .unwrap();
     let written = String::from_utf8(both.stdout).unwrap();
-    assert!(written.starts_with('{') && written.trim_end().ends_with("</svg>"), "{written}");
-    assert!(String::from_utf8(both.stderr).unwrap().contains("converged"));
+    assert!(
+        written.starts_with('{') && written.trim_end().ends_with("</svg>"),
+        "{written}"
+    );
+    assert!(
+        String::from_utf8(both.stderr)
+            .unwrap()
+            .contains("converged")
+    );
 
-    let unfinished = session.command(&format!("{BASE} --out stdout --max-iter 0")).output().unwrap();
+    let unfinished = session
+        .command(&format!("{BASE} --out stdout --max-iter 0"))
+        .output()
+        .unwrap();
     assert!(unfinished.stdout.is_empty() && session.path("weightspace.state.npz").exists());
 }
 
@@ -62,7 +96,13 @@ fn a_redirected_descriptor_is_added_to() {
 fn a_pipe_is_written_to_and_stays() {
     let session = Session::new();
     let pipe = session.path("pipe");
-    assert!(Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    assert!(
+        Command::new("mkfifo")
+            .arg(&pipe)
+            .status()
+            .unwrap()
+            .success()
+    );
     let reader = std::thread::spawn({
         let pipe = pipe.clone();
         move || fs::read(pipe).unwrap()
@@ -80,32 +120,62 @@ fn a_link_stays_and_a_file_keeps_its_mode() {
     fs::create_dir(session.path("results")).unwrap();
     symlink("results/link.csv", session.path("u.csv")).unwrap();
     symlink("target.csv", session.path("results/link.csv")).unwrap();
-    session.expect(2, &format!("{BASE} --std-out results/target.csv"), &["overwrite", "--out"]);
+    session.expect(
+        2,
+        &format!("{BASE} --std-out results/target.csv"),
+        &["overwrite", "--out"],
+    );
     session.solve(BASE);
     assert_near(&session.numbers("results/target.csv"), &BASE_U, 1e-6);
     for mode in [0o664, 0o600, 0o777] {
         fs::set_permissions(session.path("u.csv"), Permissions::from_mode(mode)).unwrap();
-        assert!(session.in_shell(r#"umask 027; "$@""#, BASE).output().unwrap().status.success());
-        assert_eq!(session.path("u.csv").metadata().unwrap().permissions().mode() & 0o777, mode);
+        assert!(
+            session
+                .in_shell(r#"umask 027; "$@""#, BASE)
+                .output()
+                .unwrap()
+                .status
+                .success()
+        );
+        assert_eq!(
+            session
+                .path("u.csv")
+                .metadata()
+                .unwrap()
+                .permissions()
+                .mode()
+                & 0o777,
+            mode
+        );
     }
     assert!(session.path("u.csv").is_symlink() && session.path("results/link.csv").is_symlink());
 
     symlink("loop.csv", session.path("loop.csv")).unwrap();
-    session.expect(2, &format!("{BASE} --out loop.csv"), &["--out", "form a loop"]);
+    session.expect(
+        2,
+        &format!("{BASE} --out loop.csv"),
+        &["--out", "form a loop"],
+    );
 }
 
 #[test]
 fn a_signal_during_the_solve_keeps_the_state() {
     let session = Session::new();
     let len = 100_000;
-    let entries: String = (1..len).map(|i| format!("{i} {i} 1\n{i} {} -1\n", i + 1)).collect();
+    let entries: String = (1..len)
+        .map(|i| format!("{i} {i} 1\n{i} {} -1\n", i + 1))
+        .collect();
     let sizes = format!("{} {len} {}", len - 1, 2 * len - 2);
-    session.write("g.mtx", &format!("%%MatrixMarket matrix coordinate real general\n{sizes}\n{entries}"));
+    session.write(
+        "g.mtx",
+        &format!("%%MatrixMarket matrix coordinate real general\n{sizes}\n{entries}"),
+    );
     session.save("y.npy", &Random::new(1).matrix(len - 1, 1));
     for signal in ["INT", "TERM"] {
         // A signal that comes before the solve ends the program at once, so it is sent later each time.
         let interrupted = |tenths: u64| {
-            let mut command = session.command("--forward g.mtx --data y.npy --no-prior --threads 1 --quiet");
+            let mut command =
+                session.command("--forward g.mtx --data y.npy --no-prior --threads 1 --quiet");
             let mut child = command.stderr(Stdio::null()).spawn().unwrap();
             std::thread::sleep(Duration::from_millis(100 * tenths));
             send(signal, &child);
@@ -120,11 +190,20 @@ fn a_signal_during_the_solve_keeps_the_state() {
 #[test]
 fn a_hangup_under_nohup_is_ignored() {
     let session = Session::new();
-    assert!(Command::new("mkfifo").arg(session.path("late.csv")).status().unwrap().success());
+    assert!(
+        Command::new("mkfifo")
+            .arg(session.path("late.csv"))
+            .status()
+            .unwrap()
+            .success()
+    );
     let mut command = session.in_shell(r#"exec nohup "$@""#, &format!("{BASE} --data late.csv"));
     let mut child = command.stdout(Stdio::null()).spawn().unwrap();
     // This returns once the program has opened its data, by which time it listens for signals.
-    let mut data = File::options().write(true).open(session.path("late.csv")).unwrap();
+    let mut data = File::options()
+        .write(true)
+        .open(session.path("late.csv"))
+        .unwrap();
     send("HUP", &child);
     data.write_all(b"1\n2\n4\n").unwrap();
     drop(data);
@@ -138,10 +217,19 @@ fn a_signal_during_a_write_leaves_nothing_behind() {
     session.write("s.csv.gz", "old");
     let options = format!("{BASE} --samples 3000 --samples-out s.csv.gz --forward wide.npy");
     session.save("wide.npy", &Random::new(1).matrix(3, 1000));
-    let mut child = session.command(&options).stdout(Stdio::null()).spawn().unwrap();
+    let mut child = session
+        .command(&options)
+        .stdout(Stdio::null())
+        .spawn()
+        .unwrap();
     // Only the draft of the samples grows this large, and it takes seconds to write.
-    let is_large_draft = |entry: fs::DirEntry| entry.metadata().is_ok_and(|file| file.len() > 100_000);
-    while !fs::read_dir(session.0.path()).unwrap().flatten().any(is_large_draft) {
+    let is_large_draft =
+        |entry: fs::DirEntry| entry.metadata().is_ok_and(|file| file.len() > 100_000);
+    while !fs::read_dir(session.0.path())
+        .unwrap()
+        .flatten()
+        .any(is_large_draft)
+    {
         assert!(child.try_wait().unwrap().is_none());
         std::thread::sleep(Duration::from_millis(2));
     }

@@ -31,14 +31,24 @@ impl Session {
     }
 
     pub fn save(&self, name: &str, matrix: &Matrix) {
-        Array::new(&[matrix.rows, matrix.cols], matrix.vec()).unwrap().write(self.path(name)).unwrap();
+        Array::new(&[matrix.rows, matrix.cols], matrix.vec())
+            .unwrap()
+            .write(self.path(name))
+            .unwrap();
     }
 
     /// `--forward`, `--data` and `--out` have defaults.
     pub fn command(&self, options: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_weightspace"));
-        command.current_dir(self.0.path()).arg("solve").args(options.split_whitespace());
-        for (option, file) in [("--forward ", "g.csv"), ("--data ", "y.csv"), ("--out ", "u.csv")] {
+        command
+            .current_dir(self.0.path())
+            .arg("solve")
+            .args(options.split_whitespace());
+        for (option, file) in [
+            ("--forward ", "g.csv"),
+            ("--data ", "y.csv"),
+            ("--out ", "u.csv"),
+        ] {
             if !options.contains(option) {
                 command.args([option.trim(), file]);
             }
@@ -49,7 +59,12 @@ impl Session {
     #[track_caller]
     pub fn expect(&self, code: i32, options: &str, words: &[&str]) {
         let output = self.command(options).output().unwrap();
-        let said = String::from_utf8_lossy(if code == 0 { &output.stdout } else { &output.stderr }).into_owned();
+        let said = String::from_utf8_lossy(if code == 0 {
+            &output.stdout
+        } else {
+            &output.stderr
+        })
+        .into_owned();
         assert!(
             output.status.code() == Some(code) && words.iter().all(|word| said.contains(word)),
             "{options}: {output:?}"
@@ -63,7 +78,12 @@ impl Session {
     }
 
     pub fn numbers(&self, name: &str) -> Vec<f64> {
-        Reader::new().missing_value(f64::NAN).array(self.path(name)).unwrap().into_values().into_f64()
+        Reader::new()
+            .missing_value(f64::NAN)
+            .array(self.path(name))
+            .unwrap()
+            .into_values()
+            .into_f64()
     }
 
     pub fn report(&self) -> serde_json::Value {

@@ -34,13 +34,24 @@ fn indices_that_sprs_never_checked_are_refused() {
                 let shown = Cell::new(0);
                 let mut invalid = valid.clone();
                 invalid[per_line - 1] = wrong;
-                let indices = TwoFaced { faces: [valid.clone(), invalid], shown: &shown };
+                let indices = TwoFaced {
+                    faces: [valid.clone(), invalid],
+                    shown: &shown,
+                };
                 let starts: Vec<usize> = (0..=lines).map(|line| line * per_line).collect();
-                let build = if by_rows { CsMatBase::new } else { CsMatBase::new_csc };
+                let build = if by_rows {
+                    CsMatBase::new
+                } else {
+                    CsMatBase::new_csc
+                };
                 let matrix = build((rows, cols), starts, indices, vec![1.0; valid.len()]);
                 Sparse::new(&matrix).unwrap();
                 shown.set(1);
-                assert_fails(Sparse::new(&matrix), ErrorKind::InvalidInput, &["indices", "out of range"]);
+                assert_fails(
+                    Sparse::new(&matrix),
+                    ErrorKind::InvalidInput,
+                    &["indices", "out of range"],
+                );
             }
         }
     }
@@ -52,17 +63,38 @@ fn a_nan_reaches_only_the_rows_and_columns_that_have_an_entry_for_it() {
     for bad in [f64::NAN, f64::INFINITY] {
         let mut x = [1.0; 12];
         x[9] = bad;
-        let reached = |z: &[f64]| z.iter().map(|z| !z.is_finite()).eq((0..12).map(|column| column < 9));
+        let reached = |z: &[f64]| {
+            z.iter()
+                .map(|z| !z.is_finite())
+                .eq((0..12).map(|column| column < 9))
+        };
         for width in [1, 8] {
             let (mut ys, mut zs) = (vec![0.0; width], vec![0.0; 12 * width]);
-            matrix.apply_block(&vec![&x[..]; width], &mut ys.chunks_mut(1).collect::<Vec<_>>()).unwrap();
+            matrix
+                .apply_block(
+                    &vec![&x[..]; width],
+                    &mut ys.chunks_mut(1).collect::<Vec<_>>(),
+                )
+                .unwrap();
             assert_eq!(ys, vec![9.0; width]);
-            matrix.apply_transpose_block(&vec![&[bad][..]; width], &mut zs.chunks_mut(12).collect::<Vec<_>>()).unwrap();
+            matrix
+                .apply_transpose_block(
+                    &vec![&[bad][..]; width],
+                    &mut zs.chunks_mut(12).collect::<Vec<_>>(),
+                )
+                .unwrap();
             assert!(zs.chunks(12).all(reached), "{zs:?}");
         }
         let (mut u, mut z) = ([0.0], [0.0; 12]);
         matrix
-            .apply_fused(Fused { v: &x, alpha: 0.0, u: &mut u, weights: None, z: &mut z, scratch: &mut [0.0] })
+            .apply_fused(Fused {
+                v: &x,
+                alpha: 0.0,
+                u: &mut u,
+                weights: None,
+                z: &mut z,
+                scratch: &mut [0.0],
+            })
             .unwrap();
         assert_eq!((u[0], z[8], z[9]), (9.0, 9.0, 0.0));
 

@@ -62,7 +62,12 @@ fn forward(random: &mut Random, n: usize, d: usize) -> (&'static str, Matrix) {
 }
 
 /// The prior in the cells' `units`, and its factor and penalty in plain ones. `scales` multiply its stds.
-fn prior(name: &str, random: &mut Random, units: &[f64], scales: &[f64]) -> (Prior<Any>, Matrix, Matrix) {
+fn prior(
+    name: &str,
+    random: &mut Random,
+    units: &[f64],
+    scales: &[f64],
+) -> (Prior<Any>, Matrix, Matrix) {
     let d = units.len();
     let proper = if name.ends_with(", flat") { d - 1 } else { d };
     let stds = Matrix::diagonal(&scales[..proper]);
@@ -81,12 +86,29 @@ fn prior(name: &str, random: &mut Random, units: &[f64], scales: &[f64]) -> (Pri
     let identity = Matrix::identity(d);
     let of_factor = |prior| (prior, a.clone(), Matrix::identity(rank));
     let with_flat = |prior: Prior<Any>| {
-        let prior = prior.followed_by(Prior::flat().with_len(1).unwrap()).unwrap().boxed();
-        (prior, a.then(&Matrix::identity(1)), Matrix::identity(rank).then(&Matrix::diagonal(&[0.0])))
+        let prior = prior
+            .followed_by(Prior::flat().with_len(1).unwrap())
+            .unwrap()
+            .boxed();
+        (
+            prior,
+            a.then(&Matrix::identity(1)),
+            Matrix::identity(rank).then(&Matrix::diagonal(&[0.0])),
+        )
     };
     match name {
-        "one std" => (Prior::std(scales[0] * units[0]).unwrap().boxed(), stds, identity),
-        "std" => (Prior::std((&to_units * &stds).diagonal_entries()).unwrap().boxed(), stds, identity),
+        "one std" => (
+            Prior::std(scales[0] * units[0]).unwrap().boxed(),
+            stds,
+            identity,
+        ),
+        "std" => (
+            Prior::std((&to_units * &stds).diagonal_entries())
+                .unwrap()
+                .boxed(),
+            stds,
+            identity,
+        ),
         "factor" => of_factor(Prior::factor(given.dense()).unwrap().boxed()),
         "user's factor" => of_factor(Prior::factor(opaque(&given)).unwrap().boxed()),
         "covariance" => of_factor(Prior::covariance(covariance.dense()).unwrap().boxed()),
@@ -95,11 +117,24 @@ fn prior(name: &str, random: &mut Random, units: &[f64], scales: &[f64]) -> (Pri
         "covariance, flat" => with_flat(Prior::covariance(covariance.dense()).unwrap().boxed()),
         "precision" => {
             let q = random.definite(d);
-            (Prior::precision((&from_units * &q * &from_units).sparse()).unwrap().boxed(), stds, q)
+            (
+                Prior::precision((&from_units * &q * &from_units).sparse())
+                    .unwrap()
+                    .boxed(),
+                stds,
+                q,
+            )
         }
         "regulariser" => {
-            let slopes = Matrix::from_fn(d - 1, d, |i, j| f64::from(j == i + 1) - f64::from(j == i));
-            (Prior::regulariser((&slopes * from_units).sparse()).unwrap().boxed(), stds, slopes.t() * &slopes)
+            let slopes =
+                Matrix::from_fn(d - 1, d, |i, j| f64::from(j == i + 1) - f64::from(j == i));
+            (
+                Prior::regulariser((&slopes * from_units).sparse())
+                    .unwrap()
+                    .boxed(),
+                stds,
+                slopes.t() * &slopes,
+            )
         }
         _ => (Prior::flat().boxed(), identity.clone(), identity.times(0.0)),
     }
@@ -114,11 +149,29 @@ impl Case {
         let is_uniform = prior_name == "one std";
         let harshness = [0.0, 40.0][random.below(2)];
         let row_units = random.scales(n, harshness);
-        let cell_units = if is_uniform { random.scales(1, harshness).repeat(d) } else { random.scales(d, harshness) };
-        let bits = [-most_bits / 4, 0, most_bits / 4, most_bits / 2, 3 * most_bits / 4, most_bits][random.below(6)];
+        let cell_units = if is_uniform {
+            random.scales(1, harshness).repeat(d)
+        } else {
+            random.scales(d, harshness)
+        };
+        let bits = [
+            -most_bits / 4,
+            0,
+            most_bits / 4,
+            most_bits / 2,
+            3 * most_bits / 4,
+            most_bits,
+        ][random.below(6)];
         let is_graded = !is_uniform && random.below(3) == 0;
-        let scales: Vec<f64> =
-            (0..d).map(|_| 2f64.powi(if is_graded && random.next() < 0.0 { 0 } else { bits })).collect();
+        let scales: Vec<f64> = (0..d)
+            .map(|_| {
+                2f64.powi(if is_graded && random.next() < 0.0 {
+                    0
+                } else {
+                    bits
+                })
+            })
+            .collect();
         let (prior, factor, penalty) = prior(prior_name, random, &cell_units, &scales);
 
         let (forward_name, g) = forward(random, n, d);
@@ -129,7 +182,12 @@ impl Case {
             1 => Box::new(given.sparse()),
             _ => Box::new(opaque(&given)),
         };
-        let std: Vec<f64> = random.scales(n, 1.0).iter().zip(&row_units).map(|(std, unit)| std * unit).collect();
+        let std: Vec<f64> = random
+            .scales(n, 1.0)
+            .iter()
+            .zip(&row_units)
+            .map(|(std, unit)| std * unit)
+            .collect();
         let (mut covariance, mut all) = noises(&std, &(&to_rows * random.coarse(n, 2)));
         let (noise_name, noise) = match random.below(2 * all.len()) {
             place if place < all.len() => all.swap_remove(place),
@@ -152,20 +210,42 @@ impl Case {
             kept.len(),
             if is_graded { " in part" } else { "" }
         );
-        Self { name, plain, problem: Problem::new(operator, noise, prior).unwrap(), kept, row_units, cell_units, bits }
+        Self {
+            name,
+            plain,
+            problem: Problem::new(operator, noise, prior).unwrap(),
+            kept,
+            row_units,
+            cell_units,
+            bits,
+        }
     }
 
     /// The plain data `y` as the library gets them.
     fn data(&self, y: &Matrix) -> Vec<f64> {
         let mut data = vec![f64::NAN; self.row_units.len()];
-        self.kept.iter().enumerate().for_each(|(i, &row)| data[row] = y.at(i, 0) * self.row_units[row]);
+        self.kept
+            .iter()
+            .enumerate()
+            .for_each(|(i, &row)| data[row] = y.at(i, 0) * self.row_units[row]);
         data
     }
 
-    fn with_posterior(&self, limit: usize, check: impl FnOnce(Posterior<'_>) -> Verdict) -> Verdict {
+    fn with_posterior(
+        &self,
+        limit: usize,
+        check: impl FnOnce(Posterior<'_>) -> Verdict,
+    ) -> Verdict {
         let zeros = self.data(&Matrix::column(&vec![0.0; self.kept.len()]));
-        let solution = self.problem.solve_with(&zeros, Options::new().missing_value(f64::NAN)).map_err(refused)?;
-        let posterior = self.problem.posterior(&solution).map_err(refused)?.dense_up_to(limit);
+        let solution = self
+            .problem
+            .solve_with(&zeros, Options::new().missing_value(f64::NAN))
+            .map_err(refused)?;
+        let posterior = self
+            .problem
+            .posterior(&solution)
+            .map_err(refused)?
+            .dense_up_to(limit);
         check(posterior).map_err(|fault| format!("dense up to {limit}: {fault}"))
     }
 
@@ -175,7 +255,11 @@ impl Case {
     }
 
     fn in_plain_units(&self, field: &[f64]) -> Vec<f64> {
-        field.iter().zip(&self.cell_units).map(|(value, unit)| value / unit).collect()
+        field
+            .iter()
+            .zip(&self.cell_units)
+            .map(|(value, unit)| value / unit)
+            .collect()
     }
 }
 
@@ -188,7 +272,12 @@ impl Plain {
     /// Whether the data see all that the prior leaves free.
     fn is_determined(&self) -> bool {
         let sum = self.fit() + &self.penalty;
-        let lengths = Matrix::diagonal(&sum.diagonal_entries().iter().map(|square| square.sqrt()).collect::<Vec<_>>());
+        let lengths = Matrix::diagonal(
+            &sum.diagonal_entries()
+                .iter()
+                .map(|square| square.sqrt())
+                .collect::<Vec<_>>(),
+        );
         self.is_proper || (&lengths * sum.inverse() * &lengths).norm() < 1e28
     }
 
@@ -204,7 +293,8 @@ impl Plain {
     }
 
     fn weight_gain(&self, scale: f64) -> Matrix {
-        self.hessian(scale).solve(&self.noise.solve(&(&self.g * &self.factor)).t())
+        self.hessian(scale)
+            .solve(&self.noise.solve(&(&self.g * &self.factor)).t())
     }
 
     /// χ², the misfit, the observations less the degrees of freedom, and ln det of the data's covariance.
@@ -214,16 +304,29 @@ impl Plain {
         let residual = y - &b * &weights;
         let misfit = (residual.t() * self.noise.solve(&residual)).at(0, 0);
         let penalty = (weights.t() * &self.penalty * &weights).at(0, 0) / scale / scale;
-        let unexplained = (Matrix::identity(y.rows) - b * gain).diagonal_entries().iter().sum();
-        let of_prior =
-            self.hessian(scale).times(scale).times(scale).wide_log_determinant() - self.penalty.wide_log_determinant();
-        [misfit + penalty, misfit, unexplained, of_prior + self.noise.wide_log_determinant()]
+        let unexplained = (Matrix::identity(y.rows) - b * gain)
+            .diagonal_entries()
+            .iter()
+            .sum();
+        let of_prior = self
+            .hessian(scale)
+            .times(scale)
+            .times(scale)
+            .wide_log_determinant()
+            - self.penalty.wide_log_determinant();
+        [
+            misfit + penalty,
+            misfit,
+            unexplained,
+            of_prior + self.noise.wide_log_determinant(),
+        ]
     }
 
     /// Data from a truth of about the prior's size times `scale`.
     fn simulate(&self, random: &mut Random, scale: f64) -> Matrix {
         let truth = &self.factor * random.matrix(self.factor.cols, 1).times(1.7 * scale);
-        (&self.g * truth + self.noise.cholesky() * random.matrix(self.g.rows, 1).times(1.7)).rounded::<f64>()
+        (&self.g * truth + self.noise.cholesky() * random.matrix(self.g.rows, 1).times(1.7))
+            .rounded::<f64>()
     }
 }
 
@@ -234,26 +337,46 @@ fn refused(error: weightspace::Error) -> String {
 fn within(what: &str, found: &[f64], expected: &[f64], allowed: impl Fn(usize) -> f64) -> Verdict {
     let is_near = |i: &usize| (found[*i] - expected[*i]).abs() <= allowed(*i);
     match (0..expected.len()).find(|i| !is_near(i)) {
-        Some(i) => Err(format!("{what} {i} is {:e}, not {:e} ± {:.1e}", found[i], expected[i], allowed(i))),
+        Some(i) => Err(format!(
+            "{what} {i} is {:e}, not {:e} ± {:.1e}",
+            found[i],
+            expected[i],
+            allowed(i)
+        )),
         None => Ok(()),
     }
 }
 
 fn roots(covariance: &Matrix) -> Vec<f64> {
-    covariance.diagonal_entries().iter().map(|variance| variance.max(0.0).sqrt()).collect()
+    covariance
+        .diagonal_entries()
+        .iter()
+        .map(|variance| variance.max(0.0).sqrt())
+        .collect()
 }
 
 /// Runs `check` on one case for every `share` that are asked for, and reports all that fail.
 fn for_cases(share: u32, most_bits: i32, check: impl Fn(&Case, &mut Random) -> Verdict) {
-    let picked = std::env::var("SPREAD_SEED").ok().map(|seed| seed.parse::<u64>().unwrap());
-    let seeds = picked.map_or(0..u64::from(property().cases / share), |seed| seed..seed + 1);
+    let picked = std::env::var("SPREAD_SEED")
+        .ok()
+        .map(|seed| seed.parse::<u64>().unwrap());
+    let seeds = picked.map_or(0..u64::from(property().cases / share), |seed| {
+        seed..seed + 1
+    });
     let fault_of = |seed: u64| {
         let mut random = Random::new(seed);
         let case = Case::new(&mut random, most_bits);
-        check(&case, &mut random).err().map(|fault| format!("seed {seed}: {}: {fault}", case.name))
+        check(&case, &mut random)
+            .err()
+            .map(|fault| format!("seed {seed}: {}: {fault}", case.name))
     };
     let faults: Vec<String> = seeds.filter_map(fault_of).collect();
-    assert!(faults.is_empty(), "{} faults:\n{}", faults.len(), faults[..faults.len().min(40)].join("\n"));
+    assert!(
+        faults.is_empty(),
+        "{} faults:\n{}",
+        faults.len(),
+        faults[..faults.len().min(40)].join("\n")
+    );
 }
 
 /// The std, the resolution and the leverage under this `limit`. Only a sampled figure may be off, by six standard errors.
@@ -263,33 +386,56 @@ fn check_diagonals(case: &Case, limit: usize, may_sample: bool) -> Verdict {
         let posterior = posterior.sampling_error(0.1);
         if !plain.is_determined() {
             return match posterior.std() {
-                Err(error) if error.kind() == ErrorKind::Unsupported && error.to_string().contains("improper") => {
+                Err(error)
+                    if error.kind() == ErrorKind::Unsupported
+                        && error.to_string().contains("improper") =>
+                {
                     Ok(())
                 }
                 other => Err(format!("an infinite spread gave {other:?}")),
             };
         }
         let checked = |figures: weightspace::Result<Figures>| match figures.map_err(refused)? {
-            figures if figures.samples > 0 && !may_sample => Err("sampled, though it is small".to_string()),
+            figures if figures.samples > 0 && !may_sample => {
+                Err("sampled, though it is small".to_string())
+            }
             figures => Ok(figures),
         };
         let std = checked(posterior.std())?;
         let expected = roots(&plain.covariance_of(&Matrix::identity(plain.g.cols)));
-        let share =
-            |i: usize| if std.standard_errors[i] > 0.0 { 6.0 * std.standard_errors[i] / std.values[i] } else { 0.0 };
-        within("std", &case.in_plain_units(&std.values), &expected, |i| (EXACT + share(i)) * expected[i])?;
+        let share = |i: usize| {
+            if std.standard_errors[i] > 0.0 {
+                6.0 * std.standard_errors[i] / std.values[i]
+            } else {
+                0.0
+            }
+        };
+        within("std", &case.in_plain_units(&std.values), &expected, |i| {
+            (EXACT + share(i)) * expected[i]
+        })?;
         if std.samples > 0 {
             return Ok(());
         }
         let gain = &plain.factor * plain.weight_gain(1.0);
         let leverage = checked(posterior.leverage())?.values;
         let of_kept: Vec<f64> = case.kept.iter().map(|&row| leverage[row]).collect();
-        within("leverage", &of_kept, &(&plain.g * &gain).diagonal_entries(), |_| EXACT)?;
+        within(
+            "leverage",
+            &of_kept,
+            &(&plain.g * &gain).diagonal_entries(),
+            |_| EXACT,
+        )?;
         let resolution = &gain * &plain.g;
         // An entry is a sum, whose terms can be far larger than it is under a prior of mixed sizes.
-        let terms = |i: usize| (0..plain.g.rows).map(|row| (gain.at(i, row) * plain.g.at(row, i)).abs()).sum::<f64>();
+        let terms = |i: usize| {
+            (0..plain.g.rows)
+                .map(|row| (gain.at(i, row) * plain.g.at(row, i)).abs())
+                .sum::<f64>()
+        };
         let found = checked(posterior.resolution_diagonal())?.values;
-        within("resolution", &found, &resolution.diagonal_entries(), |i| EXACT * terms(i).max(1.0))
+        within("resolution", &found, &resolution.diagonal_entries(), |i| {
+            EXACT * terms(i).max(1.0)
+        })
     })
 }
 
@@ -305,11 +451,13 @@ fn exact_diagonals_are_exact_from_the_weights_side() {
 
 #[test]
 fn exact_diagonals_are_exact_from_the_observations_side() {
-    for_cases(
-        1,
-        40,
-        |case, _| if has_covariance(case) { check_diagonals(case, case.kept.len(), false) } else { Ok(()) },
-    );
+    for_cases(1, 40, |case, _| {
+        if has_covariance(case) {
+            check_diagonals(case, case.kept.len(), false)
+        } else {
+            Ok(())
+        }
+    });
 }
 
 #[test]
@@ -332,7 +480,10 @@ fn linear_functions_have_their_std() {
         }
         let expected = roots(&case.plain.covariance_of(&function));
         case.with_posterior(usize::MAX, |posterior| {
-            let std = posterior.linear(&case.in_plain_units(&function.vec())).map_err(refused)?.std;
+            let std = posterior
+                .linear(&case.in_plain_units(&function.vec()))
+                .map_err(refused)?
+                .std;
             within("linear", &[std], &expected, |_| 2.0 * EXACT * expected[0])
         })
     });
@@ -348,11 +499,17 @@ fn samples_have_the_spread_of_the_cells_and_of_what_the_data_see() {
         let functions = cells_and_observations(&case.plain);
         let expected = roots(&case.plain.covariance_of(&functions));
         case.with_posterior(case.limits()[random.below(3)], |posterior| {
-            let samples: Vec<_> =
-                posterior.samples(COUNT).map_err(refused)?.iter().map(|u| case.in_plain_units(u)).collect();
+            let samples: Vec<_> = posterior
+                .samples(COUNT)
+                .map_err(refused)?
+                .iter()
+                .map(|u| case.in_plain_units(u))
+                .collect();
             let values = &functions * Matrix::from_fn(functions.cols, COUNT, |i, j| samples[j][i]);
             let found = roots(&(&values * values.t()).times(1.0 / COUNT as f64));
-            within("the samples' std", &found, &expected, |i| 5.5 * expected[i] / (2.0 * COUNT as f64).sqrt())
+            within("the samples' std", &found, &expected, |i| {
+                5.5 * expected[i] / (2.0 * COUNT as f64).sqrt()
+            })
         })
     });
 }
@@ -373,13 +530,29 @@ fn the_evidence_is_exact_or_within_its_standard_error() {
         let [chi_square, _, unexplained, log_determinant] = plain.figures(&y, 1.0);
         let n = y.rows as f64;
         let of_units: f64 = case.kept.iter().map(|&row| case.row_units[row].ln()).sum();
-        let expected =
-            [-0.5 * (chi_square + log_determinant + n * std::f64::consts::TAU.ln()) - of_units, n - unexplained];
+        let expected = [
+            -0.5 * (chi_square + log_determinant + n * std::f64::consts::TAU.ln()) - of_units,
+            n - unexplained,
+        ];
         case.limits().into_iter().try_for_each(|limit| {
-            let evidence = case.problem.evidence_with(&[case.data(&y)], tuning(limit).probes(100)).map_err(refused)?;
+            let evidence = case
+                .problem
+                .evidence_with(&[case.data(&y)], tuning(limit).probes(100))
+                .map_err(refused)?;
             let found = [evidence.log_evidence, evidence.degrees_of_freedom];
-            let allowed = |i: usize| if limit > 0 { 10.0 * EXACT } else { 6.0 * found[i].standard_error + 1e-3 };
-            within(&format!("dense up to {limit}: evidence"), &found.map(|figure| figure.value), &expected, allowed)
+            let allowed = |i: usize| {
+                if limit > 0 {
+                    10.0 * EXACT
+                } else {
+                    6.0 * found[i].standard_error + 1e-3
+                }
+            };
+            within(
+                &format!("dense up to {limit}: evidence"),
+                &found.map(|figure| figure.value),
+                &expected,
+                allowed,
+            )
         })
     });
 }
@@ -388,8 +561,12 @@ fn the_evidence_is_exact_or_within_its_standard_error() {
 fn tuning_finds_the_best_of_all_scales() {
     for_cases(2, 16, |case, random| {
         let plain = &case.plain;
-        let criteria =
-            [Criterion::CrossValidation, Criterion::Discrepancy, Criterion::Evidence, Criterion::EvidenceWithNoise];
+        let criteria = [
+            Criterion::CrossValidation,
+            Criterion::Discrepancy,
+            Criterion::Evidence,
+            Criterion::EvidenceWithNoise,
+        ];
         let criterion = criteria[random.below(if plain.is_proper { 4 } else { 2 })];
         if case.name.contains("prior flat") || !plain.is_determined() || case.kept.len() < 3 {
             return Ok(());
@@ -406,24 +583,36 @@ fn tuning_finds_the_best_of_all_scales() {
                 _ => n * (misfit / n).ln().abs(),
             }
         };
-        let costs: Vec<f64> =
-            (-60..=50).map(|step| cost(2f64.powf(f64::from(step) / 2.0 - f64::from(case.bits.max(0))))).collect();
+        let costs: Vec<f64> = (-60..=50)
+            .map(|step| cost(2f64.powf(f64::from(step) / 2.0 - f64::from(case.bits.max(0)))))
+            .collect();
         let least = costs.iter().copied().fold(f64::INFINITY, f64::min);
         let at_ends = costs[0].min(costs[costs.len() - 1]);
         let limit = case.limits()[random.below(if has_covariance(case) { 2 } else { 1 })];
-        match case.problem.tune_with(&[case.data(&y)], tuning(limit).criterion(criterion)) {
+        match case
+            .problem
+            .tune_with(&[case.data(&y)], tuning(limit).criterion(criterion))
+        {
             Ok(tuned) => {
                 let found = cost(tuned.prior_scale / tuned.noise_scale);
                 // A finite optimum is kept unless zero or infinity is clearly better.
                 let allowed = if at_ends <= least + 1e-6 { 2.01 } else { 1e-2 };
-                if found <= least + allowed { Ok(()) } else { Err(format!("{criterion:?} costs {found}, not {least}")) }
+                if found <= least + allowed {
+                    Ok(())
+                } else {
+                    Err(format!("{criterion:?} costs {found}, not {least}"))
+                }
             }
-            Err(error) if error.to_string().contains("scale") && at_ends <= least + 1e-6 * least.abs().max(1.0) => {
+            Err(error)
+                if error.to_string().contains("scale")
+                    && at_ends <= least + 1e-6 * least.abs().max(1.0) =>
+            {
                 Ok(())
             }
-            Err(error) => {
-                Err(format!("{criterion:?} has {least} within and {at_ends} at the ends, but was {}", refused(error)))
-            }
+            Err(error) => Err(format!(
+                "{criterion:?} has {least} within and {at_ends} at the ends, but was {}",
+                refused(error)
+            )),
         }
     });
 }

@@ -19,25 +19,43 @@ impl Session {
     }
 
     fn copy_fixture(&self, fixture: &str, name: &str) {
-        std::fs::copy(format!("{}/tests/files/{fixture}", env!("CARGO_MANIFEST_DIR")), self.path(name)).unwrap();
+        std::fs::copy(
+            format!("{}/tests/files/{fixture}", env!("CARGO_MANIFEST_DIR")),
+            self.path(name),
+        )
+        .unwrap();
     }
 }
 
 #[test]
 fn what_pandas_r_and_numpy_write_gives_the_answer() {
     let session = Session::new();
-    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/files/tables")).unwrap();
-    let names: Vec<_> = files.map(|file| file.unwrap().file_name().into_string().unwrap()).collect();
-    let pairs: Vec<_> = names.iter().filter_map(|name| name.strip_suffix("_g.csv")).collect();
+    let files =
+        std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/files/tables")).unwrap();
+    let names: Vec<_> = files
+        .map(|file| file.unwrap().file_name().into_string().unwrap())
+        .collect();
+    let pairs: Vec<_> = names
+        .iter()
+        .filter_map(|name| name.strip_suffix("_g.csv"))
+        .collect();
     assert_eq!(pairs.len(), 18);
     for pair in pairs {
         session.copy_fixture(&format!("tables/{pair}_g.csv"), &format!("{pair}_g.csv"));
         session.copy_fixture(&format!("tables/{pair}_y.csv"), "y.csv");
-        session.expect(0, &format!("--no-prior --forward {pair}_g.csv"), &["_g.csv: 4 × 2", "y.csv: 4 × 1"]);
+        session.expect(
+            0,
+            &format!("--no-prior --forward {pair}_g.csv"),
+            &["_g.csv: 4 × 2", "y.csv: 4 × 1"],
+        );
         assert_near(&session.numbers("u.csv"), &[3.0, 2.0], 1e-9);
     }
     session.copy_fixture("tables/numpy_plots.dat", "p.dat");
-    assert_near(&session.solve("--no-prior --forward p.dat:dose,treated --data p.dat:yield"), &[2.0, 3.0], 1e-9);
+    assert_near(
+        &session.solve("--no-prior --forward p.dat:dose,treated --data p.dat:yield"),
+        &[2.0, 3.0],
+        1e-9,
+    );
 }
 
 #[test]
@@ -59,53 +77,139 @@ fn an_index_is_no_feature_and_a_truth_value_is() {
         let session = Session::of_tables(g, "1 / 2 / 3 / 4.5");
         assert_near(&session.solve("--no-prior"), &[7.0 / 6.0, 2.0], 1e-9);
     }
-    let session = Session::of_tables("treated,dose / True,1 / False,2 / TRUE,3 / false,4", "5 / 4 / 9 / 8");
+    let session = Session::of_tables(
+        "treated,dose / True,1 / False,2 / TRUE,3 / false,4",
+        "5 / 4 / 9 / 8",
+    );
     assert_near(&session.solve("--no-prior"), &[3.0, 2.0], 1e-9);
 }
 
 #[test]
 fn a_doubt_names_both_readings_and_each_option_gives_its_own() {
     let session = Session::of_tables("0,1 / 1,0 / 0,1 / 1,1", "0 / 3 / 2 / 5");
-    session.expect(2, "--no-prior", &["row 1", "in a header, or in the data", "--header g.csv or --no-header g.csv"]);
-    for options in ["--header", "--header g.csv", "--header ./y.csv", "--no-header --header g.csv y.csv"] {
-        assert_near(&session.solve(&format!("--no-prior {options}")), &[3.0, 2.0], 1e-9);
+    session.expect(
+        2,
+        "--no-prior",
+        &[
+            "row 1",
+            "in a header, or in the data",
+            "--header g.csv or --no-header g.csv",
+        ],
+    );
+    for options in [
+        "--header",
+        "--header g.csv",
+        "--header ./y.csv",
+        "--no-header --header g.csv y.csv",
+    ] {
+        assert_near(
+            &session.solve(&format!("--no-prior {options}")),
+            &[3.0, 2.0],
+            1e-9,
+        );
     }
     // The normal equations are [[2, 1], [1, 3]]·u = (8, 7).
-    assert_near(&session.solve("--no-prior --no-header g.csv"), &[3.4, 1.2], 1e-9);
-    session.expect(2, "--no-prior --header --no-header", &["--header and --no-header both"]);
-    session.expect(2, "--no-prior --header h.csv", &["--header h.csv", "no input"]);
+    assert_near(
+        &session.solve("--no-prior --no-header g.csv"),
+        &[3.4, 1.2],
+        1e-9,
+    );
+    session.expect(
+        2,
+        "--no-prior --header --no-header",
+        &["--header and --no-header both"],
+    );
+    session.expect(
+        2,
+        "--no-prior --header h.csv",
+        &["--header h.csv", "no input"],
+    );
     // With three observations, only one reading is left.
     let session = Session::of_tables("0,1 / 1,0 / 1,1", "2 / 3 / 5");
     assert_near(&session.solve("--no-prior"), &[3.0, 2.0], 1e-9);
     // G and y, cut from one frame of pandas whose columns have no names.
-    for (g, y) in [("1,2 / 1.0,0.0 / 0.0,1.0", "0 / 3.0 / 2.0"), ("0,1 / 1.0,0.0 / 0.0,1.0", "2 / 3 / 2")] {
+    for (g, y) in [
+        ("1,2 / 1.0,0.0 / 0.0,1.0", "0 / 3.0 / 2.0"),
+        ("0,1 / 1.0,0.0 / 0.0,1.0", "2 / 3 / 2"),
+    ] {
         let session = Session::of_tables(g, y);
         session.expect(2, "--no-prior", &["--header g.csv or --no-header g.csv"]);
         assert_near(&session.solve("--no-prior --header"), &[3.0, 2.0], 1e-9);
     }
 
-    for g in ["0,2 / 1,1 / 2,1", "x / 0,2 / 2,1 / 1,1", "row,x / 0,2 / 2,1 / 1,1"] {
+    for g in [
+        "0,2 / 1,1 / 2,1",
+        "x / 0,2 / 2,1 / 1,1",
+        "row,x / 0,2 / 2,1 / 1,1",
+    ] {
         let session = Session::of_tables(g, "4 / 2 / 2");
         let options = "--no-prior --decimal-point";
-        session.expect(2, options, &["column 1", "an index, or data", "--index g.csv or --no-index g.csv"]);
-        assert_near(&session.solve(&format!("{options} --index g.csv")), &[2.0], 1e-9);
-        assert_near(&session.solve(&format!("{options} --no-index g.csv")), &[0.0, 2.0], 1e-9);
+        session.expect(
+            2,
+            options,
+            &[
+                "column 1",
+                "an index, or data",
+                "--index g.csv or --no-index g.csv",
+            ],
+        );
+        assert_near(
+            &session.solve(&format!("{options} --index g.csv")),
+            &[2.0],
+            1e-9,
+        );
+        assert_near(
+            &session.solve(&format!("{options} --no-index g.csv")),
+            &[0.0, 2.0],
+            1e-9,
+        );
     }
 
     let session = Session::of_tables("plot,x / 7,2 / 1,1 / 3,1", "plot,y / 7,4 / 1,2 / 3,2");
-    session.expect(2, "--no-prior", &["an index, or data", "--index g.csv y.csv or --no-index g.csv y.csv"]);
+    session.expect(
+        2,
+        "--no-prior",
+        &[
+            "an index, or data",
+            "--index g.csv y.csv or --no-index g.csv y.csv",
+        ],
+    );
     assert_near(&session.solve("--no-prior --index"), &[2.0], 1e-9);
-    assert_near(&session.solve("--no-prior --no-index"), &[1.0, 0.0, 0.0, 2.0], 1e-9);
+    assert_near(
+        &session.solve("--no-prior --no-index"),
+        &[1.0, 0.0, 0.0, 2.0],
+        1e-9,
+    );
 
     let session = Session::of_tables("1 / 1", "1,5 / 3,5");
-    session.expect(2, "--no-prior", &["`1,5`", "two columns", "--decimal-comma y.csv or --decimal-point y.csv"]);
-    assert_near(&session.solve("--no-prior --decimal-comma y.csv"), &[2.5], 1e-9);
-    assert_near(&session.solve("--no-prior --decimal-point y.csv"), &[2.0, 5.0], 1e-9);
+    session.expect(
+        2,
+        "--no-prior",
+        &[
+            "`1,5`",
+            "two columns",
+            "--decimal-comma y.csv or --decimal-point y.csv",
+        ],
+    );
+    assert_near(
+        &session.solve("--no-prior --decimal-comma y.csv"),
+        &[2.5],
+        1e-9,
+    );
+    assert_near(
+        &session.solve("--no-prior --decimal-point y.csv"),
+        &[2.0, 5.0],
+        1e-9,
+    );
 
     // pandas' Series with a NaN. Without its empty row it has three numbers too.
     let session = Session::of_tables("1 / 1 / 1", "0 / 1.5 / \"\" / 4.5");
     session.expect(2, "--no-prior --missing nan", &["--header y.csv"]);
-    assert_near(&session.solve("--no-prior --missing nan --header y.csv"), &[3.0], 1e-9);
+    assert_near(
+        &session.solve("--no-prior --missing nan --header y.csv"),
+        &[3.0],
+        1e-9,
+    );
 }
 
 #[test]
@@ -114,34 +218,117 @@ fn labels_must_agree_in_every_pair_of_files() {
     let to_rows = "the rows of --forward g.csv";
     let to_columns = "the columns of --forward g.csv";
     for (options, agreeing, swap, place) in [
-        ("--noise-std 1 --prior-std 1 --data x.csv", "a,1 / b,2 / c,4", ["a,", "c,"], to_rows),
-        ("--noise-std 1 --prior-std 1 --data x.csv", "a,b,c / 1,2,4", ["a", "b"], to_rows),
-        ("--prior-std 1 --noise-std x.csv", "site,std / a,1 / b,1 / c,1", ["b,", "c,"], to_rows),
-        ("--prior-std 1 --noise-cov x.csv", ",a,b,c / a,1,0,0 / b,0,1,0 / c,0,0,1", [",a", ",b"], to_rows),
-        ("--prior-std 1 --noise-cov x.csv", ",a,b,c / a,1,0,0 / b,0,1,0 / c,0,0,1", ["a,1", "b,0,1"], to_rows),
-        ("--noise-std 1 --prior-std x.csv", "rain,1 / slope,1", ["rain", "slope"], to_columns),
-        ("--noise-std 1 --prior-std 1 --prior-mean x.csv", "rain,slope / 0,0", ["rain", "slope"], to_columns),
-        ("--noise-std 1 --prior-std 1 --start x.csv", ",u / rain,0 / slope,1", ["rain", "slope"], to_columns),
-        ("--noise-std 1 --prior-cov x.csv", "rain,slope / 1,0 / 0,1", ["rain", "slope"], to_columns),
-        ("--noise-std 1 --prior-precision x.csv", "rain,1,0 / slope,0,1", ["rain", "slope"], to_columns),
-        ("--noise-std 1 --prior-factor x.csv", ",f,g / rain,1,0 / slope,0,1", ["rain", "slope"], to_columns),
-        ("--noise-std 1 --regulariser x.csv", ",rain,slope / p,1,0 / q,0,1", ["rain", "slope"], to_columns),
+        (
+            "--noise-std 1 --prior-std 1 --data x.csv",
+            "a,1 / b,2 / c,4",
+            ["a,", "c,"],
+            to_rows,
+        ),
+        (
+            "--noise-std 1 --prior-std 1 --data x.csv",
+            "a,b,c / 1,2,4",
+            ["a", "b"],
+            to_rows,
+        ),
+        (
+            "--prior-std 1 --noise-std x.csv",
+            "site,std / a,1 / b,1 / c,1",
+            ["b,", "c,"],
+            to_rows,
+        ),
+        (
+            "--prior-std 1 --noise-cov x.csv",
+            ",a,b,c / a,1,0,0 / b,0,1,0 / c,0,0,1",
+            [",a", ",b"],
+            to_rows,
+        ),
+        (
+            "--prior-std 1 --noise-cov x.csv",
+            ",a,b,c / a,1,0,0 / b,0,1,0 / c,0,0,1",
+            ["a,1", "b,0,1"],
+            to_rows,
+        ),
+        (
+            "--noise-std 1 --prior-std x.csv",
+            "rain,1 / slope,1",
+            ["rain", "slope"],
+            to_columns,
+        ),
+        (
+            "--noise-std 1 --prior-std 1 --prior-mean x.csv",
+            "rain,slope / 0,0",
+            ["rain", "slope"],
+            to_columns,
+        ),
+        (
+            "--noise-std 1 --prior-std 1 --start x.csv",
+            ",u / rain,0 / slope,1",
+            ["rain", "slope"],
+            to_columns,
+        ),
+        (
+            "--noise-std 1 --prior-cov x.csv",
+            "rain,slope / 1,0 / 0,1",
+            ["rain", "slope"],
+            to_columns,
+        ),
+        (
+            "--noise-std 1 --prior-precision x.csv",
+            "rain,1,0 / slope,0,1",
+            ["rain", "slope"],
+            to_columns,
+        ),
+        (
+            "--noise-std 1 --prior-factor x.csv",
+            ",f,g / rain,1,0 / slope,0,1",
+            ["rain", "slope"],
+            to_columns,
+        ),
+        (
+            "--noise-std 1 --regulariser x.csv",
+            ",rain,slope / p,1,0 / q,0,1",
+            ["rain", "slope"],
+            to_columns,
+        ),
         (
             "--noise-std 1 --ensemble x.csv",
             "rain,slope / 1,1 / 1,-1 / -1,1 / -1,-1 / 0,0",
             ["rain", "slope"],
             to_columns,
         ),
-        ("--noise-std 1 --ensemble x.csv", "rain,1,1,-1,-1,0 / slope,1,-1,1,-1,0", ["rain", "slope"], to_columns),
+        (
+            "--noise-std 1 --ensemble x.csv",
+            "rain,1,1,-1,-1,0 / slope,1,-1,1,-1,0",
+            ["rain", "slope"],
+            to_columns,
+        ),
     ] {
         session.table("x.csv", agreeing);
         assert_near(&session.solve(options), &BASE_U, 1e-6);
         // Only the letters of the two labels change places.
-        let [first, second] = swap.map(|text| text.trim_matches(|char: char| !char.is_alphabetic()));
+        let [first, second] =
+            swap.map(|text| text.trim_matches(|char: char| !char.is_alphabetic()));
         let marked = agreeing.replacen(swap[0], &swap[0].replace(first, "?"), 1);
-        session.table("x.csv", &marked.replacen(swap[1], &swap[1].replace(second, first), 1).replace('?', second));
-        session.expect(2, options, &[&format!("`{first}` in {place}"), &format!("`{second}` in the"), "x.csv"]);
-        assert_near(&session.solve(&format!("{options} --ignore-labels")), &BASE_U, 1e-6);
+        session.table(
+            "x.csv",
+            &marked
+                .replacen(swap[1], &swap[1].replace(second, first), 1)
+                .replace('?', second),
+        );
+        session.expect(
+            2,
+            options,
+            &[
+                &format!("`{first}` in {place}"),
+                &format!("`{second}` in the"),
+                "x.csv",
+            ],
+        );
+        assert_near(
+            &session.solve(&format!("{options} --ignore-labels")),
+            &BASE_U,
+            1e-6,
+        );
     }
 }
 
@@ -154,7 +341,11 @@ fn made_up_labels_are_compared_only_with_their_like() {
         ("a,1 / a,2 / c,4", ",m / 0,0 / 1,0", None),
         (",y / 2,4 / 0,1 / 1,2", "0.0 / 0.0", Some("label 1 is `0`")),
         (",y / 0,1 / 1,2 / 3,4", "0.0 / 0.0", Some("label 3 is `2`")),
-        (",site,y / 1,a,2 / 0,a,1 / 2,c,4", "0.0 / 0.0", Some("label 1 is `0`")),
+        (
+            ",site,y / 1,a,2 / 0,a,1 / 2,c,4",
+            "0.0 / 0.0",
+            Some("label 1 is `0`"),
+        ),
         ("1 / 2 / 4", "V2,0 / V1,0", Some("label 1 is `V1`")),
     ] {
         let session = Session::of_tables(indexed, y);
@@ -168,7 +359,11 @@ fn made_up_labels_are_compared_only_with_their_like() {
     // Two files must agree even if G has no labels.
     let session = Session::of_tables("2,1 / 1,3 / 0,1", "a,1 / b,2 / c,4");
     session.table("s.csv", "c,1 / b,1 / a,1");
-    session.expect(2, "--no-prior --noise-std s.csv", &["`a` in the rows of --data y.csv", "`c`"]);
+    session.expect(
+        2,
+        "--no-prior --noise-std s.csv",
+        &["`a` in the rows of --data y.csv", "`c`"],
+    );
 }
 
 #[test]
@@ -183,11 +378,23 @@ fn columns_and_arrays_are_chosen_by_name() {
         "--data p.csv:Yield: 3 × 1, named `yield`",
     ]);
     session.copy_fixture("base.npz", "base.npz");
-    assert_near(&session.solve(&format!("{UNIT_PRIOR} --forward base.npz:G --data base.npz:y")), &BASE_U, 1e-6);
+    assert_near(
+        &session.solve(&format!(
+            "{UNIT_PRIOR} --forward base.npz:G --data base.npz:y"
+        )),
+        &BASE_U,
+        1e-6,
+    );
     session.save("y.npy", &Matrix::column(&BASE_Y));
     for (options, words) in [
-        ("--forward p.csv", &["row 5, column 3", "`loam`", "--forward 'p.csv:NAME'"][..]),
-        ("--data p.csv:yeild", &["no column is named `yeild`", "`yield`"]),
+        (
+            "--forward p.csv",
+            &["row 5, column 3", "`loam`", "--forward 'p.csv:NAME'"][..],
+        ),
+        (
+            "--data p.csv:yeild",
+            &["no column is named `yeild`", "`yield`"],
+        ),
         ("--data p.csv:x", &["columns 6 and 7 are both named `x`"]),
         ("--data p.csv:", &["no column is named ``"]),
         ("--data y.csv:y", &["no header"]),
@@ -199,7 +406,11 @@ fn columns_and_arrays_are_chosen_by_name() {
     }
     if cfg!(unix) {
         session.table("p.csv:y.csv", "1 / 2 / 4");
-        assert_near(&session.solve(&format!("{UNIT_PRIOR} --data p.csv:y.csv")), &BASE_U, 1e-6);
+        assert_near(
+            &session.solve(&format!("{UNIT_PRIOR} --data p.csv:y.csv")),
+            &BASE_U,
+            1e-6,
+        );
     }
 }
 
@@ -208,17 +419,50 @@ fn names_reach_the_outputs_as_text() {
     let g = "site,=1+1,\"say \"\"a, b\"\"\u{1b}[2J\" / @a,2,1 / b c,1,3 / #N/A 3,0,1";
     let session = Session::of_tables(g, "wheat,rye / 1,1 / 2,2 / 4,4");
     let outputs = "--std-out s.txt --residuals-out r.tsv";
-    let printed = session.command(&format!("{UNIT_PRIOR} {outputs}")).output().unwrap();
-    assert!(printed.status.success() && !printed.stdout.contains(&0x1b), "{printed:?}");
+    let printed = session
+        .command(&format!("{UNIT_PRIOR} {outputs}"))
+        .output()
+        .unwrap();
+    assert!(
+        printed.status.success() && !printed.stdout.contains(&0x1b),
+        "{printed:?}"
+    );
     let starts = |name: &str, wanted: &[&str]| {
         let text = session.text(name);
         assert!(text.lines().count() == wanted.len(), "{text}");
-        assert!(text.lines().zip(wanted).all(|(line, wanted)| line.starts_with(wanted)), "{text}");
+        assert!(
+            text.lines()
+                .zip(wanted)
+                .all(|(line, wanted)| line.starts_with(wanted)),
+            "{text}"
+        );
     };
-    starts("u.csv", &[r#""","wheat","rye""#, r#""'=1+1",-0.14893"#, r#""say ""a, b""\u{1b}[2J",0.97872"#]);
-    starts("s.txt", &[r#""" "wheat" "rye""#, r#""'=1+1" 0.50529"#, r#""say "#]);
-    starts("r.tsv", &["\"\"\t\"wheat\"\t\"rye\"", "\"'@a\"\t0.31914", "\"b c\"\t-0.78723", "\"#N/A 3\"\t3.02127"]);
-    session.expect(0, &format!("{UNIT_PRIOR} --start u.csv --out again.csv"), &["--start u.csv: 2 × 2"]);
+    starts(
+        "u.csv",
+        &[
+            r#""","wheat","rye""#,
+            r#""'=1+1",-0.14893"#,
+            r#""say ""a, b""\u{1b}[2J",0.97872"#,
+        ],
+    );
+    starts(
+        "s.txt",
+        &[r#""" "wheat" "rye""#, r#""'=1+1" 0.50529"#, r#""say "#],
+    );
+    starts(
+        "r.tsv",
+        &[
+            "\"\"\t\"wheat\"\t\"rye\"",
+            "\"'@a\"\t0.31914",
+            "\"b c\"\t-0.78723",
+            "\"#N/A 3\"\t3.02127",
+        ],
+    );
+    session.expect(
+        0,
+        &format!("{UNIT_PRIOR} --start u.csv --out again.csv"),
+        &["--start u.csv: 2 × 2"],
+    );
 
     // Numbers that only count the columns are not names.
     let session = Session::of_tables(",0,1 / 0,2,1 / 1,1,3 / 2,0,1", "y / 1 / 2 / 4");

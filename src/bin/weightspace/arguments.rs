@@ -37,7 +37,13 @@ pub struct Arguments {
     pub missing: Option<f64>,
 
     /// The noise's standard deviation: one, or one for each observation
-    #[arg(long, value_name = "X|FILE", group = "noise", help_heading = "Noise", allow_hyphen_values = true)]
+    #[arg(
+        long,
+        value_name = "X|FILE",
+        group = "noise",
+        help_heading = "Noise",
+        allow_hyphen_values = true
+    )]
     #[arg(required_unless_present_any = ["noise_cov", "no_prior"])]
     pub noise_std: Option<NumberOrFile>,
     /// The noise's covariance matrix
@@ -45,7 +51,13 @@ pub struct Arguments {
     pub noise_cov: Option<Source>,
 
     /// The prior's standard deviation: one, or one for each unknown
-    #[arg(long, value_name = "X|FILE", group = "prior", help_heading = "Prior", allow_hyphen_values = true)]
+    #[arg(
+        long,
+        value_name = "X|FILE",
+        group = "prior",
+        help_heading = "Prior",
+        allow_hyphen_values = true
+    )]
     pub prior_std: Option<NumberOrFile>,
     /// A factor A of the prior covariance AAᵀ
     #[arg(long, value_name = "FILE", group = "prior", help_heading = "Prior")]
@@ -66,26 +78,60 @@ pub struct Arguments {
     #[arg(long, group = "prior", help_heading = "Prior")]
     pub no_prior: bool,
     /// The prior mean m [default: 0, or the members' mean]
-    #[arg(long, value_name = "X|FILE", help_heading = "Prior", allow_hyphen_values = true)]
+    #[arg(
+        long,
+        value_name = "X|FILE",
+        help_heading = "Prior",
+        allow_hyphen_values = true
+    )]
     pub prior_mean: Option<NumberOrFile>,
     /// Multiply the members' spread by this
     #[arg(long, value_name = "X", help_heading = "Prior", conflicts_with_all = NOT_ENSEMBLE, conflicts_with = "prior_std")]
     pub inflate: Option<f64>,
 
     /// The cells along each axis, such as 145,192; the last runs fastest [default: the shape of the mask or a member]
-    #[arg(long, value_name = "N,…", value_delimiter = ',', help_heading = "Fields", requires = "on_grid")]
+    #[arg(
+        long,
+        value_name = "N,…",
+        value_delimiter = ',',
+        help_heading = "Fields",
+        requires = "on_grid"
+    )]
     pub grid: Vec<usize>,
     /// The distance between cells: one, or one for each axis [default: 1]
-    #[arg(long, value_name = "X,…", value_delimiter = ',', help_heading = "Fields", requires = "on_grid")]
+    #[arg(
+        long,
+        value_name = "X,…",
+        value_delimiter = ',',
+        help_heading = "Fields",
+        requires = "on_grid"
+    )]
     pub spacing: Vec<f64>,
     /// The axes that wrap around, counted from 0
-    #[arg(long, value_name = "AXIS,…", value_delimiter = ',', help_heading = "Fields", requires = "on_grid")]
+    #[arg(
+        long,
+        value_name = "AXIS,…",
+        value_delimiter = ',',
+        help_heading = "Fields",
+        requires = "on_grid"
+    )]
     pub periodic: Vec<usize>,
     /// 1 for the cells that are unknowns, in the grid's order, and 0 for the others
-    #[arg(long, value_name = "FILE", help_heading = "Fields", requires = "on_grid")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        help_heading = "Fields",
+        requires = "on_grid"
+    )]
     pub mask: Option<Source>,
     /// Correlate the cells of --prior-std: exponential, gaussian, gaspari-cohn or matern:SMOOTHNESS
-    #[arg(long, value_name = "NAME", help_heading = "Fields", group = "on_grid", requires = "length")]
+    #[arg(
+        long,
+        value_name = "NAME",
+        help_heading = "Fields",
+        group = "on_grid",
+        requires = "length"
+    )]
     #[arg(conflicts_with_all = NOT_ENSEMBLE, conflicts_with = "ensemble")]
     pub correlation: Option<String>,
     /// Localise --ensemble by a correlation of these same names
@@ -100,7 +146,13 @@ pub struct Arguments {
     #[arg(conflicts_with_all = NOT_ENSEMBLE, conflicts_with = "prior_std")]
     pub localise: Option<String>,
     /// The correlation's length, or Gaspari–Cohn's half-width: one, or one for each axis
-    #[arg(long, value_name = "X,…", value_delimiter = ',', help_heading = "Fields", requires = "on_grid")]
+    #[arg(
+        long,
+        value_name = "X,…",
+        value_delimiter = ',',
+        help_heading = "Fields",
+        requires = "on_grid"
+    )]
     pub length: Vec<f64>,
 
     /// The first row of these tables, or of all, is a header even if it holds numbers
@@ -142,7 +194,13 @@ pub struct Arguments {
     pub threads: Option<u16>,
 
     /// Choose a factor on the prior's std from the data
-    #[arg(long, value_enum, value_name = "RULE", help_heading = "Uncertainty", conflicts_with = "no_prior")]
+    #[arg(
+        long,
+        value_enum,
+        value_name = "RULE",
+        help_heading = "Uncertainty",
+        conflicts_with = "no_prior"
+    )]
     pub tune: Option<TuningName>,
     /// Where the posterior standard deviation of each unknown goes
     #[arg(long, value_name = "FILE", help_heading = "Uncertainty")]
@@ -151,13 +209,23 @@ pub struct Arguments {
     #[arg(long, value_name = "N", help_heading = "Uncertainty", requires = "samples_out", value_parser = clap::value_parser!(u32).range(1..))]
     pub samples: Option<u32>,
     /// Where the samples go, one to a column
-    #[arg(long, value_name = "FILE", help_heading = "Uncertainty", requires = "samples")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        help_heading = "Uncertainty",
+        requires = "samples"
+    )]
     pub samples_out: Option<PathBuf>,
     /// Where the updated members go, in the shape of --ensemble
     #[arg(long, value_name = "FILE", help_heading = "Uncertainty", conflicts_with_all = NOT_ENSEMBLE, conflicts_with = "prior_std")]
     pub members_out: Option<PathBuf>,
     /// The seed of everything that is sampled
-    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Uncertainty")]
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 0,
+        help_heading = "Uncertainty"
+    )]
     pub seed: u64,
 
     /// Where the solver's state goes (.npz), for a later --start
@@ -177,7 +245,13 @@ pub struct Arguments {
     pub quiet: bool,
 }
 
-const NOT_ENSEMBLE: [&str; 5] = ["prior_factor", "prior_cov", "prior_precision", "regulariser", "no_prior"];
+const NOT_ENSEMBLE: [&str; 5] = [
+    "prior_factor",
+    "prior_cov",
+    "prior_precision",
+    "regulariser",
+    "no_prior",
+];
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum MethodName {
@@ -202,7 +276,9 @@ pub enum NumberOrFile {
 
 impl From<std::ffi::OsString> for NumberOrFile {
     fn from(text: std::ffi::OsString) -> Self {
-        text.to_str().and_then(|text| text.parse().ok()).map_or_else(|| Self::File(text.into()), Self::Number)
+        text.to_str()
+            .and_then(|text| text.parse().ok())
+            .map_or_else(|| Self::File(text.into()), Self::Number)
     }
 }
 
@@ -223,20 +299,34 @@ fn positive(text: &str) -> Result<f64, &'static str> {
 }
 
 /// The options among `list` that were given, by name.
-fn given<'a, T>(list: impl IntoIterator<Item = (&'static str, Option<&'a T>)>) -> Vec<(&'static str, &'a T)> {
-    list.into_iter().filter_map(|(option, file)| Some((option, file?))).collect()
+fn given<'a, T>(
+    list: impl IntoIterator<Item = (&'static str, Option<&'a T>)>,
+) -> Vec<(&'static str, &'a T)> {
+    list.into_iter()
+        .filter_map(|(option, file)| Some((option, file?)))
+        .collect()
 }
 
 impl Arguments {
     /// The option, with its file if it has one.
     pub fn named(&self, option: &str) -> String {
-        let file = self.input_files().into_iter().find(|(name, _)| *name == option);
-        file.map_or_else(|| option.to_owned(), |(_, source)| format!("{option} {source}"))
+        let file = self
+            .input_files()
+            .into_iter()
+            .find(|(name, _)| *name == option);
+        file.map_or_else(
+            || option.to_owned(),
+            |(_, source)| format!("{option} {source}"),
+        )
     }
 
     pub fn input_files(&self) -> Vec<(&'static str, &Source)> {
         fn file(input: &Option<NumberOrFile>) -> Option<&Source> {
-            if let Some(NumberOrFile::File(source)) = input { Some(source) } else { None }
+            if let Some(NumberOrFile::File(source)) = input {
+                Some(source)
+            } else {
+                None
+            }
         }
         given([
             ("--forward", Some(&self.forward)),

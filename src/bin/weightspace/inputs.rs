@@ -60,7 +60,12 @@ fn matrix_along(
 ) -> Result<StoredMatrix> {
     let len = axis.len;
     let (matrix, layout) = read(arguments, option, source, |reader, path| {
-        if sides == Sides::Columns { reader } else { reader.expected_rows(len) }.matrix(path)
+        if sides == Sides::Columns {
+            reader
+        } else {
+            reader.expected_rows(len)
+        }
+        .matrix(path)
     })?;
     let shape = matrix.shape();
     let (fits, wanted) = match sides {
@@ -69,7 +74,10 @@ fn matrix_along(
         Sides::Both => (shape == Shape::new(len, len), format!("be {len} × {len}")),
     };
     if !fits {
-        let message = format!("{option} {source} is {shape}, but must {wanted}, as {} is {forward}", arguments.forward);
+        let message = format!(
+            "{option} {source} is {shape}, but must {wanted}, as {} is {forward}",
+            arguments.forward
+        );
         return Err(Failure::BadInput(message));
     }
     if sides != Sides::Columns {
@@ -95,7 +103,12 @@ fn per_entry(
     };
     let has_gaps = option == "--prior-mean" && arguments.ensemble.is_some();
     let (values, layout) = read(arguments, option, source, |reader, path| {
-        if has_gaps { with_gaps(arguments, reader) } else { reader }.field(path, axis.len)
+        if has_gaps {
+            with_gaps(arguments, reader)
+        } else {
+            reader
+        }
+        .field(path, axis.len)
     })?;
     axis.add_vector(arguments, option, &layout)?;
     Ok(Some(values.into()))
@@ -104,9 +117,16 @@ fn per_entry(
 impl Inputs {
     pub fn read(arguments: &Arguments) -> Result<Self> {
         reading::check(arguments)?;
-        let (forward, layout) = read(arguments, "--forward", &arguments.forward, |reader, path| {
-            observations_in_data(arguments).map_or(reader, |rows| reader.expected_rows(rows)).matrix(path)
-        })?;
+        let (forward, layout) = read(
+            arguments,
+            "--forward",
+            &arguments.forward,
+            |reader, path| {
+                observations_in_data(arguments)
+                    .map_or(reader, |rows| reader.expected_rows(rows))
+                    .matrix(path)
+            },
+        )?;
         let shape = forward.shape();
         let mut observations = Axis::new(shape.rows);
         let mut unknowns = Axis::new(shape.cols);
@@ -118,7 +138,16 @@ impl Inputs {
         })?;
         observations.add_vector(arguments, "--data", &layout)?;
         refuse_shared_index(arguments, &forward, &data)?;
-        let noise_cov = |source| matrix_along(arguments, "--noise-cov", source, Sides::Both, &mut observations, shape);
+        let noise_cov = |source| {
+            matrix_along(
+                arguments,
+                "--noise-cov",
+                source,
+                Sides::Both,
+                &mut observations,
+                shape,
+            )
+        };
         let noise_cov = arguments.noise_cov.as_ref().map(noise_cov).transpose()?;
         let mut prior_matrix = None;
         for (option, source, sides) in [
@@ -128,20 +157,46 @@ impl Inputs {
             ("--regulariser", &arguments.regulariser, Sides::Columns),
         ] {
             if let Some(source) = source {
-                prior_matrix = Some((option, matrix_along(arguments, option, source, sides, &mut unknowns, shape)?));
+                prior_matrix = Some((
+                    option,
+                    matrix_along(arguments, option, source, sides, &mut unknowns, shape)?,
+                ));
             }
         }
         Ok(Self {
-            noise_std: per_entry(arguments, "--noise-std", &arguments.noise_std, &mut observations)?,
-            prior_std: per_entry(arguments, "--prior-std", &arguments.prior_std, &mut unknowns)?,
-            prior_mean: per_entry(arguments, "--prior-mean", &arguments.prior_mean, &mut unknowns)?,
+            noise_std: per_entry(
+                arguments,
+                "--noise-std",
+                &arguments.noise_std,
+                &mut observations,
+            )?,
+            prior_std: per_entry(
+                arguments,
+                "--prior-std",
+                &arguments.prior_std,
+                &mut unknowns,
+            )?,
+            prior_mean: per_entry(
+                arguments,
+                "--prior-mean",
+                &arguments.prior_mean,
+                &mut unknowns,
+            )?,
             members: arguments
                 .ensemble
                 .as_ref()
                 .map(|source| Members::read(arguments, source, &mut unknowns))
                 .transpose()?,
-            mask: arguments.mask.as_ref().map(|source| fields::read_mask(arguments, source, shape.cols)).transpose()?,
-            data_names: if data.len() > 1 { layout.column_names } else { Vec::new() },
+            mask: arguments
+                .mask
+                .as_ref()
+                .map(|source| fields::read_mask(arguments, source, shape.cols))
+                .transpose()?,
+            data_names: if data.len() > 1 {
+                layout.column_names
+            } else {
+                Vec::new()
+            },
             forward,
             data,
             noise_cov,
@@ -153,34 +208,63 @@ impl Inputs {
 
     pub fn problem(&self, arguments: &Arguments) -> Result<AnyProblem<'_>> {
         let noise = match &self.noise_cov {
-            Some(covariance) => Noise::covariance(covariance).map_err(about(arguments.named("--noise-cov")))?.boxed(),
+            Some(covariance) => Noise::covariance(covariance)
+                .map_err(about(arguments.named("--noise-cov")))?
+                .boxed(),
             None => Noise::std(self.noise_std.clone().unwrap_or(1.0.into()))
                 .map_err(about(arguments.named("--noise-std")))?
                 .boxed(),
         };
-        Ok(Problem::new(&self.forward, noise, self.prior(arguments, 1.0)?)?)
+        Ok(Problem::new(
+            &self.forward,
+            noise,
+            self.prior(arguments, 1.0)?,
+        )?)
     }
 
     /// The prior, with its std times `scale`.
     pub fn prior(&self, arguments: &Arguments, scale: f64) -> Result<AnyPrior<'_>> {
         let cells = self.forward.shape().cols;
-        let on_grid = fields::correlation(arguments, cells, self.members.as_ref(), self.mask.as_ref())?;
+        let on_grid =
+            fields::correlation(arguments, cells, self.members.as_ref(), self.mask.as_ref())?;
         let (option, prior) = match (&self.members, &self.prior_std, &self.prior_matrix) {
-            (Some(Members { values: Values::F32(values), .. }), ..) => {
+            (
+                Some(Members {
+                    values: Values::F32(values),
+                    ..
+                }),
+                ..,
+            ) => {
                 return self.ensemble(arguments, values, on_grid, scale);
             }
-            (Some(Members { values: Values::F64(values), .. }), ..) => {
+            (
+                Some(Members {
+                    values: Values::F64(values),
+                    ..
+                }),
+                ..,
+            ) => {
                 return self.ensemble(arguments, values, on_grid, scale);
             }
             (_, Some(std), _) => match on_grid {
-                Some(correlation) => {
-                    ("--prior-std", correlation.with_std(std.clone()).and_then(Prior::covariance).map(Prior::boxed))
-                }
+                Some(correlation) => (
+                    "--prior-std",
+                    correlation
+                        .with_std(std.clone())
+                        .and_then(Prior::covariance)
+                        .map(Prior::boxed),
+                ),
                 None => ("--prior-std", Prior::std(std.clone()).map(Prior::boxed)),
             },
-            (.., Some((option @ "--prior-factor", matrix))) => (*option, Prior::factor(matrix).map(Prior::boxed)),
-            (.., Some((option @ "--prior-cov", matrix))) => (*option, Prior::covariance(matrix).map(Prior::boxed)),
-            (.., Some((option @ "--prior-precision", matrix))) => (*option, Prior::precision(matrix).map(Prior::boxed)),
+            (.., Some((option @ "--prior-factor", matrix))) => {
+                (*option, Prior::factor(matrix).map(Prior::boxed))
+            }
+            (.., Some((option @ "--prior-cov", matrix))) => {
+                (*option, Prior::covariance(matrix).map(Prior::boxed))
+            }
+            (.., Some((option @ "--prior-precision", matrix))) => {
+                (*option, Prior::precision(matrix).map(Prior::boxed))
+            }
             (.., Some((option, matrix))) => (*option, Prior::regulariser(matrix).map(Prior::boxed)),
             (None, None, None) => ("--no-prior", Ok(Prior::flat().boxed())),
         };
@@ -188,7 +272,9 @@ impl Inputs {
         if scale != 1.0 {
             prior = prior.scaled(scale)?.boxed();
         }
-        prior.with_mean(self.prior_mean.clone().unwrap_or(0.0.into())).map_err(about(arguments.named("--prior-mean")))
+        prior
+            .with_mean(self.prior_mean.clone().unwrap_or(0.0.into()))
+            .map_err(about(arguments.named("--prior-mean")))
     }
 
     fn ensemble<'a, S: Widen<f64>>(
@@ -213,7 +299,10 @@ impl Inputs {
     ) -> Result<Prior<Ensemble<&'a [S], S, f64>>> {
         let cells = self.forward.shape().cols;
         let members = values.chunks(cells.max(1));
-        let prior = match (self.prior_mean.as_ref().map(|mean| mean.to_vec(cells)), arguments.missing.map(S::of)) {
+        let prior = match (
+            self.prior_mean.as_ref().map(|mean| mean.to_vec(cells)),
+            arguments.missing.map(S::of),
+        ) {
             (None, None) => Prior::ensemble(members),
             (None, Some(gap)) => Prior::masked_ensemble(members, gap),
             (Some(mean), None) => Prior::ensemble_around(members, mean),
@@ -233,7 +322,8 @@ fn observations_in_data(arguments: &Arguments) -> Option<usize> {
         return None;
     }
     let reader = with_gaps(arguments, reading::reader(arguments, &arguments.data).ok()?);
-    let (_, layout) = reading::with_layout(reader, |reader| reader.array(&arguments.data.path)).ok()?;
+    let (_, layout) =
+        reading::with_layout(reader, |reader| reader.array(&arguments.data.path)).ok()?;
     match layout.shape[..] {
         // The blank rows may be gaps.
         _ if layout.blank_rows > 0 && arguments.missing.is_some() => None,
@@ -247,14 +337,20 @@ fn refuse_shared_index(arguments: &Arguments, forward: &StoredMatrix, data: &[Ve
     let shape = forward.shape();
     let is_whole_table = |source: &Source| io::is_table(&source.path) && source.names.is_empty();
     let is_open = is_whole_table(&arguments.forward) && is_whole_table(&arguments.data);
-    if !is_open || data.len() < 2 || shape.cols < 2 || reading::has_stated_index(arguments, &arguments.data.path)? {
+    if !is_open
+        || data.len() < 2
+        || shape.cols < 2
+        || reading::has_stated_index(arguments, &arguments.data.path)?
+    {
         return Ok(());
     }
     let mut unit = vec![0.0; shape.cols];
     unit[0] = 1.0;
     let mut columns = [vec![0.0; shape.rows], data[0].clone()];
     forward.apply(&unit, &mut columns[0])?;
-    columns.iter_mut().for_each(|column| column.sort_by(f64::total_cmp));
+    columns
+        .iter_mut()
+        .for_each(|column| column.sort_by(f64::total_cmp));
     if columns[0] != columns[1] || columns[0].iter().any(|value| value.fract() != 0.0) {
         return Ok(());
     }
@@ -268,12 +364,15 @@ fn refuse_shared_index(arguments: &Arguments, forward: &StoredMatrix, data: &[Ve
 
 impl Members {
     fn read(arguments: &Arguments, source: &Source, unknowns: &mut Axis) -> Result<Self> {
-        let (array, layout) =
-            read(arguments, "--ensemble", source, |reader, path| with_gaps(arguments, reader).array(path))?;
+        let (array, layout) = read(arguments, "--ensemble", source, |reader, path| {
+            with_gaps(arguments, reader).array(path)
+        })?;
         let cells = unknowns.len;
         let shape = array.shape().to_vec();
         let transposed = match &shape[..] {
-            [_, member @ ..] if !member.is_empty() && member.iter().product::<usize>() == cells => false,
+            [_, member @ ..] if !member.is_empty() && member.iter().product::<usize>() == cells => {
+                false
+            }
             &[len, _] if len == cells => true,
             _ => {
                 return Err(Failure::BadInput(format!(
@@ -283,9 +382,23 @@ impl Members {
                 )));
             }
         };
-        let add_labels = if transposed { Axis::add_rows } else { Axis::add_columns };
+        let add_labels = if transposed {
+            Axis::add_rows
+        } else {
+            Axis::add_columns
+        };
         add_labels(unknowns, arguments, "--ensemble", &layout)?;
-        let values = if transposed { array.transposed() } else { array }.into_values();
-        Ok(Self { values, shape, transposed, layout })
+        let values = if transposed {
+            array.transposed()
+        } else {
+            array
+        }
+        .into_values();
+        Ok(Self {
+            values,
+            shape,
+            transposed,
+            layout,
+        })
     }
 }

@@ -20,16 +20,27 @@ pub struct Axis {
 
 impl Axis {
     pub fn new(len: usize) -> Self {
-        Self { len, seen: Vec::new() }
+        Self {
+            len,
+            seen: Vec::new(),
+        }
     }
 
     /// Takes the labels of the rows of the file of `option`.
     pub fn add_rows(&mut self, arguments: &Arguments, option: &str, layout: &Layout) -> Result {
-        self.add(arguments, format!("the rows of {}", arguments.named(option)), layout.row_labels.clone())
+        self.add(
+            arguments,
+            format!("the rows of {}", arguments.named(option)),
+            layout.row_labels.clone(),
+        )
     }
 
     pub fn add_columns(&mut self, arguments: &Arguments, option: &str, layout: &Layout) -> Result {
-        self.add(arguments, format!("the columns of {}", arguments.named(option)), vec![layout.column_names.clone()])
+        self.add(
+            arguments,
+            format!("the columns of {}", arguments.named(option)),
+            vec![layout.column_names.clone()],
+        )
     }
 
     /// Takes the labels of a vector, whether it is saved as a column or as a row.
@@ -62,14 +73,19 @@ impl Axis {
     /// The first labels that say more than a position.
     pub fn labels(&self) -> &[Labels] {
         let mut all = self.seen.iter().map(|(_, levels)| &levels[..]);
-        all.find(|levels| !levels.iter().all(|labels| are_positions(labels, ""))).unwrap_or_default()
+        all.find(|levels| !levels.iter().all(|labels| are_positions(labels, "")))
+            .unwrap_or_default()
     }
 }
 
 /// Whether the labels are `prefix` and a count from 0 or 1, as pandas and R make them up.
 pub fn are_positions(labels: &[String], prefix: &str) -> bool {
-    (0..2)
-        .any(|first| labels.iter().zip(first..).all(|(label, count): (_, usize)| *label == format!("{prefix}{count}")))
+    (0..2).any(|first| {
+        labels
+            .iter()
+            .zip(first..)
+            .all(|(label, count): (_, usize)| *label == format!("{prefix}{count}"))
+    })
 }
 
 /// The first entry whose labels differ, and the two levels that hold them.
@@ -84,9 +100,16 @@ fn disagreement<'a>(left: &'a [Labels], right: &'a [Labels]) -> Option<(usize, [
         for labels in left.iter().filter(|labels| are_numbers(labels) == numeric) {
             let peers = right.iter().filter(|peer| are_numbers(peer) == numeric);
             // `None` sorts first, so this finds a peer that agrees if there is one.
-            match peers.map(|peer| (first_difference(labels, peer), peer)).min() {
+            match peers
+                .map(|peer| (first_difference(labels, peer), peer))
+                .min()
+            {
                 Some((Some(entry), peer)) => return Some((entry, [labels, peer])),
-                Some((None, _)) if !numeric && HashSet::<_>::from_iter(labels).len() == labels.len() => return None,
+                Some((None, _))
+                    if !numeric && HashSet::<_>::from_iter(labels).len() == labels.len() =>
+                {
+                    return None;
+                }
                 _ => {}
             }
         }
@@ -99,10 +122,15 @@ fn first_difference(left: &Labels, right: &Labels) -> Option<usize> {
     let is_made_up = |labels: &Labels, other: &Labels| {
         (are_positions(labels, "V") || are_positions(labels, "X")) && !other.contains(&labels[0])
     };
-    if are_positions(left, "") && are_positions(right, "") || is_made_up(left, right) || is_made_up(right, left) {
+    if are_positions(left, "") && are_positions(right, "")
+        || is_made_up(left, right)
+        || is_made_up(right, left)
+    {
         return None;
     }
     // An earlier output holds its labels as harmless text, and pandas may have turned `7` into `7.0`.
     let spelled = |label: &str| io::as_text(label.strip_suffix(".0").unwrap_or(label));
-    left.iter().zip(right).position(|(left, right)| left != right && spelled(left) != spelled(right))
+    left.iter()
+        .zip(right)
+        .position(|(left, right)| left != right && spelled(left) != spelled(right))
 }

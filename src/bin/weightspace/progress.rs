@@ -19,8 +19,10 @@ impl Bar {
         let bar = ProgressBar::with_draw_target(Some(len), ProgressDrawTarget::hidden())
             .with_finish(ProgressFinish::AndClear);
         Self {
-            bar: bar
-                .with_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar())),
+            bar: bar.with_style(
+                ProgressStyle::with_template(template)
+                    .unwrap_or_else(|_| ProgressStyle::default_bar()),
+            ),
             quiet,
         }
     }
@@ -28,7 +30,8 @@ impl Bar {
     pub fn for_file(path: &Path, quiet: bool) -> Self {
         let len = path.metadata().map_or(0, |file| file.len());
         let new = Self::new(len, "reading {msg} {wide_bar} {bytes}/{total_bytes}", quiet);
-        new.bar.set_message(path.display().to_string().escape_debug().to_string());
+        new.bar
+            .set_message(path.display().to_string().escape_debug().to_string());
         new
     }
 
@@ -44,8 +47,11 @@ impl Bar {
     /// The bar shows how many of the wanted digits the answer has.
     pub fn iterated(&self, iteration: usize, error: f64, tolerance: f64) {
         if self.reveal() {
-            self.bar.set_message(format!("iteration {iteration}, error {error:.1e}"));
-            self.bar.set_position((error.ln() / tolerance.ln() * STEPS as f64).min(STEPS as f64) as u64);
+            self.bar
+                .set_message(format!("iteration {iteration}, error {error:.1e}"));
+            self.bar.set_position(
+                (error.ln() / tolerance.ln() * STEPS as f64).min(STEPS as f64) as u64,
+            );
         }
     }
 

@@ -57,10 +57,14 @@ impl Run<'_> {
     /// The column that is furthest from its answer.
     fn worst(&self) -> &Report {
         let distance = |report: &Report| (!report.stop.converged(), report.accuracy.relative());
-        self.reports().fold(
-            self.solutions[0].report(),
-            |worst, report| if distance(report) > distance(worst) { report } else { worst },
-        )
+        self.reports()
+            .fold(self.solutions[0].report(), |worst, report| {
+                if distance(report) > distance(worst) {
+                    report
+                } else {
+                    worst
+                }
+            })
     }
 
     pub fn write(&self, path: &Path) -> Result {
@@ -72,16 +76,24 @@ impl Run<'_> {
         if let Some(scale) = self.prior_scale {
             report["prior_scale"] = json!(scale);
         }
-        Ok(weightspace::io::write_atomically(path, |file| writeln!(file, "{report:#}"))?)
+        Ok(weightspace::io::write_atomically(path, |file| {
+            writeln!(file, "{report:#}")
+        })?)
     }
 
     pub fn summary(&self, arguments: &Arguments) -> String {
         let mut lines = Vec::new();
         if self.solutions.len() > 1 {
-            lines.push(format!("solved  {} columns; the least accurate is:", self.solutions.len()));
+            lines.push(format!(
+                "solved  {} columns; the least accurate is:",
+                self.solutions.len()
+            ));
         }
         lines.push(self.worst().to_string());
-        lines.extend(self.prior_scale.map(|scale| format!("prior   its std was multiplied by {scale:.4e}")));
+        lines.extend(
+            self.prior_scale
+                .map(|scale| format!("prior   its std was multiplied by {scale:.4e}")),
+        );
         if arguments.start.is_some() && !self.reports().all(|report| report.warm_start) {
             lines.push(
                 "start   set aside: it was no better than the prior mean, or could have changed the answer".into(),

@@ -24,7 +24,11 @@ pub fn run(arguments: &Arguments) -> Result {
     outputs::check(arguments)?;
     prepare_process(arguments)?;
     let mut clock = Instant::now();
-    let mut lap = || std::mem::replace(&mut clock, Instant::now()).elapsed().as_secs_f64();
+    let mut lap = || {
+        std::mem::replace(&mut clock, Instant::now())
+            .elapsed()
+            .as_secs_f64()
+    };
     let inputs = Inputs::read(arguments)?;
     spread::check(arguments, &inputs)?;
     let read = lap();
@@ -38,36 +42,78 @@ pub fn run(arguments: &Arguments) -> Result {
 
     let histories = RefCell::new(vec![Vec::new(); inputs.data.len()]);
     let solutions = solve(arguments, &problem, &inputs.data, &start, &histories)?;
-    let run = Run { solutions: &solutions, prior_scale, seconds: Seconds { read, setup, solve: lap() } };
-    let state = if run.converged() { arguments.state_out.clone() } else { Some(outputs::rescue_path(arguments)) };
+    let run = Run {
+        solutions: &solutions,
+        prior_scale,
+        seconds: Seconds {
+            read,
+            setup,
+            solve: lap(),
+        },
+    };
+    let state = if run.converged() {
+        arguments.state_out.clone()
+    } else {
+        Some(outputs::rescue_path(arguments))
+    };
     if run.converged() {
-        write_columns(&arguments.out, solutions.iter().map(Solution::u), &inputs.unknowns, &inputs.data_names, "u")?;
+        write_columns(
+            &arguments.out,
+            solutions.iter().map(Solution::u),
+            &inputs.unknowns,
+            &inputs.data_names,
+            "u",
+        )?;
         if let Some(path) = &arguments.residuals_out {
             let residuals = solutions.iter().map(Solution::residual);
-            write_columns(path, residuals, &inputs.observations, &inputs.data_names, "residual")?;
+            write_columns(
+                path,
+                residuals,
+                &inputs.observations,
+                &inputs.data_names,
+                "residual",
+            )?;
         }
     }
-    state.iter().try_for_each(|path| io::write_state(path, &problem, &solutions))?;
-    arguments.report.iter().try_for_each(|path| run.write(path))?;
-    arguments.plot.iter().try_for_each(|path| plot::write(path, &histories.borrow(), &solutions))?;
+    state
+        .iter()
+        .try_for_each(|path| io::write_state(path, &problem, &solutions))?;
+    arguments
+        .report
+        .iter()
+        .try_for_each(|path| run.write(path))?;
+    arguments
+        .plot
+        .iter()
+        .try_for_each(|path| plot::write(path, &histories.borrow(), &solutions))?;
     if let Some(state) = state.filter(|_| !run.converged()) {
         return Err(Failure::NotConverged(unfinished(&solutions, &state)));
     }
     outputs::tell(arguments, run.summary(arguments));
     signals::resume();
-    spread::write(arguments, &inputs, &problem, &solutions, prior_scale.unwrap_or(1.0))
+    spread::write(
+        arguments,
+        &inputs,
+        &problem,
+        &solutions,
+        prior_scale.unwrap_or(1.0),
+    )
 }
 
 fn prepare_process(arguments: &Arguments) -> Result {
-    let unable = |error: &dyn std::error::Error| Failure::BadInput(format!("cannot start threads: {error}"));
-    let threads = rayon::ThreadPoolBuilder::new().num_threads(arguments.threads.unwrap_or(0).into());
+    let unable =
+        |error: &dyn std::error::Error| Failure::BadInput(format!("cannot start threads: {error}"));
+    let threads =
+        rayon::ThreadPoolBuilder::new().num_threads(arguments.threads.unwrap_or(0).into());
     threads.build_global().map_err(|error| unable(&error))?;
     signals::listen().map_err(|error| unable(&error))
 }
 
 /// The options that say what the data is.
 pub fn data_options<'a>(arguments: &Arguments) -> Options<'a, Choices<'a>> {
-    arguments.missing.map_or_else(Options::new, |marker| Options::new().missing_value(marker))
+    arguments
+        .missing
+        .map_or_else(Options::new, |marker| Options::new().missing_value(marker))
 }
 
 /// Each column's solution or last iterate. `histories` receives each iteration's error.
@@ -82,8 +128,16 @@ fn solve(
     let options = |column: usize| {
         let mut options = data_options(arguments).observer(move |progress| {
             histories.borrow_mut()[column].push(progress.accuracy.relative());
-            bar.iterated(progress.iteration, progress.accuracy.relative(), arguments.tol.unwrap_or(1e-6));
-            if signals::received() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            bar.iterated(
+                progress.iteration,
+                progress.accuracy.relative(),
+                arguments.tol.unwrap_or(1e-6),
+            );
+            if signals::received() {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            }
         });
         options = match arguments.method {
             MethodName::Auto => options,
@@ -106,14 +160,22 @@ fn solve(
     signals::defer();
     let kept = |(column, result): (usize, weightspace::Result<Solution>)| {
         result.or_else(|error| {
-            let place = if data.len() > 1 { format!(", column {}", column + 1) } else { String::new() };
-            error
-                .last_solution()
-                .cloned()
-                .ok_or_else(|| crate::about(format!("solving for {}{place}", arguments.data))(error))
+            let place = if data.len() > 1 {
+                format!(", column {}", column + 1)
+            } else {
+                String::new()
+            };
+            error.last_solution().cloned().ok_or_else(|| {
+                crate::about(format!("solving for {}{place}", arguments.data))(error)
+            })
         })
     };
-    problem.solve_many_with(data, options).into_iter().enumerate().map(kept).collect()
+    problem
+        .solve_many_with(data, options)
+        .into_iter()
+        .enumerate()
+        .map(kept)
+        .collect()
 }
 
 /// Writes vectors along `axis`. In a table with labels they have their `names`, or else are called `what`.
@@ -129,25 +191,35 @@ pub fn write_columns<'a>(
         _ if !are_positions(names, "") => names.to_vec(),
         _ if axis.labels().is_empty() => Vec::new(),
         1 => vec![what.to_owned()],
-        count => (1..=count).map(|column| format!("{what}_{column}")).collect(),
+        count => (1..=count)
+            .map(|column| format!("{what}_{column}"))
+            .collect(),
     };
     Ok(Array::from_columns(&columns)?.write_labelled(path, axis.labels(), &header)?)
 }
 
 fn unfinished(solutions: &[Solution], state: &std::path::Path) -> String {
     let reports = solutions.iter().map(Solution::report).enumerate();
-    let Some((column, report)) = reports.clone().find(|(_, report)| !report.stop.converged()) else {
+    let Some((column, report)) = reports.clone().find(|(_, report)| !report.stop.converged())
+    else {
         return String::new();
     };
     let (cause, remedy) = match report.stop {
         Stop::Observer => ("interrupted", ""),
-        Stop::IterationCap => ("not converged", ", with a higher --max-iter or a looser --tol"),
+        Stop::IterationCap => (
+            "not converged",
+            ", with a higher --max-iter or a looser --tol",
+        ),
         _ => (
             "not converged: rounding allows no more",
             ", with a looser --tol; or check that the noise is not far too small",
         ),
     };
-    let which = if solutions.len() > 1 { format!("column {}: ", column + 1) } else { String::new() };
+    let which = if solutions.len() > 1 {
+        format!("column {}: ", column + 1)
+    } else {
+        String::new()
+    };
     let iterations = report.iterations;
     let accuracy = report.accuracy;
     let state = state.display();
@@ -158,14 +230,26 @@ fn unfinished(solutions: &[Solution], state: &std::path::Path) -> String {
 
 impl Start {
     fn read(arguments: &Arguments, problem: &AnyProblem<'_>, inputs: &Inputs) -> Result<Self> {
-        let Some(source) = &arguments.start else { return Ok(Self::None) };
+        let Some(source) = &arguments.start else {
+            return Ok(Self::None);
+        };
         let columns = inputs.data.len();
-        let needs_state =
-            [&arguments.prior_factor, &arguments.prior_cov, &arguments.ensemble].iter().any(|path| path.is_some());
-        let (count, start) = if outputs::has_extension(&source.path, "npz") && source.names.is_empty() {
+        let needs_state = [
+            &arguments.prior_factor,
+            &arguments.prior_cov,
+            &arguments.ensemble,
+        ]
+        .iter()
+        .any(|path| path.is_some());
+        let (count, start) = if outputs::has_extension(&source.path, "npz")
+            && source.names.is_empty()
+        {
             let states = io::read_state(&source.path, problem).map_err(crate::about("--start"))?;
             let shape = format!("{} × {}", inputs.unknowns.len, states.len());
-            outputs::tell(arguments, format!("read    --start {source}: {shape}, a saved state"));
+            outputs::tell(
+                arguments,
+                format!("read    --start {source}: {shape}, a saved state"),
+            );
             (states.len(), Self::States(states))
         } else if needs_state || arguments.correlation.is_some() {
             let message = format!(
@@ -173,13 +257,19 @@ impl Start {
             );
             return Err(Failure::BadInput(message));
         } else {
-            let (guesses, layout) =
-                reading::read(arguments, "--start", source, |reader, path| reader.columns(path, inputs.unknowns.len))?;
-            inputs.unknowns.clone().add_vector(arguments, "--start", &layout)?;
+            let (guesses, layout) = reading::read(arguments, "--start", source, |reader, path| {
+                reader.columns(path, inputs.unknowns.len)
+            })?;
+            inputs
+                .unknowns
+                .clone()
+                .add_vector(arguments, "--start", &layout)?;
             (guesses.len(), Self::Guesses(guesses))
         };
         if count != 1 && count != columns {
-            return Err(Failure::BadInput(format!("--start {source} has {count} columns, but the data has {columns}")));
+            return Err(Failure::BadInput(format!(
+                "--start {source} has {count} columns, but the data has {columns}"
+            )));
         }
         Ok(start)
     }

@@ -14,18 +14,35 @@ pub struct Source {
 impl From<OsString> for Source {
     /// Both a path and a name may hold colons, so the longest start that exists is the path.
     fn from(given: OsString) -> Self {
-        let text = given.to_str().filter(|text| !Path::new(text).exists()).unwrap_or_default();
-        let Some((colon, _)) = text.rmatch_indices(':').find(|&(colon, _)| Path::new(&text[..colon]).exists()) else {
-            return Self { path: given.into(), names: Vec::new() };
+        let text = given
+            .to_str()
+            .filter(|text| !Path::new(text).exists())
+            .unwrap_or_default();
+        let Some((colon, _)) = text
+            .rmatch_indices(':')
+            .find(|&(colon, _)| Path::new(&text[..colon]).exists())
+        else {
+            return Self {
+                path: given.into(),
+                names: Vec::new(),
+            };
         };
         // As in a row of CSV, quotes let a name hold commas.
         let mut list = csv::Reader::from_reader(&text.as_bytes()[colon + 1..]);
-        let mut names: Vec<String> = list.headers().into_iter().flatten().map(|name| name.trim().into()).collect();
+        let mut names: Vec<String> = list
+            .headers()
+            .into_iter()
+            .flatten()
+            .map(|name| name.trim().into())
+            .collect();
         if names.is_empty() {
             // `file:` is a slip, such as an unset variable, and must not select everything.
             names.push(String::new());
         }
-        Self { path: text[..colon].into(), names }
+        Self {
+            path: text[..colon].into(),
+            names,
+        }
     }
 }
 

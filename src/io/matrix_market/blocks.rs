@@ -18,7 +18,10 @@ pub(super) struct Blocks<R> {
 
 impl<R: Read> Blocks<R> {
     pub fn new(text: R) -> Self {
-        Self { text, carried: Vec::new() }
+        Self {
+            text,
+            carried: Vec::new(),
+        }
     }
 
     fn read(&mut self) -> Result<Vec<u8>> {
@@ -37,7 +40,10 @@ impl<R: Read> Blocks<R> {
         // A CR in the last byte may have its LF in the next block.
         let whole = block.strip_suffix(b"\r").unwrap_or(&block);
         let Some(last) = whole.iter().rposition(|&byte| is_line_end(byte)) else {
-            fail!(InvalidFile, "a line is longer than {BLOCK} bytes; this is not a Matrix Market file");
+            fail!(
+                InvalidFile,
+                "a line is longer than {BLOCK} bytes; this is not a Matrix Market file"
+            );
         };
         self.carried = block.split_off(last + 1);
         Ok(block)
@@ -54,7 +60,8 @@ impl<R: Read> Iterator for Blocks<R> {
 
 /// The words of a line.
 pub(super) fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
-    line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())
+    line.split(u8::is_ascii_whitespace)
+        .filter(|word| !word.is_empty())
 }
 
 pub(super) fn is_blank_or_comment(line: &[u8]) -> bool {

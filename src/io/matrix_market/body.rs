@@ -61,16 +61,29 @@ impl Parsed {
     fn add(&mut self, (i, j, value): Entry, header: &Header) -> Result {
         if header.sparse {
             let shape = header.shape;
-            ensure!(i > 0 && j > 0, InvalidFile, "an index is 0, but Matrix Market counts from 1");
-            ensure!(i <= shape.rows, InvalidFile, "row {i} is outside the declared {shape}");
-            ensure!(j <= shape.cols, InvalidFile, "column {j} is outside the declared {shape}");
+            ensure!(
+                i > 0 && j > 0,
+                InvalidFile,
+                "an index is 0, but Matrix Market counts from 1"
+            );
+            ensure!(
+                i <= shape.rows,
+                InvalidFile,
+                "row {i} is outside the declared {shape}"
+            );
+            ensure!(
+                j <= shape.cols,
+                InvalidFile,
+                "column {j} is outside the declared {shape}"
+            );
             let row = (i - 1) as u32;
             let column = (j - 1) as u32;
             self.entries.push((row, column, value));
             let skew = header.symmetry == Symmetry::Skew;
             if header.symmetry != Symmetry::General && i != j {
                 self.triangles[usize::from(i < j)].get_or_insert(self.lines);
-                self.entries.push((column, row, if skew { -value } else { value }));
+                self.entries
+                    .push((column, row, if skew { -value } else { value }));
             }
         } else {
             self.values.push(value);
@@ -85,17 +98,25 @@ impl Parsed {
 fn plain_entry<'a>(text: &'a [u8], header: &Header) -> Option<(Entry, &'a [u8])> {
     #[inline]
     fn after_spaces(text: &[u8]) -> &[u8] {
-        &text[text.iter().take_while(|&&byte| byte == b' ' || byte == b'\t').count()..]
+        &text[text
+            .iter()
+            .take_while(|&&byte| byte == b' ' || byte == b'\t')
+            .count()..]
     }
     #[inline]
     fn index(text: &[u8]) -> Option<(usize, &[u8])> {
         let mut value = 0;
         let mut digits = 0;
-        while let Some(digit @ 0..10) = text.get(digits).map(|byte| byte.wrapping_sub(b'0')).filter(|_| digits < 18) {
+        while let Some(digit @ 0..10) = text
+            .get(digits)
+            .map(|byte| byte.wrapping_sub(b'0'))
+            .filter(|_| digits < 18)
+        {
             value = 10 * value + usize::from(digit);
             digits = digits + 1;
         }
-        (digits > 0 && text.get(digits)?.is_ascii_whitespace()).then(|| (value, after_spaces(&text[digits..])))
+        (digits > 0 && text.get(digits)?.is_ascii_whitespace())
+            .then(|| (value, after_spaces(&text[digits..])))
     }
     let mut entry = (0, 0, 1.0);
     let mut text = after_spaces(text);
@@ -116,21 +137,44 @@ fn plain_entry<'a>(text: &'a [u8], header: &Header) -> Option<(Entry, &'a [u8])>
 fn any_entry(line: &[u8], header: &Header, missing: Option<f64>) -> Result<Entry> {
     let index = |word: &[u8]| match number::parse(word) {
         Some(index) if index >= 0.0 && index.fract() == 0.0 => Ok(index as usize),
-        _ => fail!(InvalidFile, "{} is not an index, which is a whole number from 1", quoted(word)),
+        _ => fail!(
+            InvalidFile,
+            "{} is not an index, which is a whole number from 1",
+            quoted(word)
+        ),
     };
     let value = |word: &[u8]| match number::parse(word) {
         Some(value) if number::is_allowed(value, missing) => Ok(value),
         Some(_) => number::refuse(&quoted(word)),
-        None if word.contains(&b',') => fail!(InvalidFile, "{} is not a number; use a decimal point", quoted(word)),
+        None if word.contains(&b',') => fail!(
+            InvalidFile,
+            "{} is not a number; use a decimal point",
+            quoted(word)
+        ),
         None => fail!(InvalidFile, "{} is not a number", quoted(word)),
     };
-    let words: Vec<&[u8]> = words(line).take_while(|word| !word.starts_with(b"%")).take(4).collect();
+    let words: Vec<&[u8]> = words(line)
+        .take_while(|word| !word.starts_with(b"%"))
+        .take(4)
+        .collect();
     match (&words[..], header.sparse, header.pattern) {
         (&[i, j, word], true, false) => Ok((index(i)?, index(j)?, value(word)?)),
         (&[i, j], true, true) => Ok((index(i)?, index(j)?, 1.0)),
         (&[word], false, _) => Ok((0, 0, value(word)?)),
-        (_, true, false) => fail!(InvalidFile, "{} is not a row, a column and a value", quoted(line)),
-        (_, true, true) => fail!(InvalidFile, "{} is not a row and a column, as `pattern` declares", quoted(line)),
-        (_, false, _) => fail!(InvalidFile, "{} is not one value, as `array` declares", quoted(line)),
+        (_, true, false) => fail!(
+            InvalidFile,
+            "{} is not a row, a column and a value",
+            quoted(line)
+        ),
+        (_, true, true) => fail!(
+            InvalidFile,
+            "{} is not a row and a column, as `pattern` declares",
+            quoted(line)
+        ),
+        (_, false, _) => fail!(
+            InvalidFile,
+            "{} is not one value, as `array` declares",
+            quoted(line)
+        ),
     }
 }

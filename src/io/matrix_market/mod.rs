@@ -24,20 +24,38 @@ pub(super) fn read(text: impl Read + Send, missing: Option<f64>) -> Result<Conte
     let (header, first) = Header::read(&mut blocks)?;
     let failed = AtomicBool::new(false);
     let found = AtomicUsize::new(0);
-    let goes_on = |_: &_| !failed.load(Ordering::Relaxed) && found.load(Ordering::Relaxed) <= header.entries;
+    let goes_on =
+        |_: &_| !failed.load(Ordering::Relaxed) && found.load(Ordering::Relaxed) <= header.entries;
     let parse = |(index, block): (usize, Result<Vec<u8>>)| {
         let parsed = block.map(|block| Parsed::new(&block, &header, missing));
-        found.fetch_add(parsed.as_ref().map_or(0, |parsed| parsed.count), Ordering::Relaxed);
-        failed.fetch_or(parsed.as_ref().map_or(true, |parsed| parsed.fault.is_some()), Ordering::Relaxed);
+        found.fetch_add(
+            parsed.as_ref().map_or(0, |parsed| parsed.count),
+            Ordering::Relaxed,
+        );
+        failed.fetch_or(
+            parsed
+                .as_ref()
+                .map_or(true, |parsed| parsed.fault.is_some()),
+            Ordering::Relaxed,
+        );
         (index, parsed)
     };
-    let blocks = std::iter::once(Ok(first)).chain(blocks).take_while(goes_on).enumerate();
+    let blocks = std::iter::once(Ok(first))
+        .chain(blocks)
+        .take_while(goes_on)
+        .enumerate();
     let mut parts: Vec<_> = blocks.par_bridge().map(parse).collect();
     parts.sort_by_key(|part| part.0);
     let parts = in_order(parts.into_iter().map(|part| part.1), &header)?;
     if header.sparse {
-        let pieces = parts.into_par_iter().map(|part| Piece::new(part.entries)).collect();
-        return Ok(Contents::Sparse(SparseEntries::Listed(Triplets { shape: header.shape, pieces })));
+        let pieces = parts
+            .into_par_iter()
+            .map(|part| Piece::new(part.entries))
+            .collect();
+        return Ok(Contents::Sparse(SparseEntries::Listed(Triplets {
+            shape: header.shape,
+            pieces,
+        })));
     }
     dense(parts.into_iter().flat_map(|part| part.values), &header).map(Contents::Dense)
 }
@@ -53,12 +71,17 @@ fn in_order(parts: impl Iterator<Item = Result<Parsed>>, header: &Header) -> Res
         let mut part = part.map_err(|error| error.at(format!("after line {lines}")))?;
         if count + part.count > declared {
             let line = lines + part.line_of(declared - count);
-            fail!(InvalidFile, "line {line}: more entries than the {declared} that line {} declares", header.lines);
+            fail!(
+                InvalidFile,
+                "line {line}: more entries than the {declared} that line {} declares",
+                header.lines
+            );
         }
         if let Some(fault) = part.fault.take() {
             return Err(fault.at(format!("line {}", lines + part.lines)));
         }
-        triangles = [0, 1].map(|side| triangles[side].or(part.triangles[side].map(|line| lines + line)));
+        triangles =
+            [0, 1].map(|side| triangles[side].or(part.triangles[side].map(|line| lines + line)));
         if let [Some(lower), Some(upper)] = triangles {
             fail!(
                 InvalidFile,
@@ -71,7 +94,11 @@ fn in_order(parts: impl Iterator<Item = Result<Parsed>>, header: &Header) -> Res
         count = count + part.count;
         checked.push(part);
     }
-    ensure!(count == declared, InvalidFile, "line {lines}: the file ends after {count} of its {declared} entries");
+    ensure!(
+        count == declared,
+        InvalidFile,
+        "line {lines}: the file ends after {count} of its {declared} entries"
+    );
     Ok(checked)
 }
 
@@ -80,7 +107,10 @@ fn dense(mut stored: impl Iterator<Item = f64>, header: &Header) -> Result<Array
     let cols = header.shape.cols;
     let mut values = zeroed::<f64>(rows * cols)?;
     if header.symmetry == Symmetry::General {
-        values.iter_mut().zip(stored).for_each(|(value, stored)| *value = stored);
+        values
+            .iter_mut()
+            .zip(stored)
+            .for_each(|(value, stored)| *value = stored);
     } else {
         let skew = header.symmetry == Symmetry::Skew;
         for j in 0..cols {
@@ -90,11 +120,25 @@ fn dense(mut stored: impl Iterator<Item = f64>, header: &Header) -> Result<Array
             }
         }
     }
-    Ok(Array { shape: vec![rows, cols], fortran_order: true, values: Values::F64(values) })
+    Ok(Array {
+        shape: vec![rows, cols],
+        fortran_order: true,
+        values: Values::F64(values),
+    })
 }
 
 /// Writes `values`, column after column.
-pub(super) fn write(rows: usize, cols: usize, values: &[f64], file: &mut dyn Write) -> io::Result<()> {
-    writeln!(file, "%%MatrixMarket matrix array real general\n{rows} {cols}")?;
-    values.iter().try_for_each(|value| writeln!(file, "{value:?}"))
+pub(super) fn write(
+    rows: usize,
+    cols: usize,
+    values: &[f64],
+    file: &mut dyn Write,
+) -> io::Result<()> {
+    writeln!(
+        file,
+        "%%MatrixMarket matrix array real general\n{rows} {cols}"
+    )?;
+    values
+        .iter()
+        .try_for_each(|value| writeln!(file, "{value:?}"))
 }

@@ -51,12 +51,19 @@ pub(crate) enum Form<'a, T> {
 /// A format that gives dense blocks of rows, for matrix products.
 pub(crate) trait DenseRows<T: Real>: RowKernel<T> {
     /// A block in `f64`: as it is stored, or written to `buffer`.
-    fn tile<'a>(&'a self, rows: Range<usize>, columns: Range<usize>, buffer: &'a mut Vec<f64>) -> MatRef<'a, f64>;
+    fn tile<'a>(
+        &'a self,
+        rows: Range<usize>,
+        columns: Range<usize>,
+        buffer: &'a mut Vec<f64>,
+    ) -> MatRef<'a, f64>;
     /// Sets each `out` to the sum of its terms, weight × row. Nearby rows should come together.
     fn combine(&self, sums: &mut [RowSum<'_, T>]) {
         for RowSum { terms, out } in sums {
             out.fill(T::zero());
-            terms.iter().for_each(|&(row, weight)| self.scatter(row, &[weight], out));
+            terms
+                .iter()
+                .for_each(|&(row, weight)| self.scatter(row, &[weight], out));
         }
     }
 }
@@ -74,11 +81,19 @@ pub(crate) trait SparseRows: Sync {
 /// keep·old + new, where keep = 0 ignores even a NaN.
 #[inline(always)]
 pub(super) fn blend<T: Real>(new: T, keep: T, old: T) -> T {
-    if keep == T::zero() { new } else { new + keep * old }
+    if keep == T::zero() {
+        new
+    } else {
+        new + keep * old
+    }
 }
 
 /// The fused step by blocks, each of which the transposed product finds in cache.
-pub(super) fn fuse_in_cache<T: Real>(kernel: &(impl RowKernel<T> + ?Sized), first: usize, step: Fused<'_, [T]>) {
+pub(super) fn fuse_in_cache<T: Real>(
+    kernel: &(impl RowKernel<T> + ?Sized),
+    first: usize,
+    step: Fused<'_, [T]>,
+) {
     let height = kernel.cached_rows();
     for (index, u) in step.u.chunks_mut(height).enumerate() {
         let offset = index * height;
@@ -87,7 +102,11 @@ pub(super) fn fuse_in_cache<T: Real>(kernel: &(impl RowKernel<T> + ?Sized), firs
             None => u,
             Some(weights) => {
                 let weighted = &mut step.scratch[..u.len()];
-                weighted.iter_mut().zip(u).zip(&weights[offset..]).for_each(|((y, u), d)| *y = *u * *d);
+                weighted
+                    .iter_mut()
+                    .zip(u)
+                    .zip(&weights[offset..])
+                    .for_each(|((y, u), d)| *y = *u * *d);
                 weighted
             }
         };

@@ -25,7 +25,9 @@ pub(super) fn most_lanes<T: Real>(kernel: &dyn RowKernel<T>) -> usize {
 
 /// The height of a dense tile: enough for a matrix product to run at speed, and no more.
 pub(super) fn tile_height(cols: usize) -> usize {
-    ((1 << 16) / cols.max(1)).clamp(((1 << 21) / cols.max(1)).clamp(LANES, 256), 2048).next_multiple_of(LANES)
+    ((1 << 16) / cols.max(1))
+        .clamp(((1 << 21) / cols.max(1)).clamp(LANES, 256), 2048)
+        .next_multiple_of(LANES)
 }
 
 /// Some rows of several vectors, row after row.
@@ -37,7 +39,9 @@ pub(super) struct Interleaved<'a> {
 impl Interleaved<'_> {
     #[inline]
     pub fn lane(&mut self, k: usize) -> impl Iterator<Item = &mut f64> {
-        self.values.chunks_exact_mut(self.width).map(move |row| &mut row[k])
+        self.values
+            .chunks_exact_mut(self.width)
+            .map(move |row| &mut row[k])
     }
 }
 
@@ -65,7 +69,9 @@ impl<T: Real> Threaded<'_, T> {
             for (group, out) in groups.zip(out) {
                 let j = group / (width / LANES);
                 let first = group % (width / LANES) * LANES;
-                out.iter_mut().zip(vs.iter().skip(first)).for_each(|(out, v)| *out = v[j].as_f64());
+                out.iter_mut()
+                    .zip(vs.iter().skip(first))
+                    .for_each(|(out, v)| *out = v[j].as_f64());
             }
         });
         let v = &*v;
@@ -74,49 +80,74 @@ impl<T: Real> Threaded<'_, T> {
             Form::Dense(_) => tile_height(cols),
             Form::Sparse(_) => STRIP.next_multiple_of(self.kernel.alignment()),
         };
-        over_rows(self.kernel, outputs, (&mut sums, &Pool::default()), &|rows, mut outputs, sums| {
-            let mut tile = vec![0.0; (height.min(rows.len()) + 1) * width];
-            let mut buffer = Vec::new();
-            let z = on_cache_lines(sums, cols * width);
-            for block in blocks(rows.clone(), height) {
-                let u = on_cache_lines(&mut tile, block.len() * width);
-                u.fill(0.0);
-                let mut exchange = |u: &mut [f64]| {
-                    for (strip, values) in blocks(block.clone(), STRIP).zip(u.chunks_mut(STRIP * width)) {
-                        let within = strip.start - rows.start..strip.end - rows.start;
-                        between(strip, within, &mut outputs, &mut Interleaved { values, width });
-                    }
-                };
-                match form {
-                    Form::Sparse(sparse) => {
-                        if gathers {
-                            sparse.gather_lanes(block.start, v.as_chunks().0, u.as_chunks_mut().0);
+        over_rows(
+            self.kernel,
+            outputs,
+            (&mut sums, &Pool::default()),
+            &|rows, mut outputs, sums| {
+                let mut tile = vec![0.0; (height.min(rows.len()) + 1) * width];
+                let mut buffer = Vec::new();
+                let z = on_cache_lines(sums, cols * width);
+                for block in blocks(rows.clone(), height) {
+                    let u = on_cache_lines(&mut tile, block.len() * width);
+                    u.fill(0.0);
+                    let mut exchange = |u: &mut [f64]| {
+                        for (strip, values) in
+                            blocks(block.clone(), STRIP).zip(u.chunks_mut(STRIP * width))
+                        {
+                            let within = strip.start - rows.start..strip.end - rows.start;
+                            between(
+                                strip,
+                                within,
+                                &mut outputs,
+                                &mut Interleaved { values, width },
+                            );
                         }
-                        exchange(u);
-                        if scatters {
-                            sparse.scatter_lanes(block.start, u.as_chunks().0, z.as_chunks_mut().0);
+                    };
+                    match form {
+                        Form::Sparse(sparse) => {
+                            if gathers {
+                                sparse.gather_lanes(
+                                    block.start,
+                                    v.as_chunks().0,
+                                    u.as_chunks_mut().0,
+                                );
+                            }
+                            exchange(u);
+                            if scatters {
+                                sparse.scatter_lanes(
+                                    block.start,
+                                    u.as_chunks().0,
+                                    z.as_chunks_mut().0,
+                                );
+                            }
                         }
-                    }
-                    Form::Dense(dense) => {
-                        let matrix = dense.tile(block.clone(), 0..cols, &mut buffer);
-                        if gathers {
-                            add_product(u, v, matrix.transpose(), width);
-                        }
-                        exchange(u);
-                        if scatters {
-                            add_product(z, u, matrix, width);
+                        Form::Dense(dense) => {
+                            let matrix = dense.tile(block.clone(), 0..cols, &mut buffer);
+                            if gathers {
+                                add_product(u, v, matrix.transpose(), width);
+                            }
+                            exchange(u);
+                            if scatters {
+                                add_product(z, u, matrix, width);
+                            }
                         }
                     }
                 }
-            }
-            // The threads' sums are added entry by entry, wherever each had its cache lines.
-            let skipped = skip_to_cache_line(sums);
-            sums.copy_within(skipped.., 0);
-        })?;
+                // The threads' sums are added entry by entry, wherever each had its cache lines.
+                let skipped = skip_to_cache_line(sums);
+                sums.copy_within(skipped.., 0);
+            },
+        )?;
         for strip in blocks(0..if scatters { cols } else { 0 }, STRIP) {
-            let mut sums = Interleaved { values: &mut sums[strip.start * width..strip.end * width], width };
+            let mut sums = Interleaved {
+                values: &mut sums[strip.start * width..strip.end * width],
+                width,
+            };
             for (k, z) in zs.iter_mut().enumerate() {
-                sums.lane(k).zip(&mut z[strip.clone()]).for_each(|(sum, z)| *z = T::of(*sum));
+                sums.lane(k)
+                    .zip(&mut z[strip.clone()])
+                    .for_each(|(sum, z)| *z = T::of(*sum));
             }
         }
         Ok(())
@@ -124,7 +155,11 @@ impl<T: Real> Threaded<'_, T> {
 }
 
 fn skip_to_cache_line(values: &[f64]) -> usize {
-    values.as_ptr().align_offset(size_of::<[f64; LANES]>()).min(LANES).min(values.len())
+    values
+        .as_ptr()
+        .align_offset(size_of::<[f64; LANES]>())
+        .min(LANES)
+        .min(values.len())
 }
 
 /// `len` of the values, unless there are none, such that no group of lanes straddles two lines.
@@ -136,5 +171,12 @@ fn on_cache_lines(values: &mut [f64], len: usize) -> &mut [f64] {
 /// out ← out + left·right, where the first two have `width` rows and are stored by columns.
 fn add_product(out: &mut [f64], left: &[f64], right: MatRef<'_, f64>, width: usize) {
     let out = MatMut::from_column_major_slice_mut(out, width, right.ncols());
-    matmul(out, Accum::Add, MatRef::from_column_major_slice(left, width, right.nrows()), right, 1.0, Par::Seq);
+    matmul(
+        out,
+        Accum::Add,
+        MatRef::from_column_major_slice(left, width, right.nrows()),
+        right,
+        1.0,
+        Par::Seq,
+    );
 }

@@ -23,7 +23,10 @@ const CACHED_BYTES: usize = 256 << 10;
 
 /// An entry less its `centre`, if `CENTRED`. A NaN centre makes it zero.
 #[inline(always)]
-pub(in crate::matrix) fn centred<S: Widen<T>, T: Real, const CENTRED: bool>(stored: S, centre: T) -> T {
+pub(in crate::matrix) fn centred<S: Widen<T>, T: Real, const CENTRED: bool>(
+    stored: S,
+    centre: T,
+) -> T {
     match CENTRED {
         false => stored.widen(),
         true if centre.is_nan() => T::zero(),
@@ -55,7 +58,11 @@ fn sweep<S: Widen<T>, T: Real, const DOTS: usize, const ADDS: usize, const CENTR
         let sum = &mut sum.as_chunks_mut::<LANES>().0[..if ADDS > 0 { steps } else { 0 }];
         let centre = &centre.as_chunks::<LANES>().0[..if CENTRED { steps } else { 0 }];
         for step in 0..steps {
-            let centre = if CENTRED { centre[step] } else { [T::zero(); LANES] };
+            let centre = if CENTRED {
+                centre[step]
+            } else {
+                [T::zero(); LANES]
+            };
             for k in 0..DOTS {
                 let line = dotted[k][step];
                 let x = x[step];
@@ -75,7 +82,11 @@ fn sweep<S: Widen<T>, T: Real, const DOTS: usize, const ADDS: usize, const CENTR
             }
         }
     }
-    let mut dots = if steps > 0 { partial.map(sum_lanes) } else { [T::zero(); DOTS] };
+    let mut dots = if steps > 0 {
+        partial.map(sum_lanes)
+    } else {
+        [T::zero(); DOTS]
+    };
     for i in steps * LANES..len {
         let centre = if CENTRED { centre[i] } else { T::zero() };
         for k in 0..DOTS {
@@ -108,7 +119,8 @@ fn dot_lines<'a, S: Widen<T>, T: Real, const CENTRED: bool>(
         *out = from_fn(|k| blend(scale * dots[k], keep, out[k]));
     }
     for (k, out) in rest.iter_mut().enumerate() {
-        let [dot] = sweep::<S, T, 1, 0, CENTRED>(([line(grouped + k)], x), ([], [], &mut []), centre);
+        let [dot] =
+            sweep::<S, T, 1, 0, CENTRED>(([line(grouped + k)], x), ([], [], &mut []), centre);
         *out = blend(scale * dot, keep, *out);
     }
 }
@@ -124,7 +136,11 @@ fn add_lines<'a, S: Widen<T>, T: Real, const CENTRED: bool>(
     let (groups, rest) = coefficients.as_chunks::<GROUP>();
     for (group, coefficients) in groups.iter().enumerate() {
         let lines = from_fn(|k| line(group * GROUP + k));
-        sweep::<S, T, 0, GROUP, CENTRED>(([], &[]), (lines, coefficients.map(|c| scale * c), sum), centre);
+        sweep::<S, T, 0, GROUP, CENTRED>(
+            ([], &[]),
+            (lines, coefficients.map(|c| scale * c), sum),
+            centre,
+        );
     }
     for (k, &coefficient) in rest.iter().enumerate() {
         let lines = [line(groups.len() * GROUP + k)];
@@ -183,7 +199,14 @@ impl<S: Widen<T>, T: Real> RowKernel<T> for ByRows<'_, S> {
 
     /// Per entry, one read from memory for the dot product and one from cache, a group later.
     fn fused(&self, first: usize, step: Fused<'_, [T]>) {
-        let Fused { v, u, weights, z, scratch, .. } = step;
+        let Fused {
+            v,
+            u,
+            weights,
+            z,
+            scratch,
+            ..
+        } = step;
         let keep = T::of(-step.alpha);
         let weighted = |i: usize, u: T| weights.map_or(u, |weights| weights[i] * u);
         // The first group has none before it to add, and the last ones have none after to dot.
@@ -202,13 +225,18 @@ impl<S: Widen<T>, T: Real> RowKernel<T> for ByRows<'_, S> {
                         (rows_from(behind), coefficients, z),
                         &[],
                     );
-                    u[ahead..].iter_mut().zip(dots).for_each(|(u, dot)| *u = blend(dot, keep, *u));
+                    u[ahead..]
+                        .iter_mut()
+                        .zip(dots)
+                        .for_each(|(u, dot)| *u = blend(dot, keep, *u));
                 }
             },
         );
         self.gather(first + lead + piped, v, keep, &mut u[lead + piped..]);
         let last = &mut scratch[..u.len() - piped];
-        last.iter_mut().zip(piped..).for_each(|(y, i)| *y = weighted(i, u[i]));
+        last.iter_mut()
+            .zip(piped..)
+            .for_each(|(y, i)| *y = weighted(i, u[i]));
         self.scatter(first + piped, last, z);
     }
 
@@ -218,17 +246,31 @@ impl<S: Widen<T>, T: Real> RowKernel<T> for ByRows<'_, S> {
 }
 
 impl<S: Widen<T>, T: Real> DenseRows<T> for ByRows<'_, S> {
-    fn tile<'a>(&'a self, rows: Range<usize>, columns: Range<usize>, buffer: &'a mut Vec<f64>) -> MatRef<'a, f64> {
+    fn tile<'a>(
+        &'a self,
+        rows: Range<usize>,
+        columns: Range<usize>,
+        buffer: &'a mut Vec<f64>,
+    ) -> MatRef<'a, f64> {
         if S::EPSILON == f64::EPSILON {
-            let all = MatRef::from_row_major_slice(bytemuck::cast_slice(self.values), self.shape.rows, self.shape.cols);
+            let all = MatRef::from_row_major_slice(
+                bytemuck::cast_slice(self.values),
+                self.shape.rows,
+                self.shape.cols,
+            );
             return all.get(rows, columns);
         }
         buffer.clear();
         vectorised(
             #[inline(always)]
             || {
-                rows.clone()
-                    .for_each(|i| buffer.extend(self.row(i)[columns.clone()].iter().map(|value| value.as_f64())))
+                rows.clone().for_each(|i| {
+                    buffer.extend(
+                        self.row(i)[columns.clone()]
+                            .iter()
+                            .map(|value| value.as_f64()),
+                    )
+                })
             },
         );
         MatRef::from_row_major_slice(buffer, rows.len(), columns.len())
@@ -271,7 +313,9 @@ impl<'a, S: Widen<T>, T: Real, F: Fn(usize) -> &'a [S] + Sync, const CENTRED: bo
     }
 
     fn cached_rows(&self) -> usize {
-        (CACHED_BYTES / size_of::<S>() / self.shape.cols.max(1)).clamp(SHORTEST_PIECE, TILE).next_multiple_of(LANES)
+        (CACHED_BYTES / size_of::<S>() / self.shape.cols.max(1))
+            .clamp(SHORTEST_PIECE, TILE)
+            .next_multiple_of(LANES)
     }
 
     fn gather(&self, first: usize, v: &[T], keep: T, u: &mut [T]) {
@@ -281,7 +325,12 @@ impl<'a, S: Widen<T>, T: Real, F: Fn(usize) -> &'a [S] + Sync, const CENTRED: bo
                 #[inline(always)]
                 || {
                     u.iter_mut().for_each(|u| *u = blend(T::zero(), keep, *u));
-                    add_lines::<S, T, CENTRED>(|j| &(self.column)(j)[start..], centre, (self.scale, v), u);
+                    add_lines::<S, T, CENTRED>(
+                        |j| &(self.column)(j)[start..],
+                        centre,
+                        (self.scale, v),
+                        u,
+                    );
                 },
             );
         }
@@ -292,7 +341,14 @@ impl<'a, S: Widen<T>, T: Real, F: Fn(usize) -> &'a [S] + Sync, const CENTRED: bo
             let centre = if CENTRED { &self.centre[start..] } else { &[] };
             vectorised(
                 #[inline(always)]
-                || dot_lines::<S, T, CENTRED>(|j| &(self.column)(j)[start..], centre, (self.scale, y), (T::one(), z)),
+                || {
+                    dot_lines::<S, T, CENTRED>(
+                        |j| &(self.column)(j)[start..],
+                        centre,
+                        (self.scale, y),
+                        (T::one(), z),
+                    )
+                },
             );
         }
     }
@@ -305,11 +361,20 @@ impl<'a, S: Widen<T>, T: Real, F: Fn(usize) -> &'a [S] + Sync, const CENTRED: bo
 impl<'a, S: Widen<T>, T: Real, F: Fn(usize) -> &'a [S] + Sync, const CENTRED: bool> DenseRows<T>
     for ByColumns<'a, F, T, CENTRED>
 {
-    fn tile<'b>(&'b self, rows: Range<usize>, columns: Range<usize>, buffer: &'b mut Vec<f64>) -> MatRef<'b, f64> {
+    fn tile<'b>(
+        &'b self,
+        rows: Range<usize>,
+        columns: Range<usize>,
+        buffer: &'b mut Vec<f64>,
+    ) -> MatRef<'b, f64> {
         let height = rows.len();
         let scale = self.scale.as_f64();
         buffer.resize(height * columns.len(), 0.0);
-        let centre = if CENTRED { &self.centre[rows.clone()] } else { &[] };
+        let centre = if CENTRED {
+            &self.centre[rows.clone()]
+        } else {
+            &[]
+        };
         for (j, out) in columns.clone().zip(buffer.chunks_mut(height.max(1))) {
             let column = &(self.column)(j)[rows.clone()];
             vectorised(
@@ -327,14 +392,25 @@ impl<'a, S: Widen<T>, T: Real, F: Fn(usize) -> &'a [S] + Sync, const CENTRED: bo
 
     fn combine(&self, sums: &mut [RowSum<'_, T>]) {
         let count = self.shape.cols;
-        let centre = if CENTRED { &self.centre[..self.shape.rows] } else { &[] };
+        let centre = if CENTRED {
+            &self.centre[..self.shape.rows]
+        } else {
+            &[]
+        };
         for first in (0..count).step_by(GROUP) {
             // The last group overlaps the one before it, or repeats a column.
             let first = first.min(count.saturating_sub(GROUP));
-            let columns: [&[S]; GROUP] = from_fn(|k| &(self.column)((first + k).min(count - 1))[..self.shape.rows]);
+            let columns: [&[S]; GROUP] =
+                from_fn(|k| &(self.column)((first + k).min(count - 1))[..self.shape.rows]);
             for index in 0..sums.len() {
-                if let Some(RowSum { terms: [.., (row, _)], .. }) = sums.get(index + SUMS_AHEAD) {
-                    columns.iter().for_each(|column| prefetch(column.as_ptr().wrapping_add(*row), false));
+                if let Some(RowSum {
+                    terms: [.., (row, _)],
+                    ..
+                }) = sums.get(index + SUMS_AHEAD)
+                {
+                    columns
+                        .iter()
+                        .for_each(|column| prefetch(column.as_ptr().wrapping_add(*row), false));
                 }
                 let RowSum { terms, out } = &mut sums[index];
                 let mut total = [T::zero(); GROUP];

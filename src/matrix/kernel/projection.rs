@@ -14,9 +14,17 @@ pub(crate) fn project_out<T: Real>(
     x: &mut [T],
     accumulators: &Pool<[T]>,
 ) -> Result {
-    Threaded { kernel: &ByRows { shape, values: a }, accumulators }.apply(x, along)?;
+    Threaded {
+        kernel: &ByRows { shape, values: a },
+        accumulators,
+    }
+    .apply(x, along)?;
     accumulators.with(&[], x.len(), |projection| {
-        Threaded { kernel: &ByRows { shape, values: b }, accumulators }.apply_transpose(along, projection)?;
+        Threaded {
+            kernel: &ByRows { shape, values: b },
+            accumulators,
+        }
+        .apply_transpose(along, projection)?;
         x.axpby(-1.0, projection, 1.0);
         Ok(())
     })

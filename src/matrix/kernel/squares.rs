@@ -18,27 +18,47 @@ const OWN_GRAM_UP_TO: usize = 1024;
 const SHARED_DEPTH: usize = 512;
 
 /// The diagonal of AᵀDA.
-pub(crate) fn of_columns<T: Real>(kernel: &dyn RowKernel<T>, weights: Option<&[T]>) -> Result<Vec<f64>> {
+pub(crate) fn of_columns<T: Real>(
+    kernel: &dyn RowKernel<T>,
+    weights: Option<&[T]>,
+) -> Result<Vec<f64>> {
     weights.map_or(Ok(()), |weights| {
-        ensure_len("the weights", weights.len(), kernel.shape().rows, "rows of the operator")
+        ensure_len(
+            "the weights",
+            weights.len(),
+            kernel.shape().rows,
+            "rows of the operator",
+        )
     })?;
     let mut sums = zeroed(kernel.shape().cols)?;
-    over_rows(kernel, (), (&mut sums, &Pool::default()), &|rows, (), sums| {
-        let mut buffer = Vec::new();
-        let mut block_weights = Vec::new();
-        for block in blocks(rows, kernel.cached_rows()) {
-            block_weights.clear();
-            block_weights.extend(block.clone().map(|row| weights.map_or(1.0, |weights| weights[row].as_f64())));
-            match kernel.form() {
-                Form::Sparse(sparse) => sparse.add_column_squares(block.start, &block_weights, sums),
-                Form::Dense(dense) => {
-                    for_entries(dense.tile(block, 0..sums.len(), &mut buffer), |i, j, value| {
-                        sums[j] += block_weights[i] * value * value
-                    });
+    over_rows(
+        kernel,
+        (),
+        (&mut sums, &Pool::default()),
+        &|rows, (), sums| {
+            let mut buffer = Vec::new();
+            let mut block_weights = Vec::new();
+            for block in blocks(rows, kernel.cached_rows()) {
+                block_weights.clear();
+                block_weights.extend(
+                    block
+                        .clone()
+                        .map(|row| weights.map_or(1.0, |weights| weights[row].as_f64())),
+                );
+                match kernel.form() {
+                    Form::Sparse(sparse) => {
+                        sparse.add_column_squares(block.start, &block_weights, sums)
+                    }
+                    Form::Dense(dense) => {
+                        for_entries(
+                            dense.tile(block, 0..sums.len(), &mut buffer),
+                            |i, j, value| sums[j] += block_weights[i] * value * value,
+                        );
+                    }
                 }
             }
-        }
-    })?;
+        },
+    )?;
     Ok(sums)
 }
 
@@ -67,24 +87,44 @@ pub(crate) fn gram<T: Real>(dense: &dyn DenseRows<T>, weights: Option<&[T]>) -> 
         let mut buffer = Vec::new();
         let mut room = Mat::new();
         for block in blocks(rows, height) {
-            let weighted = weights.map(|weights| move |i: usize, x| weights[block.start + i].as_f64() * x);
-            add_gram(sum.as_mut(), dense.tile(block, 0..order, &mut buffer), weighted, &mut room, threads);
+            let weighted =
+                weights.map(|weights| move |i: usize, x| weights[block.start + i].as_f64() * x);
+            add_gram(
+                sum.as_mut(),
+                dense.tile(block, 0..order, &mut buffer),
+                weighted,
+                &mut room,
+                threads,
+            );
         }
     };
     if order > OWN_GRAM_UP_TO {
         let mut sum = Mat::zeros(order, order);
-        add(0..dense.shape().rows, sum.as_mut(), SHARED_DEPTH, Par::rayon(0));
+        add(
+            0..dense.shape().rows,
+            sum.as_mut(),
+            SHARED_DEPTH,
+            Par::rayon(0),
+        );
         return Ok(sum);
     }
     let mut sum = zeroed(order * order)?;
     over_rows(dense, (), (&mut sum, &Pool::default()), &|rows, (), sum| {
-        add(rows, MatMut::from_column_major_slice_mut(sum, order, order), tile_height(order), Par::Seq);
+        add(
+            rows,
+            MatMut::from_column_major_slice_mut(sum, order, order),
+            tile_height(order),
+            Par::Seq,
+        );
     })?;
     Ok(MatRef::from_column_major_slice(&sum, order, order).to_owned())
 }
 
 /// The lower triangle of A·S²·Aᵀ for a diagonal S of `scales`.
-pub(crate) fn outer_gram<T: Real>(dense: &dyn DenseRows<T>, scales: Option<&PerEntry<T>>) -> Mat<f64> {
+pub(crate) fn outer_gram<T: Real>(
+    dense: &dyn DenseRows<T>,
+    scales: Option<&PerEntry<T>>,
+) -> Mat<f64> {
     let Shape { rows, cols } = dense.shape();
     let mut sum = Mat::zeros(rows, rows);
     let mut buffer = Vec::new();
@@ -94,31 +134,55 @@ pub(crate) fn outer_gram<T: Real>(dense: &dyn DenseRows<T>, scales: Option<&PerE
         let twice = |scale: T, x: f64| scale.as_f64() * (scale.as_f64() * x);
         let weighted = scales.map(|scales| move |j: usize, x| twice(scales.at(block.start + j), x));
         let threads = parallelism((rows * rows) as f64 * block.len() as f64 / 2.0);
-        add_gram(sum.as_mut(), dense.tile(0..rows, block, &mut buffer).transpose(), weighted, &mut room, threads);
+        add_gram(
+            sum.as_mut(),
+            dense.tile(0..rows, block, &mut buffer).transpose(),
+            weighted,
+            &mut room,
+            threads,
+        );
     }
     sum
 }
 
 /// The squared length of each row of A·`upper`, or of A itself.
-pub(crate) fn of_rows<T: Real>(dense: &dyn DenseRows<T>, upper: Option<MatRef<'_, f64>>) -> Result<Vec<f64>> {
+pub(crate) fn of_rows<T: Real>(
+    dense: &dyn DenseRows<T>,
+    upper: Option<MatRef<'_, f64>>,
+) -> Result<Vec<f64>> {
     let shape = dense.shape();
     let mut squares = zeroed(shape.rows)?;
-    over_rows::<T, f64, _>(dense, &mut squares[..], (&mut [], &Pool::default()), &|rows, squares: &mut [f64], _| {
-        let mut buffer = Vec::new();
-        let mut product = Mat::<f64>::new();
-        let height = tile_height(shape.cols);
-        for (block, squares) in blocks(rows, height).zip(squares.chunks_mut(height)) {
-            let mut tile = dense.tile(block.clone(), 0..shape.cols, &mut buffer);
-            if let Some(upper) = upper {
-                product.resize_with(block.len(), shape.cols, |_, _| 0.0);
-                let triangle = BlockStructure::TriangularUpper;
-                let full = BlockStructure::Rectangular;
-                matmul(product.as_mut(), full, Accum::Replace, tile, full, upper, triangle, 1.0, Par::Seq);
-                tile = product.as_ref();
+    over_rows::<T, f64, _>(
+        dense,
+        &mut squares[..],
+        (&mut [], &Pool::default()),
+        &|rows, squares: &mut [f64], _| {
+            let mut buffer = Vec::new();
+            let mut product = Mat::<f64>::new();
+            let height = tile_height(shape.cols);
+            for (block, squares) in blocks(rows, height).zip(squares.chunks_mut(height)) {
+                let mut tile = dense.tile(block.clone(), 0..shape.cols, &mut buffer);
+                if let Some(upper) = upper {
+                    product.resize_with(block.len(), shape.cols, |_, _| 0.0);
+                    let triangle = BlockStructure::TriangularUpper;
+                    let full = BlockStructure::Rectangular;
+                    matmul(
+                        product.as_mut(),
+                        full,
+                        Accum::Replace,
+                        tile,
+                        full,
+                        upper,
+                        triangle,
+                        1.0,
+                        Par::Seq,
+                    );
+                    tile = product.as_ref();
+                }
+                for_entries(tile, |i, _, value| squares[i] += value * value);
             }
-            for_entries(tile, |i, _, value| squares[i] += value * value);
-        }
-    })?;
+        },
+    )?;
     Ok(squares)
 }
 
@@ -127,12 +191,23 @@ pub(crate) fn of_rows<T: Real>(dense: &dyn DenseRows<T>, upper: Option<MatRef<'_
 fn for_entries(tile: MatRef<'_, f64>, mut visit: impl FnMut(usize, usize, f64)) {
     if let Some(columns) = tile.try_as_col_major() {
         for j in 0..tile.ncols() {
-            columns.col(j).as_slice().iter().enumerate().for_each(|(i, &value)| visit(i, j, value));
+            columns
+                .col(j)
+                .as_slice()
+                .iter()
+                .enumerate()
+                .for_each(|(i, &value)| visit(i, j, value));
         }
     } else {
-        let rows = tile.try_as_row_major().expect("a tile is stored by rows or by columns");
+        let rows = tile
+            .try_as_row_major()
+            .expect("a tile is stored by rows or by columns");
         for i in 0..tile.nrows() {
-            rows.row(i).as_slice().iter().enumerate().for_each(|(j, &value)| visit(i, j, value));
+            rows.row(i)
+                .as_slice()
+                .iter()
+                .enumerate()
+                .for_each(|(j, &value)| visit(i, j, value));
         }
     }
 }

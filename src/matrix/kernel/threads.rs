@@ -73,7 +73,12 @@ pub(super) fn over_rows<T: Real, A: Real, O: PerRow>(
     task: Task<'_, O, A>,
 ) -> Result {
     let rows = kernel.shape().rows;
-    Fork { kernel, spares, task }.run(
+    Fork {
+        kernel,
+        spares,
+        task,
+    }
+    .run(
         threads_for(kernel.entry_cost() * kernel.entries_above(rows)),
         0..rows,
         outputs,
@@ -95,9 +100,13 @@ impl<T: Real, A: Real, O: PerRow> Fork<'_, T, A, O> {
             return Ok(());
         }
         let left_threads = threads / 2;
-        let middle = split_row(rows.clone(), self.kernel.alignment(), left_threads, threads, |row| {
-            self.kernel.entries_above(row)
-        });
+        let middle = split_row(
+            rows.clone(),
+            self.kernel.alignment(),
+            left_threads,
+            threads,
+            |row| self.kernel.entries_above(row),
+        );
         let (left, right) = outputs.divide(middle - rows.start);
         self.spares.with(&[], sum.len(), |right_sum| {
             let (left, right) = rayon::join(

@@ -73,13 +73,21 @@ impl<V: Vector + ?Sized> Tester<'_, V> {
                 NotSymmetric,
                 "not symmetric: ⟨Cx, y⟩ = {left:.6e} but ⟨x, Cy⟩ = {right:.6e}{}. \
                  Does `apply` treat both directions and both ends of each axis alike?",
-                if is_scaled { " with small rows scaled up" } else { "" }
+                if is_scaled {
+                    " with small rows scaled up"
+                } else {
+                    ""
+                }
             );
         }
         Ok(balanced)
     }
 
-    pub(super) fn linearity(&mut self, operator: &dyn LinearOperator<V>, tolerance: Option<f64>) -> Result<f64> {
+    pub(super) fn linearity(
+        &mut self,
+        operator: &dyn LinearOperator<V>,
+        tolerance: Option<f64>,
+    ) -> Result<f64> {
         let shape = operator.shape();
         let a = 1.75;
         let b = -0.375;

@@ -28,13 +28,19 @@ enum List {
 
 impl<V: Vector + ?Sized> Tester<'_, V> {
     /// For an operator whose transpose may be `inexact` by this much.
-    pub(super) fn stated_diagonals(&mut self, operator: &dyn LinearOperator<V>, inexact: f64) -> Result {
+    pub(super) fn stated_diagonals(
+        &mut self,
+        operator: &dyn LinearOperator<V>,
+        inexact: f64,
+    ) -> Result {
         let shape = operator.shape();
         // A split forward operator's lists are never used.
         if self.space.is_shared() {
             return Ok(());
         }
-        if let Some(stated) = usable(operator.diagonal(), shape.rows).filter(|_| shape.rows == shape.cols) {
+        if let Some(stated) =
+            usable(operator.diagonal(), shape.rows).filter(|_| shape.rows == shape.cols)
+        {
             self.stated(operator, List::Diagonal, &stated, 0.0)?;
         }
         if let Some(stated) = usable(operator.row_squares(), shape.rows) {
@@ -43,7 +49,13 @@ impl<V: Vector + ?Sized> Tester<'_, V> {
         Ok(())
     }
 
-    fn stated(&mut self, operator: &dyn LinearOperator<V>, list: List, stated: &[f64], inexact: f64) -> Result {
+    fn stated(
+        &mut self,
+        operator: &dyn LinearOperator<V>,
+        list: List,
+        stated: &[f64],
+        inexact: f64,
+    ) -> Result {
         let rounding = rounding_mismatch::<V>(operator.shape());
         let tolerance = (10.0 * (rounding + inexact)).max(1e-6);
         let largest = stated.max_abs()?;
@@ -57,11 +69,23 @@ impl<V: Vector + ?Sized> Tester<'_, V> {
             // A product may spread the rounding of its largest entries over all.
             let (method, exact, spread) = if list == List::Diagonal {
                 let column = self.product(operator, Direction::Forward, &unit)?;
-                let size = if stated[index] == 0.0 { largest } else { norm(&*column)? };
-                ("diagonal", host_view(&*column)?[index].as_f64(), 100.0 * epsilon::<V>() * size)
+                let size = if stated[index] == 0.0 {
+                    largest
+                } else {
+                    norm(&*column)?
+                };
+                (
+                    "diagonal",
+                    host_view(&*column)?[index].as_f64(),
+                    100.0 * epsilon::<V>() * size,
+                )
             } else {
                 let row = self.product(operator, Direction::Transposed, &unit)?;
-                let spread = if stated[index] == 0.0 { rounding * rounding * largest } else { 0.0 };
+                let spread = if stated[index] == 0.0 {
+                    rounding * rounding * largest
+                } else {
+                    0.0
+                };
                 ("row_squares", norm(&*row)?.powi(2), spread)
             };
             ensure!(
@@ -75,24 +99,54 @@ impl<V: Vector + ?Sized> Tester<'_, V> {
         Ok(())
     }
 
-    fn suspects(&mut self, operator: &dyn LinearOperator<V>, list: List, stated: &[f64]) -> Result<Vec<usize>> {
+    fn suspects(
+        &mut self,
+        operator: &dyn LinearOperator<V>,
+        list: List,
+        stated: &[f64],
+    ) -> Result<Vec<usize>> {
         // Scaled by the stated diagonal, the other entries of a covariance's row add the least noise.
-        let scale = |j: usize| if list == List::Diagonal && stated[j] > 0.0 { 1.0 / stated[j].sqrt() } else { 1.0 };
+        let scale = |j: usize| {
+            if list == List::Diagonal && stated[j] > 0.0 {
+                1.0 / stated[j].sqrt()
+            } else {
+                1.0
+            }
+        };
         let cols = operator.shape().cols;
         let largest = (0..cols).map(scale).fold(0.0, f64::max);
         let mut estimates = zeroed::<f64>(stated.len())?;
         for _ in 0..ESTIMATING_PRODUCTS {
             let signs = self.probes.host::<f64>(cols).into_iter().map(f64::signum);
-            let x: Vec<f64> = signs.enumerate().map(|(j, sign)| sign * scale(j) / largest).collect();
-            let image = self.product(operator, Direction::Forward, &*self.like.upload(crate::vector::convert(&x))?)?;
-            for (i, (estimate, image)) in estimates.iter_mut().zip(host_view(&*image)?.iter()).enumerate() {
-                let sample = if list == List::Diagonal { image.as_f64() / x[i] } else { image.as_f64().powi(2) };
+            let x: Vec<f64> = signs
+                .enumerate()
+                .map(|(j, sign)| sign * scale(j) / largest)
+                .collect();
+            let image = self.product(
+                operator,
+                Direction::Forward,
+                &*self.like.upload(crate::vector::convert(&x))?,
+            )?;
+            for (i, (estimate, image)) in estimates
+                .iter_mut()
+                .zip(host_view(&*image)?.iter())
+                .enumerate()
+            {
+                let sample = if list == List::Diagonal {
+                    image.as_f64() / x[i]
+                } else {
+                    image.as_f64().powi(2)
+                };
                 *estimate += sample / ESTIMATING_PRODUCTS as f64;
             }
         }
         let doubt = |i: usize| {
             let size = estimates[i].abs().max(stated[i].abs());
-            if size > 0.0 { (estimates[i] - stated[i]).abs() / size } else { 0.0 }
+            if size > 0.0 {
+                (estimates[i] - stated[i]).abs() / size
+            } else {
+                0.0
+            }
         };
         let mut indices: Vec<usize> = (0..stated.len()).collect();
         indices.select_nth_unstable_by(SUSPECTS, |&a, &b| doubt(b).total_cmp(&doubt(a)));
@@ -102,7 +156,11 @@ impl<V: Vector + ?Sized> Tester<'_, V> {
     }
 
     /// Whether `column_squares` can serve to scale the columns, with weights and without.
-    pub(super) fn column_squares_hold(&mut self, operator: &dyn LinearOperator<V>, trial: &Trial<V>) -> Result<bool> {
+    pub(super) fn column_squares_hold(
+        &mut self,
+        operator: &dyn LinearOperator<V>,
+        trial: &Trial<V>,
+    ) -> Result<bool> {
         let cols = operator.shape().cols;
         let mut weights = self.like.zeros_like(trial.y.len())?;
         let plain = usable(operator.column_squares(None)?, cols);
@@ -116,17 +174,29 @@ impl<V: Vector + ?Sized> Tester<'_, V> {
 
         // Processes must probe one column at a time, so the last that holds any speaks for all.
         let mine = lists[0].0.as_deref().map_or(Vec::new(), landmarks);
-        let claim = if mine.is_empty() { -1.0 } else { self.space.held().start as f64 };
+        let claim = if mine.is_empty() {
+            -1.0
+        } else {
+            self.space.held().start as f64
+        };
         let speaks = self.space.max(claim)? == claim;
         for turn in 0..LANDMARKS {
             let index = mine.get(turn).copied().filter(|_| speaks);
-            let column = self.product(operator, Direction::Forward, &*self.unit_vector(cols, index)?)?;
+            let column = self.product(
+                operator,
+                Direction::Forward,
+                &*self.unit_vector(cols, index)?,
+            )?;
             for (stated, weights) in &lists {
-                let [exact] = self.space.sum([weighted_dot(&*column, &column, *weights)?])?;
+                let [exact] = self
+                    .space
+                    .sum([weighted_dot(&*column, &column, *weights)?])?;
                 if let Some((stated, index)) = stated.as_ref().zip(index) {
                     // An empty column may come out as the rounding of the others.
-                    let is_empty = stated[index] == 0.0 && exact <= epsilon::<V>().powf(1.5) * stated.max_abs()?;
-                    holds &= is_empty || (exact / COLUMN_SLACK..=exact * COLUMN_SLACK).contains(&stated[index]);
+                    let is_empty = stated[index] == 0.0
+                        && exact <= epsilon::<V>().powf(1.5) * stated.max_abs()?;
+                    holds &= is_empty
+                        || (exact / COLUMN_SLACK..=exact * COLUMN_SLACK).contains(&stated[index]);
                 }
             }
         }
@@ -135,7 +205,9 @@ impl<V: Vector + ?Sized> Tester<'_, V> {
 
     fn unit_vector(&self, len: usize, index: Option<usize>) -> Result<V::Owned> {
         let mut unit = zeroed(len)?;
-        index.into_iter().for_each(|index| unit[index] = V::Scalar::of(1.0));
+        index
+            .into_iter()
+            .for_each(|index| unit[index] = V::Scalar::of(1.0));
         self.like.upload(unit)
     }
 }
@@ -146,7 +218,11 @@ const LANDMARKS: usize = 4;
 fn landmarks(values: &[f64]) -> Vec<usize> {
     let by_value = |a: &usize, b: &usize| values[*a].total_cmp(&values[*b]);
     let indices = || 0..values.len();
-    let found: [_; LANDMARKS] =
-        [indices().next(), indices().next_back(), indices().min_by(by_value), indices().max_by(by_value)];
+    let found: [_; LANDMARKS] = [
+        indices().next(),
+        indices().next_back(),
+        indices().min_by(by_value),
+        indices().max_by(by_value),
+    ];
     found.into_iter().flatten().collect()
 }

@@ -34,7 +34,9 @@ fn adjoint_mismatch<T: Real>(operator: &dyn LinearOperator<[T]>) -> Result<f64> 
     let mut tester = Tester::<[T]>::new(&[]);
     let mismatch = tester.plain_adjoint(operator, None)?.mismatch();
     let trials = tester.scaled_trials(operator, &Units::of_own_columns())?;
-    tester.scaled_adjoint(operator, &trials, true).map(|()| mismatch)
+    tester
+        .scaled_adjoint(operator, &trials, true)
+        .map(|()| mismatch)
 }
 
 /// Tests that `apply` is symmetric: ⟨Cx, y⟩ = ⟨x, Cy⟩, also with all rows scaled to one length.

@@ -46,19 +46,39 @@ fn factor_at(index: usize) -> f64 {
 
 impl<V: Vector + ?Sized> Tester<'_, V> {
     /// Returns the largest mismatch.
-    pub(super) fn fused(&mut self, operator: &dyn LinearOperator<V>, trial: &Trial<V>) -> Result<f64> {
+    pub(super) fn fused(
+        &mut self,
+        operator: &dyn LinearOperator<V>,
+        trial: &Trial<V>,
+    ) -> Result<f64> {
         (0..KINDS_OF_STEP.len()).try_fold(0.0, |worst, index| {
             let mut step = self.step(trial, index)?;
-            operator.apply_fused(step.arguments()).map_err(on_a_test_vector("apply_fused"))?;
-            Ok(self.judge_step(operator, trial, step, "apply_fused")?.max(worst))
+            operator
+                .apply_fused(step.arguments())
+                .map_err(on_a_test_vector("apply_fused"))?;
+            Ok(self
+                .judge_step(operator, trial, step, "apply_fused")?
+                .max(worst))
         })
     }
 
-    pub(super) fn fused_block(&mut self, operator: &dyn LinearOperator<V>, trial: &Trial<V>, width: usize) -> Result {
-        let mut steps = (0..width).map(|index| self.step(trial, index)).collect::<Result<Vec<_>>>()?;
+    pub(super) fn fused_block(
+        &mut self,
+        operator: &dyn LinearOperator<V>,
+        trial: &Trial<V>,
+        width: usize,
+    ) -> Result {
+        let mut steps = (0..width)
+            .map(|index| self.step(trial, index))
+            .collect::<Result<Vec<_>>>()?;
         let mut arguments: Vec<_> = steps.iter_mut().map(Step::arguments).collect();
-        operator.apply_fused_block(&mut arguments).map_err(on_a_test_vector("apply_fused_block"))?;
-        steps.into_iter().try_for_each(|step| self.judge_step(operator, trial, step, "apply_fused_block").map(drop))
+        operator
+            .apply_fused_block(&mut arguments)
+            .map_err(on_a_test_vector("apply_fused_block"))?;
+        steps.into_iter().try_for_each(|step| {
+            self.judge_step(operator, trial, step, "apply_fused_block")
+                .map(drop)
+        })
     }
 
     fn step(&mut self, trial: &Trial<V>, index: usize) -> Result<Step<V>> {
@@ -92,8 +112,21 @@ impl<V: Vector + ?Sized> Tester<'_, V> {
         step: Step<V>,
         method: &str,
     ) -> Result<f64> {
-        let Step { alpha, weights, v, image, mut old_u, u, z, mut scratch } = step;
-        let case = if weights.is_some() { "with weights" } else { "without weights" };
+        let Step {
+            alpha,
+            weights,
+            v,
+            image,
+            mut old_u,
+            u,
+            z,
+            mut scratch,
+        } = step;
+        let case = if weights.is_some() {
+            "with weights"
+        } else {
+            "without weights"
+        };
         let judge = |tester: &mut Self, name: &str, product: Product<'_, V>, found: V::Owned| {
             let comparison = tester.compare(operator, &product, found, trial.tolerance)?;
             ensure!(
@@ -106,13 +139,25 @@ impl<V: Vector + ?Sized> Tester<'_, V> {
             Ok(comparison.mismatch)
         };
         old_u.axpby(1.0, &u, alpha);
-        let forward = Product { direction: Direction::Forward, input: &*v, image: &*image, weights: &*trial.y };
+        let forward = Product {
+            direction: Direction::Forward,
+            input: &*v,
+            image: &*image,
+            weights: &*trial.y,
+        };
         let in_u = judge(self, "u", forward, old_u)?;
 
-        weights.iter().for_each(|weights| scratch.set_product(weights, &u));
+        weights
+            .iter()
+            .for_each(|weights| scratch.set_product(weights, &u));
         let input: &V = if weights.is_some() { &scratch } else { &u };
         let expected = self.product(operator, Direction::Transposed, input)?;
-        let transposed = Product { direction: Direction::Transposed, input, image: &*expected, weights: &*trial.x };
+        let transposed = Product {
+            direction: Direction::Transposed,
+            input,
+            image: &*expected,
+            weights: &*trial.x,
+        };
         Ok(judge(self, "z", transposed, z)?.max(in_u))
     }
 
@@ -125,8 +170,12 @@ impl<V: Vector + ?Sized> Tester<'_, V> {
     ) -> Result {
         let product = trial.product(direction);
         let method = format!("{}_block", direction.method());
-        let inputs = (0..width).map(|index| scaled(factor_at(index), product.input)).collect::<Result<Vec<_>>>()?;
-        let mut outputs = (0..width).map(|_| self.unset(product.image.len())).collect::<Result<Vec<_>>>()?;
+        let inputs = (0..width)
+            .map(|index| scaled(factor_at(index), product.input))
+            .collect::<Result<Vec<_>>>()?;
+        let mut outputs = (0..width)
+            .map(|_| self.unset(product.image.len()))
+            .collect::<Result<Vec<_>>>()?;
         let from: Vec<&V> = inputs.iter().map(|input| &**input).collect();
         let mut onto: Vec<&mut V> = outputs.iter_mut().map(|output| &mut **output).collect();
         let result = match direction {
@@ -151,15 +200,24 @@ impl<V: Vector + ?Sized> Tester<'_, V> {
 
     /// Reads the entries in two ranges of rows, as the library may.
     pub(super) fn entries(&mut self, operator: &dyn LinearOperator<V>, trial: &Trial<V>) -> Result {
-        let Some(entries) = operator.entries() else { return Ok(()) };
+        let Some(entries) = operator.entries() else {
+            return Ok(());
+        };
         let shape = operator.shape();
         let x = host_view(&*trial.x)?;
         let mut sums = zeroed::<f64>(shape.rows)?;
         for rows in [0..shape.rows / 2, shape.rows / 2..shape.rows] {
-            for_valid_entries(entries, shape, rows, |i, j, value| sums[i] += value * x[j].as_f64())?;
+            for_valid_entries(entries, shape, rows, |i, j, value| {
+                sums[i] += value * x[j].as_f64()
+            })?;
         }
         let found = self.like.upload(convert(&sums))?;
-        let comparison = self.compare(operator, &trial.product(Direction::Forward), found, trial.tolerance)?;
+        let comparison = self.compare(
+            operator,
+            &trial.product(Direction::Forward),
+            found,
+            trial.tolerance,
+        )?;
         ensure!(
             comparison.agrees,
             Inconsistent,

@@ -16,15 +16,26 @@ impl Overrides {
             Structure::Inexact(inner, _) => Self::of(inner, like),
             Structure::Opaque(implementor) => {
                 let mut overrides = Self::default();
-                for method in [Optional::Fused, Optional::Block, Optional::TransposeBlock, Optional::FusedBlock] {
-                    let call = || call_on_zeros(operator, method, like).map_err(|error| error.at("on a test vector"));
+                for method in [
+                    Optional::Fused,
+                    Optional::Block,
+                    Optional::TransposeBlock,
+                    Optional::FusedBlock,
+                ] {
+                    let call = || {
+                        call_on_zeros(operator, method, like)
+                            .map_err(|error| error.at("on a test vector"))
+                    };
                     overrides.0[method as usize] = is_overridden(implementor, method, call)?;
                 }
                 Ok(overrides)
             }
-            other => {
-                other.parts().into_iter().try_fold(Self::default(), |all, (_, part)| Ok(all.or(Self::of(part, like)?)))
-            }
+            other => other
+                .parts()
+                .into_iter()
+                .try_fold(Self::default(), |all, (_, part)| {
+                    Ok(all.or(Self::of(part, like)?))
+                }),
         }
     }
 
@@ -44,18 +55,31 @@ impl Overrides {
     }
 
     pub fn or(self, other: Self) -> Self {
-        Self(std::array::from_fn(|method| self.0[method] || other.0[method]))
+        Self(std::array::from_fn(|method| {
+            self.0[method] || other.0[method]
+        }))
     }
 }
 
 /// The pages of a long vector of zeros cost nothing until they are touched.
-fn call_on_zeros<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>, method: Optional, like: &V) -> Result {
+fn call_on_zeros<V: Vector + ?Sized>(
+    operator: &dyn LinearOperator<V>,
+    method: Optional,
+    like: &V,
+) -> Result {
     let Shape { rows, cols } = operator.shape();
     let v = like.zeros_like(cols)?;
     let mut z = like.zeros_like(cols)?;
     let mut u = like.zeros_like(rows)?;
     let mut scratch = like.zeros_like(rows)?;
-    let step = Fused::<V> { v: &v, alpha: 0.0, u: &mut u, weights: None, z: &mut z, scratch: &mut scratch };
+    let step = Fused::<V> {
+        v: &v,
+        alpha: 0.0,
+        u: &mut u,
+        weights: None,
+        z: &mut z,
+        scratch: &mut scratch,
+    };
     match method {
         Optional::Fused => operator.apply_fused(step),
         Optional::Block => operator.apply_block(&[step.v], &mut [step.u]),

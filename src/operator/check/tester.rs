@@ -22,12 +22,20 @@ pub(crate) struct Tester<'a, V: ?Sized> {
 
 impl<'a, V: Vector + ?Sized> Tester<'a, V> {
     pub(crate) fn new(like: &'a V) -> Self {
-        Self { like, probes: Probes::new(), space: Space::whole(0) }
+        Self {
+            like,
+            probes: Probes::new(),
+            space: Space::whole(0),
+        }
     }
 
     /// For an operator between vectors that are split like `space`. The tests become collective.
     pub(crate) fn over(self, space: Space<'a>) -> Self {
-        Self { probes: Probes::from_offset(space.held().start), space, ..self }
+        Self {
+            probes: Probes::from_offset(space.held().start),
+            space,
+            ..self
+        }
     }
 
     pub(super) fn length(&self, x: &V) -> Result<f64> {
@@ -59,13 +67,15 @@ impl<'a, V: Vector + ?Sized> Tester<'a, V> {
             result.map_err(on_a_test_vector(method)).map(|()| output)
         };
         let output = onto(self.unset(len)?)?;
-        let Err(error) = ensure_finite_output(method, &*output) else { return Ok(output) };
+        let Err(error) = ensure_finite_output(method, &*output) else {
+            return Ok(output);
+        };
         if self.space.is_shared() {
             // The other processes would not join in a second call.
             return Err(error.at("on a test vector, whose output must be overwritten"));
         }
-        let depends_on_old_output =
-            onto(self.like.zeros_like(len)?)?.max_abs()?.is_finite() && !onto(self.unset(len)?)?.max_abs()?.is_finite();
+        let depends_on_old_output = onto(self.like.zeros_like(len)?)?.max_abs()?.is_finite()
+            && !onto(self.unset(len)?)?.max_abs()?.is_finite();
         ensure!(
             !depends_on_old_output,
             WrongTranspose,

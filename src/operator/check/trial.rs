@@ -41,7 +41,11 @@ impl<V: Vector + ?Sized> Trial<V> {
     }
 
     pub fn mismatch(&self) -> f64 {
-        if self.gap() == 0.0 { 0.0 } else { self.gap() / self.size }
+        if self.gap() == 0.0 {
+            0.0
+        } else {
+            self.gap() / self.size
+        }
     }
 
     pub fn is_within_rounding(&self) -> bool {
@@ -50,10 +54,18 @@ impl<V: Vector + ?Sized> Trial<V> {
 
     pub fn product(&self, direction: Direction) -> Product<'_, V> {
         match direction {
-            Direction::Forward => Product { direction, input: &self.x, image: &self.forth, weights: &self.y },
-            Direction::Transposed => {
-                Product { direction: self.way_back, input: &self.y, image: &self.back, weights: &self.x }
-            }
+            Direction::Forward => Product {
+                direction,
+                input: &self.x,
+                image: &self.forth,
+                weights: &self.y,
+            },
+            Direction::Transposed => Product {
+                direction: self.way_back,
+                input: &self.y,
+                image: &self.back,
+                weights: &self.x,
+            },
         }
     }
 }
@@ -83,7 +95,9 @@ impl<V: Vector + ?Sized> Tester<'_, V> {
     ) -> Result<Trial<V>> {
         Ok(Trial {
             sides: self.space.sum([dot(&*forth, &y)?, dot(&*x, &back)?])?,
-            size: self.weighted_length(&forth, &y)?.max(self.weighted_length(&back, &x)?),
+            size: self
+                .weighted_length(&forth, &y)?
+                .max(self.weighted_length(&back, &x)?),
             tolerance: rounding_mismatch::<V>(operator.shape()),
             way_back: Direction::Transposed,
             input_sizes: PerEntry::All(1.0),
@@ -101,7 +115,10 @@ impl<V: Vector + ?Sized> Tester<'_, V> {
         let forth = self.product(operator, Direction::Forward, &x)?;
         let back = self.product(operator, Direction::Transposed, &y)?;
         let size = self.length(&forth)?.max(self.length(&back)?);
-        Ok(Trial { size, ..self.trial(operator, [x, y], [forth, back])? })
+        Ok(Trial {
+            size,
+            ..self.trial(operator, [x, y], [forth, back])?
+        })
     }
 
     /// The same with zeros for Gᵀy, for a test that must not call the transpose.
@@ -117,10 +134,19 @@ impl<V: Vector + ?Sized> Tester<'_, V> {
     pub(super) fn weighted_length(&self, values: &V, weights: &V) -> Result<f64> {
         let values = host_view(values)?;
         let weights = host_view(weights)?;
-        let terms = || values.iter().zip(weights.iter()).map(|(value, weight)| value.as_f64() * weight.as_f64());
+        let terms = || {
+            values
+                .iter()
+                .zip(weights.iter())
+                .map(|(value, weight)| value.as_f64() * weight.as_f64())
+        };
         let square: f64 = terms().map(|term| term * term).sum();
         let is_safe = square.is_nan() || (1e-280..1e280).contains(&square);
-        self.space.length(if is_safe { square.sqrt() } else { terms().fold(0.0, f64::hypot) })
+        self.space.length(if is_safe {
+            square.sqrt()
+        } else {
+            terms().fold(0.0, f64::hypot)
+        })
     }
 
     /// Holds `found` against the image of a plain `product`, to a relative `tolerance` or to the operator's rounding.
@@ -134,8 +160,12 @@ impl<V: Vector + ?Sized> Tester<'_, V> {
         let size = self.weighted_length(product.image, product.weights)?;
         found.axpby(-1.0, product.image, 1.0);
         let gap = self.weighted_length(&found, product.weights)?;
-        let agrees = gap <= tolerance * size || gap.is_finite() && gap <= self.rounding(operator, product, size)?;
-        Ok(Comparison { mismatch: if gap == 0.0 { 0.0 } else { gap / size }, agrees })
+        let agrees = gap <= tolerance * size
+            || gap.is_finite() && gap <= self.rounding(operator, product, size)?;
+        Ok(Comparison {
+            mismatch: if gap == 0.0 { 0.0 } else { gap / size },
+            agrees,
+        })
     }
 
     /// The largest weighted error of a `product` that the operator's own rounding explains.
@@ -150,10 +180,16 @@ impl<V: Vector + ?Sized> Tester<'_, V> {
         product: &Product<'_, V>,
         size: f64,
     ) -> Result<f64> {
-        let Product { direction, input, image, weights } = *product;
+        let Product {
+            direction,
+            input,
+            image,
+            weights,
+        } = *product;
         let of_zero = self.product(operator, direction, &*self.like.zeros_like(input.len())?)?;
         ensure!(
-            self.weighted_length(&of_zero, weights)? <= rounding_mismatch::<V>(operator.shape()) * size,
+            self.weighted_length(&of_zero, weights)?
+                <= rounding_mismatch::<V>(operator.shape()) * size,
             NotLinear,
             "not linear: `{}` does not map zero to zero. Subtract a constant term from the data",
             direction.method()

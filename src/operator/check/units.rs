@@ -40,7 +40,11 @@ pub(crate) struct Units {
 
 impl Units {
     pub fn new(columns: PerEntry, rows: PerEntry) -> Self {
-        Self { columns, rows, direction: Direction::Forward }
+        Self {
+            columns,
+            rows,
+            direction: Direction::Forward,
+        }
     }
 
     /// For an operator whose input may have any units, such as a regulariser or a whitener.
@@ -50,7 +54,10 @@ impl Units {
 
     /// For an operator whose output may have any units, such as a factor.
     pub fn of_own_rows() -> Self {
-        Self { direction: Direction::Transposed, ..Self::of_own_columns() }
+        Self {
+            direction: Direction::Transposed,
+            ..Self::of_own_columns()
+        }
     }
 }
 
@@ -66,7 +73,11 @@ pub(super) struct Balanced<V: Vector + ?Sized> {
 
 impl<V: Vector + ?Sized> Tester<'_, V> {
     /// The one or two trials of an operator in `units`.
-    pub(super) fn scaled_trials(&mut self, operator: &dyn LinearOperator<V>, units: &Units) -> Result<Vec<Trial<V>>> {
+    pub(super) fn scaled_trials(
+        &mut self,
+        operator: &dyn LinearOperator<V>,
+        units: &Units,
+    ) -> Result<Vec<Trial<V>>> {
         let there = units.direction;
         let back_again = units.direction.opposite();
         let shape = there.shape(operator);
@@ -77,15 +88,30 @@ impl<V: Vector + ?Sized> Tester<'_, V> {
 
         let lengths = host_view(&*back)?;
         let length = |j: usize| lengths[j].as_f64().abs();
-        let has_unknown = self.space.max(units.columns.values().iter().any(|&size| !is_known(size)).into())? > 0.0;
+        let has_unknown = self.space.max(
+            units
+                .columns
+                .values()
+                .iter()
+                .any(|&size| !is_known(size))
+                .into(),
+        )? > 0.0;
         let longest = self.largest((0..shape.cols).map(|j| columns.at(j) * length(j)))?;
         let longest = if longest > 0.0 { longest } else { 1.0 };
-        let widest = self.largest((0..shape.cols).filter(|&j| columns.at(j) == 0.0).map(length))?;
+        let widest = self.largest(
+            (0..shape.cols)
+                .filter(|&j| columns.at(j) == 0.0)
+                .map(length),
+        )?;
         let first_size = |j: usize| match columns.at(j) {
             0.0 => longest / widest.min(LUCK * length(j)),
             size => size,
         };
-        let first_sizes = if has_unknown { self.listed_sizes(shape.cols, first_size, 1.0)? } else { columns.clone() };
+        let first_sizes = if has_unknown {
+            self.listed_sizes(shape.cols, first_size, 1.0)?
+        } else {
+            columns.clone()
+        };
 
         let strength = (longest * largest_column * largest_row).clamp(1.0, 1e100);
         let second_size = |j: usize| match columns.at(j) {
@@ -100,12 +126,19 @@ impl<V: Vector + ?Sized> Tester<'_, V> {
 
         let x = self.sized_probe(&first_sizes, shape.cols)?;
         let forth = self.product(operator, there, &x)?;
-        let mut trials = vec![Trial { input_sizes: first_sizes, ..self.trial(operator, [x, y], [forth, back])? }];
+        let mut trials = vec![Trial {
+            input_sizes: first_sizes,
+            ..self.trial(operator, [x, y], [forth, back])?
+        }];
         if let Some(sizes) = second_sizes {
             let x = self.sized_probe(&sizes, shape.cols)?;
             drop(sizes);
             let forth = self.product(operator, there, &x)?;
-            let y = self.evening_probe(&forth, &rows, if has_unknown { f64::INFINITY } else { strength })?;
+            let y = self.evening_probe(
+                &forth,
+                &rows,
+                if has_unknown { f64::INFINITY } else { strength },
+            )?;
             let back = self.product(operator, back_again, &y)?;
             trials.push(self.trial(operator, [x, y], [forth, back])?);
         }
@@ -127,10 +160,17 @@ impl<V: Vector + ?Sized> Tester<'_, V> {
         let length = |i: usize| rows.at(i) * forth[i].as_f64().abs();
         let longest = self.largest((0..forth.len()).map(length))?;
         let residue = RESIDUE * epsilon::<V>() * longest;
-        let stretch = |i: usize| if length(i) > residue { (longest / length(i)).min(most) } else { 1.0 };
+        let stretch = |i: usize| {
+            if length(i) > residue {
+                (longest / length(i)).min(most)
+            } else {
+                1.0
+            }
+        };
         let largest = self.largest((0..forth.len()).map(|i| rows.at(i) * stretch(i)))?;
         let unit = if largest > 0.0 { 1.0 / largest } else { 0.0 };
-        self.probes.sized(self.like, forth.len(), |i| rows.at(i) * stretch(i) * unit)
+        self.probes
+            .sized(self.like, forth.len(), |i| rows.at(i) * stretch(i) * unit)
     }
 
     /// Trials of a symmetric operator, in units that are evened out round by round (Ruiz's scaling).
@@ -138,15 +178,25 @@ impl<V: Vector + ?Sized> Tester<'_, V> {
     /// It stops at a trial whose sides differ, and then keeps the units of the one before.
     pub(super) fn balanced(&mut self, operator: &dyn LinearOperator<V>) -> Result<Balanced<V>> {
         let shape = operator.shape();
-        ensure!(shape.rows == shape.cols, Shape, "a symmetric operator must be square, but this is {shape}");
-        let mut balanced = Balanced { trials: Vec::new(), sizes: PerEntry::All(1.0) };
+        ensure!(
+            shape.rows == shape.cols,
+            Shape,
+            "a symmetric operator must be square, but this is {shape}"
+        );
+        let mut balanced = Balanced {
+            trials: Vec::new(),
+            sizes: PerEntry::All(1.0),
+        };
         let mut sizes = PerEntry::All(1.0);
         for round in 0..MOST_ROUNDS {
             let x = self.sized_probe(&sizes, shape.rows)?;
             let y = self.sized_probe(&sizes, shape.rows)?;
             let forth = self.product(operator, Direction::Forward, &x)?;
             let back = self.product(operator, Direction::Forward, &y)?;
-            let mut trial = Trial { way_back: Direction::Forward, ..self.trial(operator, [x, y], [forth, back])? };
+            let mut trial = Trial {
+                way_back: Direction::Forward,
+                ..self.trial(operator, [x, y], [forth, back])?
+            };
             if round > 0 {
                 trial.tolerance = trial.tolerance.max(RESCALED_TOLERANCE);
             }
@@ -154,29 +204,49 @@ impl<V: Vector + ?Sized> Tester<'_, V> {
             let evener = {
                 let forth = host_view(&*trial.forth)?;
                 let back = host_view(&*trial.back)?;
-                let length = |i: usize| sizes.at(i) * forth[i].as_f64().abs().max(back[i].as_f64().abs());
+                let length =
+                    |i: usize| sizes.at(i) * forth[i].as_f64().abs().max(back[i].as_f64().abs());
                 let longest = self.largest((0..shape.rows).map(length))?;
                 if longest > 0.0 && (is_symmetric || round == 0) {
                     balanced.sizes = sizes.map(|size| size / longest.sqrt());
                 }
                 let is_short = |i: usize| length(i) > 0.0 && length(i) < EVEN_ROWS * longest;
-                let evener = |i: usize| sizes.at(i) * if is_short(i) { longest.sqrt() / length(i).sqrt() } else { 1.0 };
-                (0..shape.rows).any(is_short).then(|| (0..shape.rows).map(evener).collect::<Vec<_>>())
+                let evener = |i: usize| {
+                    sizes.at(i)
+                        * if is_short(i) {
+                            longest.sqrt() / length(i).sqrt()
+                        } else {
+                            1.0
+                        }
+                };
+                (0..shape.rows)
+                    .any(is_short)
+                    .then(|| (0..shape.rows).map(evener).collect::<Vec<_>>())
             };
             // The first trial and the latest are enough to keep.
             balanced.trials.truncate(1);
             balanced.trials.push(trial);
-            let Some(evener) = evener.filter(|_| is_symmetric) else { break };
+            let Some(evener) = evener.filter(|_| is_symmetric) else {
+                break;
+            };
             sizes = self.normalised(&evener.into())?.0;
         }
         Ok(balanced)
     }
 
     /// Normalised sizes, with each infinite one replaced by the largest of the others times `if_empty`.
-    fn listed_sizes(&self, len: usize, size: impl Fn(usize) -> f64, if_empty: f64) -> Result<PerEntry> {
+    fn listed_sizes(
+        &self,
+        len: usize,
+        size: impl Fn(usize) -> f64,
+        if_empty: f64,
+    ) -> Result<PerEntry> {
         let fallback = if_empty * self.largest((0..len).map(&size))?;
         let fallback = if is_known(fallback) { fallback } else { 1.0 };
-        Ok((0..len).map(|index| size(index).min(fallback) / fallback).collect::<Vec<_>>().into())
+        Ok((0..len)
+            .map(|index| size(index).min(fallback) / fallback)
+            .collect::<Vec<_>>()
+            .into())
     }
 
     fn sized_probe(&mut self, sizes: &PerEntry, len: usize) -> Result<V::Owned> {
@@ -186,11 +256,20 @@ impl<V: Vector + ?Sized> Tester<'_, V> {
     /// `sizes` over the largest of them, which keeps products within range, and that largest. Unknown sizes become zero.
     fn normalised(&self, sizes: &PerEntry) -> Result<(PerEntry, f64)> {
         let largest = self.largest(sizes.values().iter().copied())?;
-        Ok((sizes.map(|size| if is_known(size) { size / largest } else { 0.0 }), largest))
+        Ok((
+            sizes.map(|size| if is_known(size) { size / largest } else { 0.0 }),
+            largest,
+        ))
     }
 
     /// The largest finite value on any process, or zero.
     fn largest(&self, values: impl Iterator<Item = f64>) -> Result<f64> {
-        self.space.max(values.fold(0.0, |most, value| if value > most && value.is_finite() { value } else { most }))
+        self.space.max(values.fold(0.0, |most, value| {
+            if value > most && value.is_finite() {
+                value
+            } else {
+                most
+            }
+        }))
     }
 }

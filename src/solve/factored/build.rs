@@ -34,10 +34,12 @@ pub(super) fn cholesky<V: Vector + ?Sized>(
         None => Ok(None),
     };
     // The second pass of the dense factorisation needs a root of the penalty to gain anything.
-    let by_entries =
-        !is_dense(&hessian.operators.stored) || matches!(hessian.operators.penalty(), Penalty::Precision(_));
-    let upper =
-        by_entries.then(|| sparse_matrix::<f64, V>(hessian, allowance.work, allowance.bytes)).transpose()?.flatten();
+    let by_entries = !is_dense(&hessian.operators.stored)
+        || matches!(hessian.operators.penalty(), Penalty::Precision(_));
+    let upper = by_entries
+        .then(|| sparse_matrix::<f64, V>(hessian, allowance.work, allowance.bytes))
+        .transpose()?
+        .flatten();
     if let Some(upper) = upper {
         if let Some(factor) = certified(sparse(upper, allowance))? {
             return Ok(Some(factor));
@@ -51,44 +53,84 @@ pub(super) fn cholesky<V: Vector + ?Sized>(
 }
 
 /// The factor of a prior's precision Q, which is below H.
-pub(super) fn of_precision(entries: &dyn Entries, order: usize, allowance: Allowance) -> Option<Certified> {
+pub(super) fn of_precision(
+    entries: &dyn Entries,
+    order: usize,
+    allowance: Allowance,
+) -> Option<Certified> {
     let nothing = Terms::collect(order, |_| {});
     let fits = allowance.covers(0.0, 64.0 * entries.stored() as f64);
-    let upper = Upper::<f64>::normal(&nothing, &nothing, &fits.then(|| Terms::new(entries, order))?, allowance.bytes)?;
+    let upper = Upper::<f64>::normal(
+        &nothing,
+        &nothing,
+        &fits.then(|| Terms::new(entries, order))?,
+        allowance.bytes,
+    )?;
     Certified::assumed(sparse(upper, allowance)?)
 }
 
 fn sparse<S: Precision + 'static>(upper: Upper<S>, allowance: Allowance) -> Option<Uncertified> {
     let lengths: Vec<f64> = upper.diagonal.iter().map(|entry| entry.sqrt()).collect();
     let norm = upper.norm(|j| 1.0 / lengths[j]);
-    let analysed = lengths.iter().all(|length| length.is_normal()).then(|| upper.analysed(allowance.bytes))??;
-    let factor = allowance.covers(costs::of_multiply_adds(2.0 * analysed.work()), 0.0).then(|| analysed.factor())??;
+    let analysed = lengths
+        .iter()
+        .all(|length| length.is_normal())
+        .then(|| upper.analysed(allowance.bytes))??;
+    let factor = allowance
+        .covers(costs::of_multiply_adds(2.0 * analysed.work()), 0.0)
+        .then(|| analysed.factor())??;
     let rounding = (S::ROUNDING >= f64::EPSILON).then_some(S::ROUNDING);
-    Some(Uncertified { solve: Box::new(move |x| factor.solve(x)), lengths, norm, rounding })
+    Some(Uncertified {
+        solve: Box::new(move |x| factor.solve(x)),
+        lengths,
+        norm,
+        rounding,
+    })
 }
 
-fn dense<V: Vector + ?Sized>(hessian: &Hessian<'_, V>, allowance: Allowance) -> Result<Option<Uncertified>> {
+fn dense<V: Vector + ?Sized>(
+    hessian: &Hessian<'_, V>,
+    allowance: Allowance,
+) -> Result<Option<Uncertified>> {
     let costs = hessian.costs()?;
     let bytes = 8.0 * (hessian.order() as f64).powi(2);
     // Its second pass holds four squares for a moment.
-    let fits = allowance.covers(costs.gram() * costs.iteration, bytes) && crate::vector::fits_in_memory(4.0 * bytes);
+    let fits = allowance.covers(costs.gram() * costs.iteration, bytes)
+        && crate::vector::fits_in_memory(4.0 * bytes);
     if !fits || takes_wide_form(hessian, allowance) && stacked_fits(hessian, allowance) {
         return Ok(None);
     }
-    Ok(DenseFactor::new(hessian, DENSE_TOLERANCE)?.map(Arc::new).map(|gram| {
-        let (lengths, norm) = gram.scaling();
-        Uncertified { lengths, norm, rounding: gram.rounding, solve: Box::new(move |x| gram.lower.solve(x)) }
-    }))
+    Ok(DenseFactor::new(hessian, DENSE_TOLERANCE)?
+        .map(Arc::new)
+        .map(|gram| {
+            let (lengths, norm) = gram.scaling();
+            Uncertified {
+                lengths,
+                norm,
+                rounding: gram.rounding,
+                solve: Box::new(move |x| gram.lower.solve(x)),
+            }
+        }))
 }
 
 /// Gaussian elimination, which serves any rank and any weights.
-pub(super) fn stacked<V: Vector + ?Sized>(hessian: &Hessian<'_, V>, allowance: Allowance) -> Result<Option<Stacked>> {
-    if stacked_fits(hessian, allowance) { Stacked::new(hessian, takes_wide_form(hessian, allowance)) } else { Ok(None) }
+pub(super) fn stacked<V: Vector + ?Sized>(
+    hessian: &Hessian<'_, V>,
+    allowance: Allowance,
+) -> Result<Option<Stacked>> {
+    if stacked_fits(hessian, allowance) {
+        Stacked::new(hessian, takes_wide_form(hessian, allowance))
+    } else {
+        Ok(None)
+    }
 }
 
 fn takes_wide_form<V: Vector + ?Sized>(hessian: &Hessian<'_, V>, allowance: Allowance) -> bool {
     let Shape { rows, cols } = hessian.operators.local.shape();
-    let is_unit = matches!(hessian.operators.penalty(), Penalty::Unit | Penalty::Masked(_));
+    let is_unit = matches!(
+        hessian.operators.penalty(),
+        Penalty::Unit | Penalty::Masked(_)
+    );
     is_unit && cols > 2 * rows && cols as f64 > allowance.sizes * WIDE_FROM
 }
 
@@ -99,7 +141,9 @@ fn stacked_fits<V: Vector + ?Sized>(hessian: &Hessian<'_, V>, allowance: Allowan
     // The matrix, its factors, and the magnitudes of those.
     let mut bytes = 3.0 * 8.0 * shape.rows as f64 * shape.cols as f64;
     if hessian.operators.stored.entries().is_none() {
-        work += own.rows.min(own.cols) as f64 * costs::of_iteration(hessian.operators.work, own.rows + own.cols) / 2.0;
+        work += own.rows.min(own.cols) as f64
+            * costs::of_iteration(hessian.operators.work, own.rows + own.cols)
+            / 2.0;
     }
     if matches!(hessian.weighting, Weighting::Full(..)) && takes_wide_form(hessian, allowance) {
         work += costs::of_pivoted_cholesky(own.rows as f64);

@@ -63,7 +63,13 @@ pub(super) struct Norms {
 impl Norms {
     /// self + `factor`·`other`.
     pub fn plus(self, factor: f64, other: Self) -> Self {
-        let sum = |own: f64, other: f64| if factor == 0.0 { own } else { own + factor * other };
+        let sum = |own: f64, other: f64| {
+            if factor == 0.0 {
+                own
+            } else {
+                own + factor * other
+            }
+        };
         Self {
             energy: sum(self.energy, other.energy),
             plain: sum(self.plain, other.plain),
@@ -75,35 +81,62 @@ impl Norms {
 impl Certified {
     /// The factor with the η that its rounding suggests, unless that is too large.
     pub fn assumed(factor: Uncertified) -> Option<Self> {
-        let Uncertified { solve, lengths, norm, rounding } = factor;
+        let Uncertified {
+            solve,
+            lengths,
+            norm,
+            rounding,
+        } = factor;
         // The squares of shorter columns have lost digits to underflow.
-        if !lengths.iter().all(|length| (1e-140..1e150).contains(length)) {
+        if !lengths
+            .iter()
+            .all(|length| (1e-140..1e150).contains(length))
+        {
             return None;
         }
         let scaled = inverse_norm(&solve, &lengths);
         let plain = inverse_norm(&solve, &vec![1.0; lengths.len()]);
         // Steps are rounded to `f64`, however exact the factor is.
-        let error = f64::EPSILON * norm.sqrt() * scaled + rounding.unwrap_or(0.0) * norm * scaled * scaled;
-        (error <= WORST).then_some(Self { solve, lengths, norm, error, reach: Norms { energy: 1.0, plain, scaled } })
+        let error =
+            f64::EPSILON * norm.sqrt() * scaled + rounding.unwrap_or(0.0) * norm * scaled * scaled;
+        (error <= WORST).then_some(Self {
+            solve,
+            lengths,
+            norm,
+            error,
+            reach: Norms {
+                energy: 1.0,
+                plain,
+                scaled,
+            },
+        })
     }
 
     /// The same for a factor of the objective's H, whose η is measured where it could be large.
-    pub fn new<V: Vector + ?Sized>(factor: Uncertified, objective: &Objective<'_, V>) -> Result<Option<Self>> {
+    pub fn new<V: Vector + ?Sized>(
+        factor: Uncertified,
+        objective: &Objective<'_, V>,
+    ) -> Result<Option<Self>> {
         let is_analysed = factor.rounding.is_some();
-        let Some(mut factor) = Self::assumed(factor) else { return Ok(None) };
+        let Some(mut factor) = Self::assumed(factor) else {
+            return Ok(None);
+        };
         // Each entry of H is a sum over the observations, whose roundings may all go one way.
         let worst_case = factor.error * objective.forward.shape().rows.max(1) as f64 / 16.0;
-        factor.error = factor.error.max(if is_analysed && worst_case <= SURELY_SMALL {
-            worst_case
-        } else {
-            MEASURED_SAFETY * factor.contraction(objective)?
-        });
+        factor.error = factor
+            .error
+            .max(if is_analysed && worst_case <= SURELY_SMALL {
+                worst_case
+            } else {
+                MEASURED_SAFETY * factor.contraction(objective)?
+            });
         Ok((factor.error <= WORST).then_some(factor))
     }
 
     /// What is left of an error after a Newton step, starting along the weakest directions.
     fn contraction<V: Vector + ?Sized>(&self, objective: &Objective<'_, V>) -> Result<f64> {
-        let no_data = RightHandSide::exact(wide::widened(&vec![0.0; objective.forward.shape().rows]));
+        let no_data =
+            RightHandSide::exact(wide::widened(&vec![0.0; objective.forward.shape().rows]));
         let probe: Vec<f64> = Probes::new().host(self.lengths.len());
         let first = self.step(&self.scaled(&probe)).0;
         let mut error = wide::widened(&first);
@@ -112,14 +145,24 @@ impl Certified {
         for round in 0..3 {
             let measured = objective.measure(&no_data, &error, 0)?;
             let energy = (measured.misfit + measured.penalty).sqrt();
-            wide::add(&mut error, 1.0, &wide::widened(&self.step(&measured.gradient.rounded()).0));
+            wide::add(
+                &mut error,
+                1.0,
+                &wide::widened(&self.step(&measured.gradient.rounded()).0),
+            );
             // A null vector has no energy, but a step leaves all of its length.
             let left = match round {
-                0 => self.norms(&wide::rounded(&error), 0.0).scaled / self.norms(&first, 0.0).scaled,
+                0 => {
+                    self.norms(&wide::rounded(&error), 0.0).scaled / self.norms(&first, 0.0).scaled
+                }
                 _ if energy == 0.0 => break,
                 _ => energy / before,
             };
-            worst = if left.is_nan() { f64::INFINITY } else { worst.max(left) };
+            worst = if left.is_nan() {
+                f64::INFINITY
+            } else {
+                worst.max(left)
+            };
             before = energy;
         }
         Ok(if first.is_empty() { 0.0 } else { worst })
@@ -128,17 +171,28 @@ impl Certified {
     /// Newton's step P⁻¹g, and its size.
     pub fn step(&self, gradient: &[f64]) -> (Vec<f64>, Norms) {
         let mut step = gradient.to_vec();
-        (self.solve)(MatMut::from_column_major_slice_mut(&mut step, gradient.len(), 1));
-        let square: f64 = step.iter().zip(gradient).map(|(step, gradient)| step * gradient).sum();
+        (self.solve)(MatMut::from_column_major_slice_mut(
+            &mut step,
+            gradient.len(),
+            1,
+        ));
+        let square: f64 = step
+            .iter()
+            .zip(gradient)
+            .map(|(step, gradient)| step * gradient)
+            .sum();
         let norms = self.norms(&step, square.abs().sqrt());
         (step, norms)
     }
 
     /// The step that a gradient's rounding could hide, from samples of that rounding.
     pub fn hidden_step(&self, samples: &Mat<f64>) -> Norms {
-        let steps: Vec<Norms> = (0..samples.ncols()).map(|k| self.step(samples.col_as_slice(k)).1).collect();
+        let steps: Vec<Norms> = (0..samples.ncols())
+            .map(|k| self.step(samples.col_as_slice(k)).1)
+            .collect();
         let typical = |norm: fn(&Norms) -> f64| {
-            ROUNDING_SAFETY * length(&steps.iter().map(norm).collect::<Vec<_>>()) / (steps.len() as f64).sqrt()
+            ROUNDING_SAFETY * length(&steps.iter().map(norm).collect::<Vec<_>>())
+                / (steps.len() as f64).sqrt()
         };
         Norms {
             energy: typical(|step| step.energy),
@@ -154,7 +208,11 @@ impl Certified {
     }
 
     pub fn norms(&self, x: &[f64], energy: f64) -> Norms {
-        Norms { energy, plain: length(x), scaled: length(&self.scaled(x)) }
+        Norms {
+            energy,
+            plain: length(x),
+            scaled: length(&self.scaled(x)),
+        }
     }
 
     /// A limit on ‖δ‖_P for any δ whose entries are at most those of `x`.
@@ -163,6 +221,9 @@ impl Certified {
     }
 
     fn scaled(&self, x: &[f64]) -> Vec<f64> {
-        x.iter().zip(&self.lengths).map(|(x, length)| x * length).collect()
+        x.iter()
+            .zip(&self.lengths)
+            .map(|(x, length)| x * length)
+            .collect()
     }
 }

@@ -16,7 +16,9 @@ use crate::costs;
 use crate::direct::{HostMatrix, Root, SMALL_ORDER};
 use crate::model::{LinearModel, covariance_of};
 use crate::operator::matrices::times_matrix;
-use crate::operator::{LinearOperator, Product, Transpose, diagonal_of, masked, to_matrix, work_of};
+use crate::operator::{
+    LinearOperator, Product, Transpose, diagonal_of, masked, to_matrix, work_of,
+};
 use crate::vector::{Vector, convert, epsilon, length};
 
 /// Pivots above this, in standard deviations, are well clear of rounding.
@@ -50,47 +52,71 @@ pub(super) struct CovarianceFactor {
 
 impl CovarianceFactor {
     /// `None` if it would cost more than the `allowance`.
-    pub(super) fn new<V: Vector + ?Sized>(model: &LinearModel<'_, V>, allowance: Allowance) -> Result<Option<Self>> {
+    pub(super) fn new<V: Vector + ?Sized>(
+        model: &LinearModel<'_, V>,
+        allowance: Allowance,
+    ) -> Result<Option<Self>> {
         let forward = model.forward;
         let like = model.like;
         let rows = forward.shape().rows;
         let cells = forward.shape().cols;
         let by_cells = cells <= rows || cells as f64 <= allowance.sizes * SMALL_ORDER as f64;
         let order = if by_cells { cells } else { rows } as f64;
-        let products = if by_cells { 1.0 } else { 2.0 } * order * (model.prior_work() + work_of(forward));
-        if !allowance
-            .covers(products + costs::of_pivoted_cholesky(order), 8.0 * order * (4.0 * order + 3.0 * cells as f64))
-        {
+        let products =
+            if by_cells { 1.0 } else { 2.0 } * order * (model.prior_work() + work_of(forward));
+        if !allowance.covers(
+            products + costs::of_pivoted_cholesky(order),
+            8.0 * order * (4.0 * order + 3.0 * cells as f64),
+        ) {
             return Ok(None);
         }
 
-        let flat_cells: Vec<usize> = model.prior.layout.flat_blocks().flat_map(|block| block.cells.clone()).collect();
+        let flat_cells: Vec<usize> = model
+            .prior
+            .layout
+            .flat_blocks()
+            .flat_map(|block| block.cells.clone())
+            .collect();
         let mut kept = vec![1.0; cells];
         flat_cells.iter().for_each(|&cell| kept[cell] = 0.0);
         let whole = covariance_of(model)?.operator;
         let without_flat = masked(&whole, &convert(&kept), like)?;
-        let covariance: &dyn LinearOperator<V> = if flat_cells.is_empty() { &whole } else { &without_flat };
+        let covariance: &dyn LinearOperator<V> = if flat_cells.is_empty() {
+            &whole
+        } else {
+            &without_flat
+        };
 
         let spreading = Product::new(covariance, Transpose::new(forward))?;
         let signal = Product::new(forward, &spreading)?;
-        let root = Root::new(&to_matrix(if by_cells { covariance } else { &signal }, like)?)?;
+        let root = Root::new(&to_matrix(
+            if by_cells { covariance } else { &signal },
+            like,
+        )?)?;
         let rounding = epsilon::<V>() / root.least_pivot.max(CLEAR_PIVOT);
         let fidelity = match root.least_pivot {
             _ if root.is_clipped => Fidelity::Clipped,
             CLEAR_PIVOT.. => Fidelity::Faithful,
             _ => Fidelity::Truncated,
         };
-        let factor =
-            if by_cells { root.into_matrix() } else { times_matrix(&spreading, root.dual_basis().as_ref(), like)? };
+        let factor = if by_cells {
+            root.into_matrix()
+        } else {
+            times_matrix(&spreading, root.dual_basis().as_ref(), like)?
+        };
 
         let stds = match diagonal_of(&whole) {
-            Some(variances) => {
-                variances.iter().zip(&kept).map(|(variance, kept)| kept * variance.max(0.0).sqrt()).collect()
-            }
+            Some(variances) => variances
+                .iter()
+                .zip(&kept)
+                .map(|(variance, kept)| kept * variance.max(0.0).sqrt())
+                .collect(),
             None => factor.row_iter().map(|row| row.norm_l2()).collect(),
         };
         let flat = factor.ncols()..factor.ncols() + flat_cells.len();
-        let units = Mat::from_fn(cells, flat_cells.len(), |i, k| f64::from(i == flat_cells[k]));
+        let units = Mat::from_fn(cells, flat_cells.len(), |i, k| {
+            f64::from(i == flat_cells[k])
+        });
         Ok(Some(Self {
             matrix: Arc::new(HostMatrix(concat![[factor, units]])),
             flat,
@@ -119,7 +145,10 @@ impl CovarianceFactor {
         let adjoint = Tracked::exact(answer.adjoint.clone(), 0).times(is_proper);
         let weights = objective.through_factor(&mut arithmetic, &adjoint, true)?;
         let by_factor = objective.through_factor(&mut arithmetic, &weights, false)?;
-        let change = arithmetic.product(covariance, &adjoint, false)?.minus(&by_factor).rounded();
+        let change = arithmetic
+            .product(covariance, &adjoint, false)?
+            .minus(&by_factor)
+            .rounded();
         Ok(match self.length_in_stds(&change) {
             0.0 => f64::EPSILON,
             change => 2.0 * change / self.length_in_stds(&answer.increment),
@@ -127,7 +156,10 @@ impl CovarianceFactor {
     }
 
     fn length_in_stds(&self, field: &[f64]) -> f64 {
-        let standardised = field.iter().zip(&self.stds).map(|(entry, &std)| if std > 0.0 { entry / std } else { 0.0 });
+        let standardised = field
+            .iter()
+            .zip(&self.stds)
+            .map(|(entry, &std)| if std > 0.0 { entry / std } else { 0.0 });
         length(&standardised.collect::<Vec<_>>())
     }
 }

@@ -51,18 +51,27 @@ impl<V: Vector + ?Sized> Newton<'_, V> {
             let measured = self.objective.measure(self.data, &x, 0)?;
             let (step, size) = self.factor.step(&measured.gradient.rounded());
             let point = wide::rounded(&x);
-            let accuracy = |floor: Option<Floor>| self.accuracy(&point, &measured, size, floor.unwrap_or_default());
+            let accuracy = |floor: Option<Floor>| {
+                self.accuracy(&point, &measured, size, floor.unwrap_or_default())
+            };
 
-            let observer_broke = iterations > 0 && self.tell_observer(iterations, accuracy(floor), &point);
-            let interruption = observer_broke.then_some(Stop::Observer).or(self.limits.interruption(iterations));
-            let stalls =
-                iterations == MOST_STEPS || size.energy == 0.0 || size.energy.is_nan() || size.energy > before / 2.0;
-            if floor.is_none() && (stalls || interruption.is_some() || self.is_met(accuracy(None))) {
+            let observer_broke =
+                iterations > 0 && self.tell_observer(iterations, accuracy(floor), &point);
+            let interruption = observer_broke
+                .then_some(Stop::Observer)
+                .or(self.limits.interruption(iterations));
+            let stalls = iterations == MOST_STEPS
+                || size.energy == 0.0
+                || size.energy.is_nan()
+                || size.energy > before / 2.0;
+            if floor.is_none() && (stalls || interruption.is_some() || self.is_met(accuracy(None)))
+            {
                 floor = Some(self.floor(&x, &point)?);
             }
             let accuracy = accuracy(floor);
-            let at_floor = floor
-                .is_some_and(|floor| size.plain < floor.hidden.plain / 8.0 && size.energy < floor.hidden.energy / 8.0);
+            let at_floor = floor.is_some_and(|floor| {
+                size.plain < floor.hidden.plain / 8.0 && size.energy < floor.hidden.energy / 8.0
+            });
             let stop = if self.is_met(accuracy) {
                 Some(Stop::Converged)
             } else if stalls || at_floor {
@@ -71,7 +80,15 @@ impl<V: Vector + ?Sized> Newton<'_, V> {
                 interruption
             };
             if let Some(stop) = stop {
-                return Ok(Refined { x, measured, summary: Summary { stop, iterations, accuracy } });
+                return Ok(Refined {
+                    x,
+                    measured,
+                    summary: Summary {
+                        stop,
+                        iterations,
+                        accuracy,
+                    },
+                });
             }
             wide::add(&mut x, 1.0, &wide::widened(&step));
             before = size.energy;
@@ -82,12 +99,17 @@ impl<V: Vector + ?Sized> Newton<'_, V> {
     fn floor(&self, x: &[Wide], point: &[f64]) -> Result<Floor> {
         let measured = self.objective.measure(self.data, x, SAMPLES)?;
         let hidden = self.factor.hidden_step(&measured.gradient.errors);
-        Ok(Floor { hidden, storage: (self.storage_rounding)(point, &measured)? })
+        Ok(Floor {
+            hidden,
+            storage: (self.storage_rounding)(point, &measured)?,
+        })
     }
 
     fn accuracy(&self, x: &[f64], measured: &Measured, step: Norms, floor: Floor) -> Accuracy {
         let in_weighting = self.weighting_rounding * measured.misfit.sqrt();
-        let error = self.factor.bound(step.plus(1.0, floor.hidden), in_weighting);
+        let error = self
+            .factor
+            .bound(step.plus(1.0, floor.hidden), in_weighting);
         let size = self.factor.norms(x, 0.0);
         let relative = match error.energy {
             0.0 => 0.0,
@@ -97,7 +119,10 @@ impl<V: Vector + ?Sized> Newton<'_, V> {
         if self.objective.inexact > 0.0 {
             return Accuracy::Estimate { relative };
         }
-        Accuracy::Bound { absolute: self.unit * (error.energy + floor.storage), relative }
+        Accuracy::Bound {
+            absolute: self.unit * (error.energy + floor.storage),
+            relative,
+        }
     }
 
     fn is_met(&self, accuracy: Accuracy) -> bool {
@@ -107,12 +132,19 @@ impl<V: Vector + ?Sized> Newton<'_, V> {
     fn give_up(&self, accuracy: Accuracy, x: &[f64], measured: &Measured) -> Stop {
         let stop = Stop::at_floor(accuracy, self.limits.tolerance, epsilon::<V>());
         let error = accuracy.bound().unwrap_or(0.0) / self.unit;
-        let rounding = Tolerance::relative(self.limits.tolerance, epsilon::<V>()).min(1e3 * epsilon::<V>());
+        let rounding =
+            Tolerance::relative(self.limits.tolerance, epsilon::<V>()).min(1e3 * epsilon::<V>());
         let is_zero = self.factor.gross_energy(x) + error <= rounding * measured.misfit.sqrt();
-        if stop == Stop::PrecisionLimit && is_zero { Stop::ZeroAnswer } else { stop }
+        if stop == Stop::PrecisionLimit && is_zero {
+            Stop::ZeroAnswer
+        } else {
+            stop
+        }
     }
 
     fn tell_observer(&self, iterations: usize, accuracy: Accuracy, x: &[f64]) -> bool {
-        self.limits.tell_observer(iterations, accuracy, &|| Ok(x.iter().map(|x| self.unit * x).collect()))
+        self.limits.tell_observer(iterations, accuracy, &|| {
+            Ok(x.iter().map(|x| self.unit * x).collect())
+        })
     }
 }

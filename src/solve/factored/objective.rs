@@ -20,7 +20,11 @@ pub(super) struct RightHandSide {
 
 impl RightHandSide {
     pub fn exact(innovation: Vec<Wide>) -> Self {
-        Self { innovation, rounding: Vec::new(), rhs: None }
+        Self {
+            innovation,
+            rounding: Vec::new(),
+            rhs: None,
+        }
     }
 }
 
@@ -51,7 +55,12 @@ pub(super) struct Measured {
 
 impl<'a, V: Vector + ?Sized> Objective<'a, V> {
     pub fn arithmetic(&self) -> Arithmetic<'a, V> {
-        Arithmetic { like: self.hessian.like, is_wide: self.is_wide, inexact: self.inexact, probes: Probes::new() }
+        Arithmetic {
+            like: self.hessian.like,
+            is_wide: self.is_wide,
+            inexact: self.inexact,
+            probes: Probes::new(),
+        }
     }
 
     /// The objective at `x`, with this many `samples` of the gradient's rounding error.
@@ -60,13 +69,17 @@ impl<'a, V: Vector + ?Sized> Objective<'a, V> {
         let x = Tracked::exact(x.to_vec(), samples);
         let increment = self.through_factor(&mut arithmetic, &x, false)?;
         let mut innovation = Tracked::exact(data.innovation.clone(), samples);
-        innovation.blur(&mut arithmetic.probes, |i, _| data.rounding.get(i).copied().unwrap_or(0.0));
+        innovation.blur(&mut arithmetic.probes, |i, _| {
+            data.rounding.get(i).copied().unwrap_or(0.0)
+        });
         let residual = innovation.minus(&arithmetic.product(self.forward, &increment, false)?);
 
         let (weighted, misfit) = self.weigh(&mut arithmetic, &residual)?;
         let adjoint = arithmetic.product(self.forward, &weighted, true)?;
         let (of_penalty, penalty) = self.penalise(&mut arithmetic, &x)?;
-        let mut gradient = self.through_factor(&mut arithmetic, &adjoint, true)?.minus(&of_penalty);
+        let mut gradient = self
+            .through_factor(&mut arithmetic, &adjoint, true)?
+            .minus(&of_penalty);
         if let Some(rhs) = &data.rhs {
             wide::add(&mut gradient.values, 1.0, &wide::widened(rhs));
         }
@@ -83,24 +96,40 @@ impl<'a, V: Vector + ?Sized> Objective<'a, V> {
     /// ‖G·`increment`‖_Σ.
     pub fn observed_length(&self, increment: &[f64]) -> Result<f64> {
         let mut arithmetic = self.arithmetic();
-        let image = arithmetic.product(self.forward, &Tracked::exact(wide::widened(increment), 0), false)?;
+        let image = arithmetic.product(
+            self.forward,
+            &Tracked::exact(wide::widened(increment), 0),
+            false,
+        )?;
         Ok(self.weigh(&mut arithmetic, &image)?.1.sqrt())
     }
 
     /// A·x, or Aᵀ·x.
-    pub fn through_factor(&self, arithmetic: &mut Arithmetic<'_, V>, x: &Tracked, transposed: bool) -> Result<Tracked> {
+    pub fn through_factor(
+        &self,
+        arithmetic: &mut Arithmetic<'_, V>,
+        x: &Tracked,
+        transposed: bool,
+    ) -> Result<Tracked> {
         let operators = self.hessian.operators;
         match (operators.stds, &operators.factor) {
             (Some(stds), _) => Ok(x.clone().times(|j| stds.at(j).as_f64())),
-            (None, Some(factor)) => {
-                arithmetic.rounded_product(factor, self.factor_rounding.unwrap_or(0.0), x, transposed)
-            }
+            (None, Some(factor)) => arithmetic.rounded_product(
+                factor,
+                self.factor_rounding.unwrap_or(0.0),
+                x,
+                transposed,
+            ),
             (None, None) => Ok(x.clone().times(|_| operators.scalar)),
         }
     }
 
     /// Σ⁻¹r and ‖r‖²_Σ.
-    fn weigh(&self, arithmetic: &mut Arithmetic<'_, V>, residual: &Tracked) -> Result<(Tracked, f64)> {
+    fn weigh(
+        &self,
+        arithmetic: &mut Arithmetic<'_, V>,
+        residual: &Tracked,
+    ) -> Result<(Tracked, f64)> {
         let residual = residual.clone().times(|_| self.gain);
         let weighted = match self.hessian.weighting {
             Weighting::Diagonal(None) => residual.clone(),
@@ -112,7 +141,12 @@ impl<'a, V: Vector + ?Sized> Objective<'a, V> {
         };
         let square = residual.dot(&weighted).max(0.0);
         // The weights are rounded reciprocals of the variances.
-        Ok((weighted.blurred(&mut arithmetic.probes, epsilon::<V>()).times(|_| self.gain), square))
+        Ok((
+            weighted
+                .blurred(&mut arithmetic.probes, epsilon::<V>())
+                .times(|_| self.gain),
+            square,
+        ))
     }
 
     /// Qx and ⟨x, Qx⟩.
@@ -127,7 +161,10 @@ impl<'a, V: Vector + ?Sized> Objective<'a, V> {
             Penalty::Precision(q) => arithmetic.product(q, x, false)?,
             Penalty::Regulariser(l) => {
                 let roughness = arithmetic.product(l, x, false)?;
-                return Ok((arithmetic.product(l, &roughness, true)?, roughness.dot(&roughness)));
+                return Ok((
+                    arithmetic.product(l, &roughness, true)?,
+                    roughness.dot(&roughness),
+                ));
             }
         };
         let square = x.dot(&of_penalty).max(0.0);

@@ -3,7 +3,9 @@
 use super::Allowance;
 use super::direct::Direct;
 use crate::Result;
-use crate::costs::{self, BOUNDED_PATIENCE, CHEAP_ITERATIONS, CHEAP_WORK, LAST_RESORT_BYTES, LAST_RESORT_WORK};
+use crate::costs::{
+    self, BOUNDED_PATIENCE, CHEAP_ITERATIONS, CHEAP_WORK, LAST_RESORT_BYTES, LAST_RESORT_WORK,
+};
 use crate::error::{ensure, fail};
 use crate::formulation::{Form, Wanted};
 use crate::gaussian::Role;
@@ -26,7 +28,9 @@ pub(crate) fn solve<V: Vector + ?Sized>(
     form: Form,
     effort: Effort,
 ) -> Result<Option<Found<V>>> {
-    let Some(direct) = direct(request, form, allowance(request, effort))? else { return Ok(None) };
+    let Some(direct) = direct(request, form, allowance(request, effort))? else {
+        return Ok(None);
+    };
     let found = direct.solve()?;
     Ok(found.inspect(|found| request.count_iterations(found.answer.summary.iterations)))
 }
@@ -69,26 +73,52 @@ pub(crate) fn takes_over<V: Vector + ?Sized>(
     let sizes = request.choices.sizes();
     let patience = sizes * BOUNDED_PATIENCE;
     let is_patient = request.has_bound(form) || request.choices.method.is_some();
-    if form.rules().is_symmetric || iterations < if is_patient { patience } else { sizes * CHEAP_ITERATIONS } {
+    if form.rules().is_symmetric
+        || iterations
+            < if is_patient {
+                patience
+            } else {
+                sizes * CHEAP_ITERATIONS
+            }
+    {
         return Ok(false);
     }
-    let effort = if iterations >= patience { Effort::LastResort } else { Effort::Cheap };
-    let allowance = Allowance { work: 2.0 * iterations * iteration_work(request), ..allowance(request, effort) };
+    let effort = if iterations >= patience {
+        Effort::LastResort
+    } else {
+        Effort::Cheap
+    };
+    let allowance = Allowance {
+        work: 2.0 * iterations * iteration_work(request),
+        ..allowance(request, effort)
+    };
     direct(request, form, allowance)?.map_or(Ok(false), |direct| direct.prepare())
 }
 
 /// What iterations have `found`, with a bound in place of its estimate if a factor of the prior's precision gives one.
-pub(crate) fn with_bound<V: Vector + ?Sized>(request: &Request<'_, '_, V>, mut found: Found<V>) -> Result<Found<V>> {
+pub(crate) fn with_bound<V: Vector + ?Sized>(
+    request: &Request<'_, '_, V>,
+    mut found: Found<V>,
+) -> Result<Found<V>> {
     let summary = &mut found.answer.summary;
     let is_wanted = request.wanted == Wanted::Everything && summary.stop == Stop::Converged;
     if is_wanted
         && request.data.model.prior.spread.role() == Some(Role::Precision)
-        && let Some(direct) =
-            direct(request, found.ran.form, Allowance { work: CHEAP_WORK, ..allowance(request, Effort::Cheap) })?
+        && let Some(direct) = direct(
+            request,
+            found.ran.form,
+            Allowance {
+                work: CHEAP_WORK,
+                ..allowance(request, Effort::Cheap)
+            },
+        )?
     {
-        let is_met = |bound: &Accuracy| Tolerance::is_met(request.tolerance(), *bound, epsilon::<V>());
-        summary.accuracy =
-            direct.bound_by_precision(&found.answer.increment)?.filter(is_met).unwrap_or(summary.accuracy);
+        let is_met =
+            |bound: &Accuracy| Tolerance::is_met(request.tolerance(), *bound, epsilon::<V>());
+        summary.accuracy = direct
+            .bound_by_precision(&found.answer.increment)?
+            .filter(is_met)
+            .unwrap_or(summary.accuracy);
     }
     Ok(found)
 }
@@ -109,14 +139,18 @@ fn factored_form<V: Vector + ?Sized>(request: &Request<'_, '_, V>, form: Form) -
         _ => Some(form).filter(|form| form.rules().may_factor)?,
     };
     let is_possible = model.spaces.group.is_none() && model.like.as_host().is_some();
-    let is_allowed = request.choices.form.is_none_or(|named| named == own) && request.choices.leave_iterations_open();
+    let is_allowed = request.choices.form.is_none_or(|named| named == own)
+        && request.choices.leave_iterations_open();
     (is_possible && is_allowed).then_some(own)
 }
 
 fn iteration_work<V: Vector + ?Sized>(request: &Request<'_, '_, V>) -> f64 {
     let model = request.data.model;
     let shape = model.forward.shape();
-    costs::of_iteration(work_of(model.forward) + model.prior_work(), shape.rows + shape.cols)
+    costs::of_iteration(
+        work_of(model.forward) + model.prior_work(),
+        shape.rows + shape.cols,
+    )
 }
 
 fn allowance<V: Vector + ?Sized>(request: &Request<'_, '_, V>, effort: Effort) -> Allowance {
@@ -124,13 +158,28 @@ fn allowance<V: Vector + ?Sized>(request: &Request<'_, '_, V>, effort: Effort) -
     match effort {
         Effort::Cheap => {
             // A user's operator may be far dearer than it says, so only its products are a safe measure.
-            let at_least = if request.data.model.forward.structure().involves_user() { 0.0 } else { CHEAP_WORK };
+            let at_least = if request.data.model.forward.structure().involves_user() {
+                0.0
+            } else {
+                CHEAP_WORK
+            };
             let work = sizes * at_least.max(CHEAP_ITERATIONS * iteration_work(request));
-            Allowance { work, bytes: request.batch.budget, sizes }
+            Allowance {
+                work,
+                bytes: request.batch.budget,
+                sizes,
+            }
         }
         Effort::LastResort => {
-            let bytes = request.choices.budget.map_or(LAST_RESORT_BYTES, |budget| budget as f64);
-            Allowance { work: LAST_RESORT_WORK, bytes, sizes }
+            let bytes = request
+                .choices
+                .budget
+                .map_or(LAST_RESORT_BYTES, |budget| budget as f64);
+            Allowance {
+                work: LAST_RESORT_WORK,
+                bytes,
+                sizes,
+            }
         }
     }
 }

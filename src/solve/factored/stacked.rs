@@ -8,7 +8,9 @@ use faer::{ColRef, Mat, MatRef, concat};
 use super::objective::RightHandSide;
 use crate::Result;
 use crate::direct::wide;
-use crate::direct::{Fitted, HostMatrix, Root, Shortest, Target, Weighted, rounding_magnitudes, times};
+use crate::direct::{
+    Fitted, HostMatrix, Root, Shortest, Target, Weighted, rounding_magnitudes, times,
+};
 use crate::krylov::{Penalty, Weighting, diagonal_roots};
 use crate::operator::matrices::{scaled_rows, times_matrix};
 use crate::operator::{LinearOperator, Shape, Transpose, to_matrix};
@@ -59,17 +61,27 @@ impl Stacked {
         match hessian.weighting {
             Weighting::Diagonal(None) => {}
             Weighting::Diagonal(Some(weights)) => {
-                fit.row_weights = host(weights)?.iter().map(|weight| weight.as_f64().sqrt()).collect();
+                fit.row_weights = host(weights)?
+                    .iter()
+                    .map(|weight| weight.as_f64().sqrt())
+                    .collect();
             }
             Weighting::Full(precision, _) if !wide => {
-                fit.row_weights = row_roots.insert(diagonal_roots(precision, hessian.like)?).clone();
+                fit.row_weights = row_roots
+                    .insert(diagonal_roots(precision, hessian.like)?)
+                    .clone();
             }
             Weighting::Full(precision, _) => {
                 let root = Root::new(&to_matrix(precision, hessian.like)?)?.into_matrix();
-                fit = whitened(&whitener.insert(HostMatrix(root.transpose().to_owned())).0, fit);
+                fit = whitened(
+                    &whitener.insert(HostMatrix(root.transpose().to_owned())).0,
+                    fit,
+                );
             }
         }
-        fit.row_weights.iter_mut().for_each(|weight| *weight *= gain);
+        fit.row_weights
+            .iter_mut()
+            .for_each(|weight| *weight *= gain);
 
         let mut wide_units = None;
         let whole = if wide {
@@ -79,9 +91,19 @@ impl Stacked {
             let penalty = penalty_rows(hessian, &fit.column_weights)?;
             above(fit, penalty)
         };
-        let correlation = row_roots.as_ref().map(|roots| move |x: MatRef<'_, f64>| correlated(hessian, roots, x));
-        let factored = Shortest::new(whole, correlation.as_ref().map(|correlation| correlation as _))?;
-        Ok(factored.map(|factored| Self { factored, whitener, row_roots, wide_units }))
+        let correlation = row_roots
+            .as_ref()
+            .map(|roots| move |x: MatRef<'_, f64>| correlated(hessian, roots, x));
+        let factored = Shortest::new(
+            whole,
+            correlation.as_ref().map(|correlation| correlation as _),
+        )?;
+        Ok(factored.map(|factored| Self {
+            factored,
+            whitener,
+            row_roots,
+            wide_units,
+        }))
     }
 
     /// The fit, with the rank of H if that was found to be singular. `None` for a right-hand side of its own in the wide form.
@@ -106,7 +128,10 @@ impl Stacked {
             .as_ref()
             .filter(|_| !data.rounding.is_empty())
             .map(|whitener| times(whitener.0.as_ref(), &data.rounding));
-        let correlation = self.row_roots.as_ref().map(|roots| move |x: MatRef<'_, f64>| correlated(hessian, roots, x));
+        let correlation = self
+            .row_roots
+            .as_ref()
+            .map(|roots| move |x: MatRef<'_, f64>| correlated(hessian, roots, x));
         let mut fitted = self.factored.fit(&Target {
             data: &b,
             rounding: whitened_rounding.as_ref().unwrap_or(&data.rounding),
@@ -124,12 +149,22 @@ impl Stacked {
 }
 
 /// `x` with its first rows times the noise's weighting M, once that is scaled to a unit diagonal.
-fn correlated<V: Vector + ?Sized>(hessian: &Hessian<'_, V>, roots: &[f64], x: MatRef<'_, f64>) -> Result<Mat<f64>> {
+fn correlated<V: Vector + ?Sized>(
+    hessian: &Hessian<'_, V>,
+    roots: &[f64],
+    x: MatRef<'_, f64>,
+) -> Result<Mat<f64>> {
     let mut result = x.to_owned();
     if let Weighting::Full(precision, _) = hessian.weighting {
-        let inverse: Vec<f64> = roots.iter().map(|&root| if root > 0.0 { 1.0 / root } else { 0.0 }).collect();
+        let inverse: Vec<f64> = roots
+            .iter()
+            .map(|&root| if root > 0.0 { 1.0 / root } else { 0.0 })
+            .collect();
         let observed = scaled_rows(x.subrows(0, roots.len()).to_owned(), &inverse);
-        let weighted = scaled_rows(times_matrix(precision, observed.as_ref(), hessian.like)?, &inverse);
+        let weighted = scaled_rows(
+            times_matrix(precision, observed.as_ref(), hessian.like)?,
+            &inverse,
+        );
         result.subrows_mut(0, roots.len()).copy_from(weighted);
     }
     Ok(result)
@@ -139,35 +174,59 @@ fn correlated<V: Vector + ?Sized>(hessian: &Hessian<'_, V>, roots: &[f64], x: Ma
 fn formed<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>, like: &V) -> Result<Weighted> {
     if operator.entries().is_some() {
         let matrix = to_matrix(operator, like)?;
-        return Ok(Weighted { magnitudes: rounding_magnitudes::<V::Scalar>(&matrix), ..Weighted::plain(matrix) });
+        return Ok(Weighted {
+            magnitudes: rounding_magnitudes::<V::Scalar>(&matrix),
+            ..Weighted::plain(matrix)
+        });
     }
     let shape = operator.shape();
     let (matrix, magnitudes) = if shape.rows < shape.cols {
         let (matrix, magnitudes) = by_products(&Transpose::new(operator), like)?;
-        (matrix.transpose().to_owned(), magnitudes.transpose().to_owned())
+        (
+            matrix.transpose().to_owned(),
+            magnitudes.transpose().to_owned(),
+        )
     } else {
         by_products(operator, like)?
     };
-    Ok(Weighted { magnitudes: Some(magnitudes), ..Weighted::plain(matrix) })
+    Ok(Weighted {
+        magnitudes: Some(magnitudes),
+        ..Weighted::plain(matrix)
+    })
 }
 
 /// The matrix, and the magnitudes whose rounding its entries hold.
 ///
 /// A column can be all rounding, as where a difference cancels a constant. The transposed product
 /// rounds in another way, so its disagreement with the columns shows by how much.
-fn by_products<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>, like: &V) -> Result<(Mat<f64>, Mat<f64>)> {
+fn by_products<V: Vector + ?Sized>(
+    operator: &dyn LinearOperator<V>,
+    like: &V,
+) -> Result<(Mat<f64>, Mat<f64>)> {
     const PROBES: usize = 2;
     let matrix = to_matrix(operator, like)?;
     let (rows, cols) = matrix.shape();
     let row_units: Vec<f64> = matrix.row_iter().map(|row| row.norm_max()).collect();
     let signs: Vec<f64> = Probes::new().host(rows * PROBES);
-    let probe = |i: usize, k: usize| if row_units[i] > 0.0 { signs[k * rows + i] / row_units[i] } else { 0.0 };
+    let probe = |i: usize, k: usize| {
+        if row_units[i] > 0.0 {
+            signs[k * rows + i] / row_units[i]
+        } else {
+            0.0
+        }
+    };
     let probes = Mat::from_fn(rows, PROBES, |i, k| V::Scalar::of(probe(i, k)).as_f64());
-    let gaps = times_matrix(&Transpose::new(operator), probes.as_ref(), like)? - matrix.transpose() * &probes;
-    let noise: Vec<f64> = gaps.row_iter().map(|gap| gap.norm_max() / (rows as f64).sqrt()).collect();
+    let gaps = times_matrix(&Transpose::new(operator), probes.as_ref(), like)?
+        - matrix.transpose() * &probes;
+    let noise: Vec<f64> = gaps
+        .row_iter()
+        .map(|gap| gap.norm_max() / (rows as f64).sqrt())
+        .collect();
     // The factorisation itself allows for 64 roundings of each magnitude.
     let own = (epsilon::<V>() / f64::EPSILON / 16.0).max(1.0);
-    let magnitude = |i: usize, j: usize| (own * matrix[(i, j)].abs()).max(row_units[i] * noise[j] / f64::EPSILON / 4.0);
+    let magnitude = |i: usize, j: usize| {
+        (own * matrix[(i, j)].abs()).max(row_units[i] * noise[j] / f64::EPSILON / 4.0)
+    };
     let magnitudes = Mat::from_fn(rows, cols, magnitude);
     Ok((matrix, magnitudes))
 }
@@ -177,7 +236,11 @@ fn absolute(matrix: &Mat<f64>) -> Mat<f64> {
 }
 
 fn magnitudes_of(weighted: &Weighted) -> Mat<f64> {
-    Mat::from_fn(weighted.row_weights.len(), weighted.column_weights.len(), |i, j| weighted.magnitude(i, j))
+    Mat::from_fn(
+        weighted.row_weights.len(),
+        weighted.column_weights.len(),
+        |i, j| weighted.magnitude(i, j),
+    )
 }
 
 fn whitened(whitener: &Mat<f64>, fit: Weighted) -> Weighted {
@@ -190,7 +253,10 @@ fn whitened(whitener: &Mat<f64>, fit: Weighted) -> Weighted {
 }
 
 /// Rows whose squares are the penalty, once the `column_weights` have multiplied them.
-fn penalty_rows<V: Vector + ?Sized>(hessian: &Hessian<'_, V>, column_weights: &[f64]) -> Result<Weighted> {
+fn penalty_rows<V: Vector + ?Sized>(
+    hessian: &Hessian<'_, V>,
+    column_weights: &[f64],
+) -> Result<Weighted> {
     Ok(match hessian.operators.penalty() {
         Penalty::Regulariser(l) => formed(l, hessian.like)?,
         Penalty::Precision(q) => {
@@ -198,13 +264,19 @@ fn penalty_rows<V: Vector + ?Sized>(hessian: &Hessian<'_, V>, column_weights: &[
             // A root's entries are rounded in proportion to the diagonal, however small they are.
             let scale = ColRef::from_slice(root.scale()).transpose().to_owned();
             let rows = root.into_matrix().transpose().to_owned();
-            let magnitudes =
-                Mat::from_fn(rows.nrows(), rows.ncols(), |i, j| if rows[(i, j)] == 0.0 { 0.0 } else { scale[j] });
-            Weighted { magnitudes: Some(magnitudes), ..Weighted::plain(rows) }
+            let magnitudes = Mat::from_fn(rows.nrows(), rows.ncols(), |i, j| {
+                if rows[(i, j)] == 0.0 { 0.0 } else { scale[j] }
+            });
+            Weighted {
+                magnitudes: Some(magnitudes),
+                ..Weighted::plain(rows)
+            }
         }
         _ => {
             let penalised: Vec<usize> = hessian.operators.penalised().collect();
-            let rows = Mat::from_fn(penalised.len(), hessian.order(), |i, j| f64::from(penalised[i] == j));
+            let rows = Mat::from_fn(penalised.len(), hessian.order(), |i, j| {
+                f64::from(penalised[i] == j)
+            });
             Weighted {
                 row_weights: penalised.iter().map(|&j| 1.0 / column_weights[j]).collect(),
                 ..Weighted::plain(rows)
@@ -228,10 +300,17 @@ fn above(fit: Weighted, penalty: Weighted) -> Weighted {
 
 /// The unit of each unknown in the wide form: 1, but for the flat ones.
 fn flat_units<V: Vector + ?Sized>(hessian: &Hessian<'_, V>, fit: &Weighted) -> Vec<f64> {
-    let lengths: Vec<f64> = fit.multiplied_out().col_iter().map(|column| column.norm_max()).collect();
+    let lengths: Vec<f64> = fit
+        .multiplied_out()
+        .col_iter()
+        .map(|column| column.norm_max())
+        .collect();
     let flat = || hessian.operators.flat.iter().cloned().flatten();
     let longest = lengths.iter().fold(1.0, |most, &length| length.max(most));
-    let shortest_flat = flat().map(|j| lengths[j]).filter(|&length| length > 0.0).fold(longest, f64::min);
+    let shortest_flat = flat()
+        .map(|j| lengths[j])
+        .filter(|&length| length > 0.0)
+        .fold(longest, f64::min);
     let mut units = vec![1.0; lengths.len()];
     flat().for_each(|j| units[j] = FLAT_WEIGHT * longest / shortest_flat);
     units
@@ -240,11 +319,20 @@ fn flat_units<V: Vector + ?Sized>(hessian: &Hessian<'_, V>, fit: &Weighted) -> V
 fn beside_identity(fit: Weighted, units: &[f64]) -> Weighted {
     let rows = fit.row_weights.len();
     let identity = Mat::<f64>::identity(rows, rows);
-    let of_unknowns = fit.column_weights.iter().zip(units).map(|(weight, unit)| weight * unit);
-    let of_residuals = fit.row_weights.iter().map(|&weight| if weight > 0.0 { 1.0 / weight } else { 0.0 });
+    let of_unknowns = fit
+        .column_weights
+        .iter()
+        .zip(units)
+        .map(|(weight, unit)| weight * unit);
+    let of_residuals = fit
+        .row_weights
+        .iter()
+        .map(|&weight| if weight > 0.0 { 1.0 / weight } else { 0.0 });
     Weighted {
         column_weights: of_unknowns.chain(of_residuals).collect(),
-        magnitudes: fit.magnitudes.map(|magnitudes| concat![[magnitudes, identity]]),
+        magnitudes: fit
+            .magnitudes
+            .map(|magnitudes| concat![[magnitudes, identity]]),
         matrix: HostMatrix(concat![[fit.matrix.0, identity]]),
         row_weights: fit.row_weights,
     }

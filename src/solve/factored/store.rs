@@ -40,7 +40,13 @@ impl Factors {
         let mut latest = locked(&self.latest);
         latest.take_if(|latest| latest.key != key);
         latest
-            .get_or_insert_with(|| Arc::new(OfHessian { key, cholesky: Kept::default(), stacked: Kept::default() }))
+            .get_or_insert_with(|| {
+                Arc::new(OfHessian {
+                    key,
+                    cholesky: Kept::default(),
+                    stacked: Kept::default(),
+                })
+            })
             .clone()
     }
 }
@@ -61,10 +67,16 @@ impl<T> Default for Kept<T> {
 }
 
 impl<T> Kept<T> {
-    pub fn get(&self, allowance: Allowance, build: impl FnOnce() -> Result<Option<T>>) -> Result<Option<Arc<T>>> {
+    pub fn get(
+        &self,
+        allowance: Allowance,
+        build: impl FnOnce() -> Result<Option<T>>,
+    ) -> Result<Option<Arc<T>>> {
         match &*locked(&self.0) {
             State::Built(built) => return Ok(Some(built.clone())),
-            State::Failed(tried) if allowance.work < RETRY_FACTOR * tried.work && allowance.bytes <= tried.bytes => {
+            State::Failed(tried)
+                if allowance.work < RETRY_FACTOR * tried.work && allowance.bytes <= tried.bytes =>
+            {
                 return Ok(None);
             }
             _ => {}

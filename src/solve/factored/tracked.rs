@@ -21,7 +21,10 @@ pub(super) struct Tracked {
 
 impl Tracked {
     pub fn exact(values: Vec<Wide>, samples: usize) -> Self {
-        Self { errors: Mat::zeros(values.len(), samples), values }
+        Self {
+            errors: Mat::zeros(values.len(), samples),
+            values,
+        }
     }
 
     pub fn rounded(&self) -> Vec<f64> {
@@ -32,7 +35,11 @@ impl Tracked {
     pub fn times(mut self, factor: impl Fn(usize) -> f64) -> Self {
         self.values = wide::each_times(&self.values, &factor);
         for column in 0..self.errors.ncols() {
-            self.errors.col_as_slice_mut(column).iter_mut().enumerate().for_each(|(i, error)| *error *= factor(i));
+            self.errors
+                .col_as_slice_mut(column)
+                .iter_mut()
+                .enumerate()
+                .for_each(|(i, error)| *error *= factor(i));
         }
         self
     }
@@ -63,7 +70,11 @@ impl Tracked {
     }
 
     pub fn dot(&self, other: &Self) -> f64 {
-        self.values.iter().zip(&other.values).fold(Wide::from(0.0), |sum, (&a, &b)| sum + a * b).0
+        self.values
+            .iter()
+            .zip(&other.values)
+            .fold(Wide::from(0.0), |sum, (&a, &b)| sum + a * b)
+            .0
     }
 }
 
@@ -79,7 +90,12 @@ pub(super) struct Arithmetic<'a, V: ?Sized> {
 
 impl<V: Vector + ?Sized> Arithmetic<'_, V> {
     /// `operator`·x, or its transpose times x.
-    pub fn product(&mut self, operator: &dyn LinearOperator<V>, x: &Tracked, transposed: bool) -> Result<Tracked> {
+    pub fn product(
+        &mut self,
+        operator: &dyn LinearOperator<V>,
+        x: &Tracked,
+        transposed: bool,
+    ) -> Result<Tracked> {
         self.rounded_product(operator, 0.0, x, transposed)
     }
 
@@ -93,11 +109,17 @@ impl<V: Vector + ?Sized> Arithmetic<'_, V> {
     ) -> Result<Tracked> {
         let input = x.rounded();
         let (values, rounding) = match operator.entries().filter(|_| self.is_wide) {
-            Some(entries) => (wide::product(entries, operator.shape(), &x.values, transposed), WIDE_EPSILON),
+            Some(entries) => (
+                wide::product(entries, operator.shape(), &x.values, transposed),
+                WIDE_EPSILON,
+            ),
             None => {
                 let input = MatRef::from_column_major_slice(&input, input.len(), 1);
                 let output = self.plain(operator, input, transposed)?;
-                (wide::widened(output.col_as_slice(0)), epsilon::<V>() + self.inexact)
+                (
+                    wide::widened(output.col_as_slice(0)),
+                    epsilon::<V>() + self.inexact,
+                )
             }
         };
         let samples = x.errors.ncols();
@@ -105,12 +127,17 @@ impl<V: Vector + ?Sized> Arithmetic<'_, V> {
             return Ok(Tracked::exact(values, 0));
         }
         // With random signs the terms of a sum cannot cancel, so its size is that of the terms.
-        let signed = Tracked::exact(x.values.clone(), samples).blurred(&mut self.probes, 1.0).errors;
+        let signed = Tracked::exact(x.values.clone(), samples)
+            .blurred(&mut self.probes, 1.0)
+            .errors;
         let terms = self.plain(operator, signed.as_ref(), transposed)?;
         // Terms of one sign make partial sums that are larger still, and each of those is rounded.
         let growth = (work_of(operator) / values.len().max(1) as f64).sqrt() / 8.0 + 0.5;
         let sums = wide::rounded(&values);
-        let mut output = Tracked { values, errors: self.plain(operator, x.errors.as_ref(), transposed)? };
+        let mut output = Tracked {
+            values,
+            errors: self.plain(operator, x.errors.as_ref(), transposed)?,
+        };
         output.blur(&mut self.probes, |i, sample| {
             (rounding + in_entries) * (terms[(i, sample)].abs() + growth * sums[i].abs())
         });
@@ -118,10 +145,22 @@ impl<V: Vector + ?Sized> Arithmetic<'_, V> {
     }
 
     /// The operator's own product, in units that keep its input within the range of `f32`.
-    pub fn plain(&self, operator: &dyn LinearOperator<V>, x: MatRef<'_, f64>, transposed: bool) -> Result<Mat<f64>> {
+    pub fn plain(
+        &self,
+        operator: &dyn LinearOperator<V>,
+        x: MatRef<'_, f64>,
+        transposed: bool,
+    ) -> Result<Mat<f64>> {
         let largest = x.norm_max();
         if largest == 0.0 {
-            return Ok(Mat::zeros(if transposed { operator.shape().cols } else { operator.shape().rows }, x.ncols()));
+            return Ok(Mat::zeros(
+                if transposed {
+                    operator.shape().cols
+                } else {
+                    operator.shape().rows
+                },
+                x.ncols(),
+            ));
         }
         let unit = power_of_two_near(largest);
         let x = x * Scale(1.0 / unit);

@@ -36,14 +36,18 @@ impl Mul for Wide {
     type Output = Self;
     fn mul(self, other: Self) -> Self {
         let product = self.0 * other.0;
-        Self::sum(product, self.0.mul_add(other.0, -product) + (self.0 * other.1 + self.1 * other.0))
+        Self::sum(
+            product,
+            self.0.mul_add(other.0, -product) + (self.0 * other.1 + self.1 * other.0),
+        )
     }
 }
 
 impl Div for Wide {
     type Output = Self;
     fn div(self, other: Self) -> Self {
-        let refine = |quotient: Self, _| quotient + Self((self - quotient * other).0 / other.0, 0.0);
+        let refine =
+            |quotient: Self, _| quotient + Self((self - quotient * other).0 / other.0, 0.0);
         (0..3).fold(Self::default(), refine)
     }
 }
@@ -57,7 +61,13 @@ pub struct Matrix {
 
 impl Matrix {
     fn build(rows: usize, cols: usize, mut entry: impl FnMut(usize, usize) -> Wide) -> Self {
-        Self { rows, cols, entries: (0..rows * cols).map(|k| entry(k / cols, k % cols)).collect() }
+        Self {
+            rows,
+            cols,
+            entries: (0..rows * cols)
+                .map(|k| entry(k / cols, k % cols))
+                .collect(),
+        }
     }
 
     pub fn from_fn(rows: usize, cols: usize, mut entry: impl FnMut(usize, usize) -> f64) -> Self {
@@ -72,7 +82,15 @@ impl Matrix {
         let weightspace::Shape { rows, cols } = operator.shape();
         let (units, mut columns) = (Self::identity(cols).vec(), vec![vec![f64::NAN; rows]; cols]);
         let units: Vec<&[f64]> = units.chunks(cols).collect();
-        operator.apply_block(&units, &mut columns.iter_mut().map(Vec::as_mut_slice).collect::<Vec<_>>()).unwrap();
+        operator
+            .apply_block(
+                &units,
+                &mut columns
+                    .iter_mut()
+                    .map(Vec::as_mut_slice)
+                    .collect::<Vec<_>>(),
+            )
+            .unwrap();
         Self::from_fn(rows, cols, |i, j| columns[j][i])
     }
 
@@ -81,7 +99,11 @@ impl Matrix {
     }
 
     pub fn log_determinant(&self) -> f64 {
-        self.cholesky().diagonal_entries().iter().map(|pivot| 2.0 * pivot.ln()).sum()
+        self.cholesky()
+            .diagonal_entries()
+            .iter()
+            .map(|pivot| 2.0 * pivot.ln())
+            .sum()
     }
 
     /// The same by an elimination in full precision, for a definite matrix that is singular to `f64` rounding.
@@ -90,8 +112,9 @@ impl Matrix {
         for k in 0..self.rows {
             for i in k + 1..self.rows {
                 let factor = rest.wide(i, k) / rest.wide(k, k);
-                (k..self.cols)
-                    .for_each(|j| rest.entries[i * self.cols + j] = rest.wide(i, j) - factor * rest.wide(k, j));
+                (k..self.cols).for_each(|j| {
+                    rest.entries[i * self.cols + j] = rest.wide(i, j) - factor * rest.wide(k, j)
+                });
             }
         }
         rest.diagonal_entries().iter().map(|pivot| pivot.ln()).sum()
@@ -102,7 +125,9 @@ impl Matrix {
     }
 
     pub fn diagonal(values: &[f64]) -> Self {
-        Self::from_fn(values.len(), values.len(), |i, j| if i == j { values[i] } else { 0.0 })
+        Self::from_fn(values.len(), values.len(), |i, j| {
+            if i == j { values[i] } else { 0.0 }
+        })
     }
 
     pub fn identity(n: usize) -> Self {
@@ -122,7 +147,9 @@ impl Matrix {
     }
 
     pub fn times(&self, factor: f64) -> Self {
-        Self::build(self.rows, self.cols, |i, j| self.wide(i, j) * Wide(factor, 0.0))
+        Self::build(self.rows, self.cols, |i, j| {
+            self.wide(i, j) * Wide(factor, 0.0)
+        })
     }
 
     pub fn pick(&self, rows: &[usize], cols: &[usize]) -> Self {
@@ -134,7 +161,13 @@ impl Matrix {
     }
 
     pub fn beside(&self, right: &Self) -> Self {
-        let entry = |i, j| if j < self.cols { self.wide(i, j) } else { right.wide(i, j - self.cols) };
+        let entry = |i, j| {
+            if j < self.cols {
+                self.wide(i, j)
+            } else {
+                right.wide(i, j - self.cols)
+            }
+        };
         Self::build(self.rows, self.cols + right.cols, entry)
     }
 
@@ -145,18 +178,23 @@ impl Matrix {
     /// The block-diagonal matrix.
     pub fn then(&self, next: &Self) -> Self {
         let zeros = |rows, cols| Self::from_fn(rows, cols, |_, _| 0.0);
-        self.beside(&zeros(self.rows, next.cols)).above(&zeros(next.rows, self.cols).beside(next))
+        self.beside(&zeros(self.rows, next.cols))
+            .above(&zeros(next.rows, self.cols).beside(next))
     }
 
     /// self⁻¹·right, by Gauss–Jordan elimination with pivoting.
     pub fn solve(&self, right: &Self) -> Self {
         let (n, mut all) = (self.rows, self.beside(right));
         for k in 0..n {
-            let pivot = (k..n).max_by(|&a, &b| all.at(a, k).abs().total_cmp(&all.at(b, k).abs())).unwrap();
+            let pivot = (k..n)
+                .max_by(|&a, &b| all.at(a, k).abs().total_cmp(&all.at(b, k).abs()))
+                .unwrap();
             (0..all.cols).for_each(|j| all.entries.swap(k * all.cols + j, pivot * all.cols + j));
             for i in (0..n).filter(|&i| i != k) {
                 let factor = all.wide(i, k) / all.wide(k, k);
-                (k..all.cols).for_each(|j| all.entries[i * all.cols + j] = all.wide(i, j) - factor * all.wide(k, j));
+                (k..all.cols).for_each(|j| {
+                    all.entries[i * all.cols + j] = all.wide(i, j) - factor * all.wide(k, j)
+                });
             }
         }
         Self::build(n, right.cols, |i, j| all.wide(i, n + j) / all.wide(i, i))
@@ -172,7 +210,11 @@ impl Matrix {
         for i in 0..self.rows {
             for j in 0..=i {
                 let rest = self.at(i, j) - (0..j).map(|k| lower[i][k] * lower[j][k]).sum::<f64>();
-                lower[i][j] = if i == j { rest.sqrt() } else { rest / lower[j][j] };
+                lower[i][j] = if i == j {
+                    rest.sqrt()
+                } else {
+                    rest / lower[j][j]
+                };
             }
         }
         Self::from_fn(self.rows, self.rows, |i, j| lower[i][j])
@@ -193,7 +235,9 @@ impl Matrix {
     }
 
     pub fn norm(&self) -> f64 {
-        self.entries.iter().fold(0.0, |norm, entry| entry.0.hypot(norm))
+        self.entries
+            .iter()
+            .fold(0.0, |norm, entry| entry.0.hypot(norm))
     }
 
     pub fn dense_in<T: Real>(&self) -> Dense<'static, T> {
@@ -205,7 +249,8 @@ impl Matrix {
     }
 
     pub fn triplets(&self) -> impl Iterator<Item = (usize, usize, f64)> {
-        let all = (0..self.entries.len()).map(|k| (k / self.cols, k % self.cols, self.entries[k].0));
+        let all =
+            (0..self.entries.len()).map(|k| (k / self.cols, k % self.cols, self.entries[k].0));
         all.filter(|entry| entry.2 != 0.0)
     }
 

@@ -9,7 +9,9 @@ use proptest::test_runner::{Config, RngSeed};
 use rand::{Rng, SeedableRng};
 use weightspace::operator::{Closures, Dense};
 use weightspace::vector::Real;
-use weightspace::{BoxedOperator, Choices, ErrorKind, Form, LinearOperator, Method, Noise, Options, Result};
+use weightspace::{
+    BoxedOperator, Choices, ErrorKind, Form, LinearOperator, Method, Noise, Options, Result,
+};
 
 pub const BASE_Y: [f64; 3] = [1.0, 2.0, 4.0];
 pub const BASE_U: [f64; 2] = [-7.0 / 47.0, 46.0 / 47.0];
@@ -25,14 +27,20 @@ pub fn by(method: Method) -> Options<'static, Choices<'static>> {
 
 /// Every way to solve with a prior that has a factor.
 pub fn routes() -> impl Iterator<Item = Options<'static, Choices<'static>>> {
-    let both =
-        [Form::WeightSpace, Form::Constrained].into_iter().flat_map(|form| SOLVERS.map(|method| by(method).form(form)));
+    let both = [Form::WeightSpace, Form::Constrained]
+        .into_iter()
+        .flat_map(|form| SOLVERS.map(|method| by(method).form(form)));
     both.chain([Form::ObservationSpace, Form::Pseudoinverse].map(|form| Options::new().form(form)))
 }
 
 /// Seeded, and `PROPTEST_CASES` runs more.
 pub fn property() -> Config {
-    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 0, ..Config::default() }
+    Config {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        max_shrink_iters: 0,
+        ..Config::default()
+    }
 }
 
 pub struct Random(rand_xoshiro::Xoshiro256PlusPlus);
@@ -66,7 +74,9 @@ impl Random {
 
     /// Powers of two from 2^−`bits` to 2^`bits`.
     pub fn scales(&mut self, len: usize, bits: f64) -> Vec<f64> {
-        (0..len).map(|_| (self.next() * bits).round().exp2()).collect()
+        (0..len)
+            .map(|_| (self.next() * bits).round().exp2())
+            .collect()
     }
 
     pub fn definite(&mut self, n: usize) -> Matrix {
@@ -86,21 +96,57 @@ pub fn opaque(matrix: &Matrix) -> impl LinearOperator + Clone + Send + Sync + us
     with_transpose(matrix, &matrix.t())
 }
 
-pub fn with_transpose(matrix: &Matrix, transpose: &Matrix) -> impl LinearOperator + Clone + Send + Sync + use<> {
+pub fn with_transpose(
+    matrix: &Matrix,
+    transpose: &Matrix,
+) -> impl LinearOperator + Clone + Send + Sync + use<> {
     let product = |matrix: Dense<'static>| move |x: &[f64], y: &mut [f64]| matrix.apply(x, y);
-    Closures::new(matrix.dense().shape(), product(matrix.dense()), product(transpose.dense()))
+    Closures::new(
+        matrix.dense().shape(),
+        product(matrix.dense()),
+        product(transpose.dense()),
+    )
 }
 
 /// Every way to give Σ = diag(`std`²) + `factor`·`factor`ᵀ, by name.
-pub fn noises(std: &[f64], factor: &Matrix) -> (Matrix, Vec<(&'static str, Noise<BoxedOperator<'static>>)>) {
+pub fn noises(
+    std: &[f64],
+    factor: &Matrix,
+) -> (Matrix, Vec<(&'static str, Noise<BoxedOperator<'static>>)>) {
     let covariance = Matrix::diagonal(std) * Matrix::diagonal(std) + factor * factor.t();
     let list = vec![
-        ("dense", Noise::covariance(covariance.dense()).unwrap().boxed()),
-        ("sparse", Noise::covariance(covariance.sparse()).unwrap().boxed()),
-        ("low rank", Noise::std(std).unwrap().plus_low_rank(opaque(factor)).unwrap().boxed()),
-        ("whitener", Noise::whitener(opaque(&covariance.cholesky().inverse())).unwrap().boxed()),
-        ("precision", Noise::precision(opaque(&covariance.inverse())).unwrap().boxed()),
-        ("products", Noise::covariance(opaque(&covariance)).unwrap().boxed()),
+        (
+            "dense",
+            Noise::covariance(covariance.dense()).unwrap().boxed(),
+        ),
+        (
+            "sparse",
+            Noise::covariance(covariance.sparse()).unwrap().boxed(),
+        ),
+        (
+            "low rank",
+            Noise::std(std)
+                .unwrap()
+                .plus_low_rank(opaque(factor))
+                .unwrap()
+                .boxed(),
+        ),
+        (
+            "whitener",
+            Noise::whitener(opaque(&covariance.cholesky().inverse()))
+                .unwrap()
+                .boxed(),
+        ),
+        (
+            "precision",
+            Noise::precision(opaque(&covariance.inverse()))
+                .unwrap()
+                .boxed(),
+        ),
+        (
+            "products",
+            Noise::covariance(opaque(&covariance)).unwrap().boxed(),
+        ),
     ];
     (covariance, list)
 }
@@ -128,5 +174,8 @@ pub fn assert_near<T: Real>(found: &[T], expected: &[f64], relative: f64) {
 pub fn assert_fails<T: Debug>(result: Result<T>, kind: ErrorKind, words: &[&str]) {
     let error = result.expect_err("this should fail");
     assert_eq!(error.kind(), kind, "{error}");
-    assert!(words.iter().all(|word| error.to_string().contains(word)), "{words:?} are not all in: {error}");
+    assert!(
+        words.iter().all(|word| error.to_string().contains(word)),
+        "{words:?} are not all in: {error}"
+    );
 }

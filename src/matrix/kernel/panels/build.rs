@@ -29,14 +29,21 @@ struct Pairing {
 
 impl Pairing {
     fn new(rows: &Range<usize>) -> Self {
-        Self { first: rows.start, open: vec![0; rows.len()] }
+        Self {
+            first: rows.start,
+            open: vec![0; rows.len()],
+        }
     }
 
     #[inline(always)]
     fn joins(&mut self, row: usize, column: usize) -> bool {
         let open = &mut self.open[row - self.first];
         let joins = column > 0 && *open as usize == column;
-        *open = if joins { 0 } else { (column as u32).wrapping_add(1) };
+        *open = if joins {
+            0
+        } else {
+            (column as u32).wrapping_add(1)
+        };
         joins
     }
 }
@@ -81,19 +88,33 @@ impl<S, M: Source<S>> Source<S> for Screened<'_, M> {
         let len = rows.len();
         let cols = self.shape.cols;
         self.source.for_rows(rows, |i, j, value| {
-            if i.wrapping_sub(first) < len && j < cols { visit(i, j, value) } else { self.note_fault() }
+            if i.wrapping_sub(first) < len && j < cols {
+                visit(i, j, value)
+            } else {
+                self.note_fault()
+            }
         });
     }
 
     fn count_rows(&self, mut add: impl FnMut(usize, usize)) {
-        self.source.count_rows(|i, count| if i < self.shape.rows { add(i, count) } else { self.note_fault() });
+        self.source.count_rows(|i, count| {
+            if i < self.shape.rows {
+                add(i, count)
+            } else {
+                self.note_fault()
+            }
+        });
     }
 }
 
 impl<S: Real> Panels<S> {
     /// Re-orders a matrix of at most 2³² columns.
     pub fn new(source: &impl Source<S>) -> Result<Self> {
-        let matrix = &Screened { source, shape: source.shape(), is_faulty: AtomicBool::new(false) };
+        let matrix = &Screened {
+            source,
+            shape: source.shape(),
+            is_faulty: AtomicBool::new(false),
+        };
         let shape = matrix.shape();
         let count = matrix.count();
         let threads = threads_for(SPARSE_COST * count);
@@ -106,16 +127,22 @@ impl<S: Real> Panels<S> {
         if long && shape.cols > 1 {
             let share = shape.rows.div_ceil(threads).max(1);
             let seen_by_all = AtomicUsize::new(0);
-            in_parallel(starts[1..].chunks_mut(share).zip((0..).step_by(share)).collect(), |(pairs, first)| {
-                let rows = first..first + pairs.len();
-                let mut pairing = Pairing::new(&rows);
-                let mut seen = 0;
-                matrix.for_rows(rows, |i, j, _| {
-                    pairs[i - first] += usize::from(!pairing.joins(i, j));
-                    seen += 1;
-                });
-                seen_by_all.fetch_add(seen, Ordering::Relaxed);
-            });
+            in_parallel(
+                starts[1..]
+                    .chunks_mut(share)
+                    .zip((0..).step_by(share))
+                    .collect(),
+                |(pairs, first)| {
+                    let rows = first..first + pairs.len();
+                    let mut pairing = Pairing::new(&rows);
+                    let mut seen = 0;
+                    matrix.for_rows(rows, |i, j, _| {
+                        pairs[i - first] += usize::from(!pairing.joins(i, j));
+                        seen += 1;
+                    });
+                    seen_by_all.fetch_add(seen, Ordering::Relaxed);
+                },
+            );
             if seen_by_all.into_inner() != count {
                 matrix.note_fault();
             }
@@ -124,7 +151,10 @@ impl<S: Real> Panels<S> {
         if tiles > 1 {
             let share = panels.div_ceil(threads).max(1);
             in_parallel(
-                starts[1..].chunks_mut(share * tiles).zip((0..).step_by(share)).collect(),
+                starts[1..]
+                    .chunks_mut(share * tiles)
+                    .zip((0..).step_by(share))
+                    .collect(),
                 |(counts, first)| {
                     let rows = first << row_bits..shape.rows.min((first + share) << row_bits);
                     matrix.for_rows(rows, |i, j, _| {
@@ -139,7 +169,8 @@ impl<S: Real> Panels<S> {
                 *sum = sum.saturating_add(count);
             });
         }
-        (1..starts.len()).for_each(|tile| starts[tile] = starts[tile].saturating_add(starts[tile - 1]));
+        (1..starts.len())
+            .for_each(|tile| starts[tile] = starts[tile].saturating_add(starts[tile - 1]));
         // An entry in a row that does not exist belongs to no range of rows, and goes uncounted.
         if width == 1 && starts[panels * tiles] != count {
             matrix.note_fault();
@@ -175,7 +206,9 @@ impl<S: Real> Panels<S> {
             first = end;
             rest = (indices.1, values.1);
         }
-        in_parallel(shares, |(panels, indices, values)| layout.fill(matrix, panels, indices, values));
+        in_parallel(shares, |(panels, indices, values)| {
+            layout.fill(matrix, panels, indices, values)
+        });
         matrix.ensure_sound()?;
         layout.indices = indices;
         layout.values = values;
@@ -195,7 +228,10 @@ impl<S: Real> Panels<S> {
         let offset = self.start(panels.start);
         let rows = panels.start << bits..self.shape.rows.min(panels.end << bits);
         let tiles = panels.start * self.tiles..panels.end * self.tiles;
-        let mut next: Vec<usize> = tiles.clone().map(|tile| self.starts[tile] - offset).collect();
+        let mut next: Vec<usize> = tiles
+            .clone()
+            .map(|tile| self.starts[tile] - offset)
+            .collect();
         if self.width == 2 {
             let mut pairing = Pairing::new(&rows);
             matrix.for_rows(rows, |i, j, value| {
@@ -206,7 +242,10 @@ impl<S: Real> Panels<S> {
                     }
                     *slot += 1;
                 }
-                match indices.get(*slot - 1).map(|&first| j.wrapping_sub(first as usize)) {
+                match indices
+                    .get(*slot - 1)
+                    .map(|&first| j.wrapping_sub(first as usize))
+                {
                     Some(side @ 0..2) => values[2 * (*slot - 1) + side] = value,
                     _ => matrix.note_fault(),
                 }
@@ -216,26 +255,39 @@ impl<S: Real> Panels<S> {
                 let slot = &mut next[((i >> bits) - panels.start) * self.tiles + tile_of(j, bits)];
                 if *slot < indices.len() {
                     // The bits of the column that name its tile are cut off.
-                    (indices[*slot], values[*slot]) = ((j << bits | i & ((1 << bits) - 1)) as u32, value);
+                    (indices[*slot], values[*slot]) =
+                        ((j << bits | i & ((1 << bits) - 1)) as u32, value);
                 }
                 *slot += 1;
             });
         }
         // A tile that overflowed has written into the next, which may have fewer rows or columns.
-        if tiles.clone().zip(&next).any(|(tile, &end)| end != self.starts[tile + 1] - offset) {
+        if tiles
+            .clone()
+            .zip(&next)
+            .any(|(tile, &end)| end != self.starts[tile + 1] - offset)
+        {
             return matrix.note_fault();
         }
         let mut sorter = Sorter::default();
         for (tile, end) in tiles.zip(next).filter(|_| bits > 0) {
             let start = self.starts[tile] - offset;
-            sorter.sort(&mut indices[start..end], &mut values[start..end], cols.min(first_column(1, bits)) << bits);
+            sorter.sort(
+                &mut indices[start..end],
+                &mut values[start..end],
+                cols.min(first_column(1, bits)) << bits,
+            );
         }
     }
 }
 
 /// One share stays on the calling thread.
 fn in_parallel<T: Send>(shares: Vec<T>, work: impl Fn(T) + Sync + Send) {
-    if shares.len() > 1 { shares.into_par_iter().for_each(work) } else { shares.into_iter().for_each(work) }
+    if shares.len() > 1 {
+        shares.into_par_iter().for_each(work)
+    } else {
+        shares.into_iter().for_each(work)
+    }
 }
 
 /// A counting sort by the leading bits of the index, with buffers that panels share.
@@ -252,10 +304,13 @@ impl<S: Real> Sorter<S> {
         let shift = (limit / buckets).max(1).ilog2();
         self.next.clear();
         self.next.resize((limit >> shift) + 2, 0);
-        indices.iter().for_each(|&index| self.next[(index as usize >> shift) + 1] += 1);
+        indices
+            .iter()
+            .for_each(|&index| self.next[(index as usize >> shift) + 1] += 1);
         (1..self.next.len()).for_each(|bucket| self.next[bucket] += self.next[bucket - 1]);
         self.unsorted.clear();
-        self.unsorted.extend(indices.iter().copied().zip(values.iter().copied()));
+        self.unsorted
+            .extend(indices.iter().copied().zip(values.iter().copied()));
         for &(index, value) in &self.unsorted {
             let slot = &mut self.next[index as usize >> shift];
             indices[*slot] = index;

@@ -20,10 +20,16 @@ const LINES_AHEAD: usize = 24;
 impl<S: Real> Panels<S> {
     /// Asserts what the unchecked loops need: whole panels of this matrix, and one entry per column.
     fn assert_block(&self, first: usize, rows: usize, cols: usize) {
-        assert!(cols == self.shape.cols && first <= self.shape.rows && rows <= self.shape.rows - first);
+        assert!(
+            cols == self.shape.cols && first <= self.shape.rows && rows <= self.shape.rows - first
+        );
         let height = 1 << self.row_bits;
         let end = first + rows;
-        assert!(rows == 0 || first.is_multiple_of(height) && (end.is_multiple_of(height) || end == self.shape.rows));
+        assert!(
+            rows == 0
+                || first.is_multiple_of(height)
+                    && (end.is_multiple_of(height) || end == self.shape.rows)
+        );
     }
 
     /// Returns the dot product of the row `dotted` with `v`, while it adds `y` times the row `added`
@@ -38,7 +44,10 @@ impl<S: Real> Panels<S> {
         S: Widen<T>,
     {
         let row = |row: Option<usize>, len: usize| {
-            assert!(row.is_none() || len == self.shape.cols && self.width == WIDTH && self.row_bits == 0);
+            assert!(
+                row.is_none()
+                    || len == self.shape.cols && self.width == WIDTH && self.row_bits == 0
+            );
             row.map_or((&[][..], &[][..]), |row| self.tile::<WIDTH>(row))
         };
         let (dot_indices, dot_values) = row(dotted, v.len());
@@ -53,8 +62,16 @@ impl<S: Real> Panels<S> {
             let z = unsafe { &mut *z.as_mut_ptr().add(j as usize).cast::<[T; WIDTH]>() };
             *z = from_fn(|k| z[k] + values[k].widen() * y);
         };
-        let dot_steps = dot_indices.as_chunks::<STEP>().0.iter().zip(dot_values.as_chunks::<STEP>().0);
-        let add_steps = add_indices.as_chunks::<STEP>().0.iter().zip(add_values.as_chunks::<STEP>().0);
+        let dot_steps = dot_indices
+            .as_chunks::<STEP>()
+            .0
+            .iter()
+            .zip(dot_values.as_chunks::<STEP>().0);
+        let add_steps = add_indices
+            .as_chunks::<STEP>()
+            .0
+            .iter()
+            .zip(add_values.as_chunks::<STEP>().0);
         let shared = dot_steps.len().min(add_steps.len());
         let dotted_steps = dot_steps.len();
         let mut sums = [[T::zero(); WIDTH]; 2];
@@ -74,11 +91,20 @@ impl<S: Real> Panels<S> {
             .iter()
             .zip(&dot_values[dot_rest..])
             .for_each(|(&j, &values)| dot(&mut sums[0], j, values));
-        add_indices[add_rest..].iter().zip(&add_values[add_rest..]).for_each(|(&j, &values)| add(j, values));
-        sums.as_flattened().iter().fold(T::zero(), |total, &sum| total + sum)
+        add_indices[add_rest..]
+            .iter()
+            .zip(&add_values[add_rest..])
+            .for_each(|(&j, &values)| add(j, values));
+        sums.as_flattened()
+            .iter()
+            .fold(T::zero(), |total, &sum| total + sum)
     }
 
-    fn sweep_rows<T: Real>(&self, dotted: (Option<usize>, &[T]), added: (Option<usize>, T, &mut [T])) -> T
+    fn sweep_rows<T: Real>(
+        &self,
+        dotted: (Option<usize>, &[T]),
+        added: (Option<usize>, T, &mut [T]),
+    ) -> T
     where
         S: Widen<T>,
     {
@@ -108,7 +134,12 @@ impl<S: Real> Panels<S> {
 
     /// Calls `visit(row within the panel, column, value)`, having fetched that column's line of `lines`.
     #[inline(always)]
-    fn for_panel_lines(&self, panel: usize, lines: *const [f64; LANES], mut visit: impl FnMut(usize, usize, f64)) {
+    fn for_panel_lines(
+        &self,
+        panel: usize,
+        lines: *const [f64; LANES],
+        mut visit: impl FnMut(usize, usize, f64),
+    ) {
         let mut ahead = self
             .indices
             .get(self.start(panel) + LINES_AHEAD..)
@@ -119,7 +150,9 @@ impl<S: Real> Panels<S> {
             panel,
             #[inline(always)]
             |i, j, value| {
-                ahead.next().inspect(|&&index| prefetch(lines.wrapping_add((index >> self.row_bits) as usize), true));
+                ahead.next().inspect(|&&index| {
+                    prefetch(lines.wrapping_add((index >> self.row_bits) as usize), true)
+                });
                 visit(i, j, value.as_f64());
             },
         );
@@ -155,7 +188,11 @@ impl<S: Widen<T>, T: Real> RowKernel<T> for Panels<S> {
         self.assert_block(first, u.len(), v.len());
         for (panel, u) in (first >> self.row_bits..).zip(u.chunks_mut(1 << self.row_bits)) {
             if self.row_bits == 0 {
-                u[0] = blend(self.sweep_rows((Some(panel), v), (None, T::zero(), &mut [])), keep, u[0]);
+                u[0] = blend(
+                    self.sweep_rows((Some(panel), v), (None, T::zero(), &mut [])),
+                    keep,
+                    u[0],
+                );
                 continue;
             }
             u.iter_mut().for_each(|u| *u = blend(T::zero(), keep, *u));
@@ -184,7 +221,14 @@ impl<S: Widen<T>, T: Real> RowKernel<T> for Panels<S> {
         if self.row_bits > 0 {
             return crate::matrix::kernel::fuse_in_cache(self, first, step);
         }
-        let Fused { v, alpha, u, weights, z, .. } = step;
+        let Fused {
+            v,
+            alpha,
+            u,
+            weights,
+            z,
+            ..
+        } = step;
         let mut rows = |v: &[T], z: &mut [T]| {
             let mut behind = None;
             let mut y = T::zero();
@@ -203,16 +247,21 @@ impl<S: Widen<T>, T: Real> RowKernel<T> for Panels<S> {
             && self.count >= 64 * cols
             && self
                 .spares
-                .with(&[], ((2 * bytes).next_multiple_of(HUGE_PAGE) + HUGE_PAGE) / 8, |room| {
-                    let skipped = room.as_ptr().align_offset(HUGE_PAGE).min(HUGE_PAGE / 8);
-                    let (own_v, own_z) =
-                        bytemuck::cast_slice_mut::<f64, T>(&mut room[skipped..])[..2 * cols].split_at_mut(cols);
-                    own_v.copy_from_slice(v);
-                    own_z.copy_from_slice(z);
-                    rows(own_v, own_z);
-                    z.copy_from_slice(own_z);
-                    Ok(())
-                })
+                .with(
+                    &[],
+                    ((2 * bytes).next_multiple_of(HUGE_PAGE) + HUGE_PAGE) / 8,
+                    |room| {
+                        let skipped = room.as_ptr().align_offset(HUGE_PAGE).min(HUGE_PAGE / 8);
+                        let (own_v, own_z) =
+                            bytemuck::cast_slice_mut::<f64, T>(&mut room[skipped..])[..2 * cols]
+                                .split_at_mut(cols);
+                        own_v.copy_from_slice(v);
+                        own_z.copy_from_slice(z);
+                        rows(own_v, own_z);
+                        z.copy_from_slice(own_z);
+                        Ok(())
+                    },
+                )
                 .is_ok();
         if !moved {
             rows(v, z);
@@ -230,11 +279,17 @@ impl<S: Real> SparseRows for Panels<S> {
             let old = u[0];
             vectorised(
                 #[inline(always)]
-                || self.for_panel_lines(panel, v.as_ptr(), |i, j, value| add_lanes(&mut u[i], value, v[j])),
+                || {
+                    self.for_panel_lines(panel, v.as_ptr(), |i, j, value| {
+                        add_lanes(&mut u[i], value, v[j])
+                    })
+                },
             );
             if self.width == 2 && u[0].iter().any(|sum| sum.is_nan()) {
                 u[0] = old;
-                self.for_unpadded(panel, &mut |j, value| add_lanes(&mut u[0], value.as_f64(), v[j]));
+                self.for_unpadded(panel, &mut |j, value| {
+                    add_lanes(&mut u[0], value.as_f64(), v[j])
+                });
             }
         }
     }
@@ -242,19 +297,27 @@ impl<S: Real> SparseRows for Panels<S> {
     fn scatter_lanes(&self, first: usize, y: &[[f64; LANES]], z: &mut [[f64; LANES]]) {
         for (panel, y) in (first >> self.row_bits..).zip(y.chunks(1 << self.row_bits)) {
             if self.width == 2 && !y[0].iter().all(|y| y.is_finite()) {
-                self.for_unpadded(panel, &mut |j, value| add_lanes(&mut z[j], value.as_f64(), y[0]));
+                self.for_unpadded(panel, &mut |j, value| {
+                    add_lanes(&mut z[j], value.as_f64(), y[0])
+                });
                 continue;
             }
             vectorised(
                 #[inline(always)]
-                || self.for_panel_lines(panel, z.as_ptr(), |i, j, value| add_lanes(&mut z[j], value, y[i])),
+                || {
+                    self.for_panel_lines(panel, z.as_ptr(), |i, j, value| {
+                        add_lanes(&mut z[j], value, y[i])
+                    })
+                },
             );
         }
     }
 
     fn add_column_squares(&self, first: usize, weights: &[f64], sums: &mut [f64]) {
         for (panel, weights) in (first >> self.row_bits..).zip(weights.chunks(1 << self.row_bits)) {
-            self.for_panel(panel, |i, j, value| sums[j] += weights[i] * value.as_f64() * value.as_f64());
+            self.for_panel(panel, |i, j, value| {
+                sums[j] += weights[i] * value.as_f64() * value.as_f64()
+            });
         }
     }
 }

@@ -57,7 +57,9 @@ impl<S: Real> Panels<S> {
     /// Calls `visit(row, column, value)` for the entries in `rows` that are not zero.
     #[inline]
     pub fn for_each(&self, rows: Range<usize>, mut visit: impl FnMut(usize, usize, S)) {
-        for panel in rows.start >> self.row_bits..rows.end.min(self.shape.rows).div_ceil(1 << self.row_bits) {
+        for panel in
+            rows.start >> self.row_bits..rows.end.min(self.shape.rows).div_ceil(1 << self.row_bits)
+        {
             self.for_panel(panel, |i, j, value| {
                 let i = (panel << self.row_bits) + i;
                 if rows.contains(&i) && !value.is_zero() {
@@ -82,7 +84,11 @@ impl<S: Real> Panels<S> {
                 let bits = self.row_bits;
                 let first = first_column(tile, bits);
                 for (&index, &[value]) in indices.iter().zip(values) {
-                    visit((index & ((1 << bits) - 1)) as usize, first + (index >> bits) as usize, value);
+                    visit(
+                        (index & ((1 << bits) - 1)) as usize,
+                        first + (index >> bits) as usize,
+                        value,
+                    );
                 }
             }
         }
@@ -91,7 +97,10 @@ impl<S: Real> Panels<S> {
     #[inline(always)]
     fn tile<const WIDTH: usize>(&self, tile: usize) -> (&[u32], &[[S; WIDTH]]) {
         let range = self.starts[tile]..self.starts[tile + 1];
-        (&self.indices[range.clone()], &self.values.as_chunks().0[range])
+        (
+            &self.indices[range.clone()],
+            &self.values.as_chunks().0[range],
+        )
     }
 }
 
