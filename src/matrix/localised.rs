@@ -8,7 +8,9 @@ use super::Ensemble;
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::ensure;
-use crate::operator::{LinearOperator, Shape, Structure, diagonal_of, work_of};
+use crate::operator::{
+    Composite, LinearOperator, Part, PartName, Shape, Structure, diagonal_of, work_of,
+};
 use crate::vector::{Pool, Real, Vector, Widen};
 
 /// The covariance of a localised ensemble, made by [`Prior::localised`](crate::Prior::localised).
@@ -79,10 +81,19 @@ impl<M: AsRef<[S]> + Sync, L: LinearOperator<[T]>, S: Widen<T>, T: Real> LinearO
     }
 
     fn structure(&self) -> Structure<'_, [T]> {
-        Structure::Parts(vec![
-            ("the ensemble".into(), &self.ensemble),
-            ("the localisation".into(), &self.correlation),
-        ])
+        Structure::Parts(self)
+    }
+}
+
+impl<M: AsRef<[S]> + Sync, L: LinearOperator<[T]>, S: Widen<T>, T: Real> Composite<[T]>
+    for Localised<M, L, S, T>
+{
+    fn part(&self, index: usize) -> Option<Part<'_, [T]>> {
+        match index {
+            0 => Some((PartName::Own("the ensemble"), &self.ensemble)),
+            1 => Some((PartName::Own("the localisation"), &self.correlation)),
+            _ => None,
+        }
     }
 }
 

@@ -3,7 +3,10 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use super::{Entries, Fused, LinearOperator, Shape, Structure, diagonal_of, row_squares_of};
+use super::{
+    Composite, Entries, Fused, LinearOperator, Part, PartName, Shape, Structure, diagonal_of,
+    row_squares_of,
+};
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::ensure;
@@ -142,10 +145,19 @@ impl<V: Vector + ?Sized, A: LinearOperator<V>, B: LinearOperator<V>> LinearOpera
     }
 
     fn structure(&self) -> Structure<'_, V> {
-        Structure::Parts(vec![
-            ("the left factor".into(), &self.left),
-            ("the right factor".into(), &self.right),
-        ])
+        Structure::Parts(self)
+    }
+}
+
+impl<V: Vector + ?Sized, A: LinearOperator<V>, B: LinearOperator<V>> Composite<V>
+    for Product<A, B, V>
+{
+    fn part(&self, index: usize) -> Option<Part<'_, V>> {
+        match index {
+            0 => Some((PartName::Own("the left factor"), &self.left)),
+            1 => Some((PartName::Own("the right factor"), &self.right)),
+            _ => None,
+        }
     }
 }
 
@@ -325,7 +337,16 @@ impl<V: Vector + ?Sized, A: LinearOperator<V>> LinearOperator<V> for Transpose<A
     }
 
     fn structure(&self) -> Structure<'_, V> {
-        Structure::Parts(vec![("the transposed operator".into(), &self.0)])
+        Structure::Parts(self)
+    }
+}
+
+impl<V: Vector + ?Sized, A: LinearOperator<V>> Composite<V> for Transpose<A, V> {
+    fn part(&self, index: usize) -> Option<Part<'_, V>> {
+        match index {
+            0 => Some((PartName::Own("the transposed operator"), &self.0)),
+            _ => None,
+        }
     }
 }
 
@@ -379,7 +400,16 @@ impl<V: Vector + ?Sized, A: LinearOperator<V>> LinearOperator<V> for LowRank<A, 
     }
 
     fn structure(&self) -> Structure<'_, V> {
-        Structure::Parts(vec![("the low-rank factor".into(), &self.factor)])
+        Structure::Parts(self)
+    }
+}
+
+impl<V: Vector + ?Sized, A: LinearOperator<V>> Composite<V> for LowRank<A, V> {
+    fn part(&self, index: usize) -> Option<Part<'_, V>> {
+        match index {
+            0 => Some((PartName::Own("the low-rank factor"), &self.factor)),
+            _ => None,
+        }
     }
 }
 

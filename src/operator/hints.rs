@@ -46,7 +46,7 @@ pub(crate) fn work_of<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>) -> f
     match (operator.structure().unwrapped(), operator.entries()) {
         (Structure::Scaled(_, inner), _) => work_of(inner),
         (_, Some(entries)) => entries.stored() as f64,
-        (Structure::Parts(parts), None) => parts.into_iter().map(|(_, part)| work_of(part)).sum(),
+        (whole @ Structure::Parts(_), None) => whole.parts().map(|(_, part)| work_of(part)).sum(),
         _ => 2.0 * (operator.shape().rows as f64 + operator.shape().cols as f64),
     }
 }
@@ -58,7 +58,6 @@ pub(crate) fn bytes_of<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>) -> 
         None => operator
             .structure()
             .parts()
-            .into_iter()
             .map(|(_, part)| bytes_of(part))
             .sum(),
     }

@@ -1,6 +1,9 @@
 //! Kronecker products.
 
-use super::{LinearOperator, Shape, Structure, diagonal_of, row_squares_of, work_of};
+use super::{
+    Composite, LinearOperator, Part, PartName, Shape, Structure, diagonal_of, row_squares_of,
+    work_of,
+};
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::fail;
@@ -142,10 +145,19 @@ impl<T: Real, A: LinearOperator<[T]>, B: LinearOperator<[T]>> LinearOperator<[T]
     }
 
     fn structure(&self) -> Structure<'_, [T]> {
-        Structure::Parts(vec![
-            ("the factor across fields".into(), &self.across),
-            ("the factor within fields".into(), &self.within),
-        ])
+        Structure::Parts(self)
+    }
+}
+
+impl<T: Real, A: LinearOperator<[T]>, B: LinearOperator<[T]>> Composite<[T]>
+    for Kronecker<A, B, T>
+{
+    fn part(&self, index: usize) -> Option<Part<'_, [T]>> {
+        match index {
+            0 => Some((PartName::Own("the factor across fields"), &self.across)),
+            1 => Some((PartName::Own("the factor within fields"), &self.within)),
+            _ => None,
+        }
     }
 }
 

@@ -1,6 +1,5 @@
 //! The trait that every forward operator, covariance and factor implements.
 
-use std::borrow::Cow;
 use std::fmt;
 
 use super::provided::{Implementor, Optional, is_only_asked};
@@ -157,11 +156,32 @@ pub enum Structure<'a, V: Vector + ?Sized = [f64]> {
     /// A multiple of this operator.
     Scaled(f64, &'a dyn LinearOperator<V>),
     /// A product, a stack or another combination that is right if these parts are.
-    Parts(Vec<Part<'a, V>>),
+    Parts(&'a dyn Composite<V>),
+}
+
+/// An operator that is made of others.
+pub trait Composite<V: Vector + ?Sized> {
+    /// `None` past the last.
+    fn part(&self, index: usize) -> Option<Part<'_, V>>;
 }
 
 /// An operator within another, and its name in messages.
-pub(crate) type Part<'a, V> = (Cow<'static, str>, &'a dyn LinearOperator<V>);
+pub(crate) type Part<'a, V> = (PartName, &'a dyn LinearOperator<V>);
+
+#[derive(Clone, Copy, Debug)]
+pub enum PartName {
+    Own(&'static str),
+    Block(usize),
+}
+
+impl fmt::Display for PartName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Own(name) => f.write_str(name),
+            Self::Block(index) => write!(f, "block {index}"),
+        }
+    }
+}
 
 impl<'a, V: Vector + ?Sized> Structure<'a, V> {
     fn wrapped(self) -> Option<&'a dyn LinearOperator<V>> {
@@ -180,12 +200,15 @@ impl<'a, V: Vector + ?Sized> Structure<'a, V> {
     }
 
     /// The operators that a multiple or a combination is made of.
-    pub(crate) fn parts(self) -> Vec<Part<'a, V>> {
-        match self.unwrapped() {
-            Self::Scaled(_, inner) => vec![("the scaled operator".into(), inner)],
-            Self::Parts(parts) => parts,
-            _ => Vec::new(),
-        }
+    pub(crate) fn parts(self) -> impl Iterator<Item = Part<'a, V>> {
+        let structure = self.unwrapped();
+        (0..).map_while(move |index| match structure {
+            Self::Scaled(_, inner) if index == 0 => {
+                Some((PartName::Own("the scaled operator"), inner))
+            }
+            Self::Parts(whole) => whole.part(index),
+            _ => None,
+        })
     }
 
     /// Whether any user's code runs in the products.
@@ -194,8 +217,8 @@ impl<'a, V: Vector + ?Sized> Structure<'a, V> {
             Self::Opaque(_) | Self::Inexact(..) => true,
             Self::Library | Self::Stored(_) => false,
             Self::Wraps(inner) | Self::Scaled(_, inner) => inner.structure().involves_user(),
-            Self::Parts(parts) => parts
-                .iter()
+            Self::Parts(whole) => Self::Parts(*whole)
+                .parts()
                 .any(|(_, part)| part.structure().involves_user()),
         }
     }

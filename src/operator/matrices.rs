@@ -112,7 +112,6 @@ fn longest_side<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>) -> usize {
     operator
         .structure()
         .parts()
-        .into_iter()
         .map(|(_, part)| longest_side(part))
         .fold(rows.max(cols), usize::max)
 }

@@ -39,7 +39,7 @@ pub(crate) use hosted::Hosted;
 pub(crate) use internal::{ByProducts, Counted, OnHost, Summed, Weights, masked};
 pub use kronecker::Kronecker;
 pub use linear_operator::LinearOperator;
-pub(crate) use linear_operator::{SharedOperator, Structure};
+pub(crate) use linear_operator::{Composite, Part, PartName, SharedOperator, Structure};
 pub(crate) use matrices::{product, to_matrix};
 pub use pointers::InexactAdjoint;
 #[cfg(feature = "mpi")]

@@ -5,7 +5,10 @@
 use std::ops::Range;
 
 use super::algebra::with_block;
-use super::{Entries, Fused, LinearOperator, Shape, Structure, diagonal_of, row_squares_of};
+use super::{
+    Composite, Entries, Fused, LinearOperator, Part, PartName, Shape, Structure, diagonal_of,
+    row_squares_of,
+};
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::{ensure, ensure_len};
@@ -363,12 +366,13 @@ impl<T: Real, B: Blocks<T>> LinearOperator<[T]> for Stack<B, T> {
     }
 
     fn structure(&self) -> Structure<'_, [T]> {
-        Structure::Parts(
-            self.placed()
-                .enumerate()
-                .map(|(index, (block, ..))| (format!("block {index}").into(), block))
-                .collect(),
-        )
+        Structure::Parts(self)
+    }
+}
+
+impl<T: Real, B: Blocks<T>> Composite<[T]> for Stack<B, T> {
+    fn part(&self, index: usize) -> Option<Part<'_, [T]>> {
+        Some((PartName::Block(index), self.blocks.block(index)?))
     }
 }
 

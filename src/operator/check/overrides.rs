@@ -30,12 +30,9 @@ impl Overrides {
                 }
                 Ok(overrides)
             }
-            other => other
-                .parts()
-                .into_iter()
-                .try_fold(Self::default(), |all, (_, part)| {
-                    Ok(all.or(Self::of(part, like)?))
-                }),
+            other => other.parts().try_fold(Self::default(), |all, (_, part)| {
+                Ok(all.or(Self::of(part, like)?))
+            }),
         }
     }
 

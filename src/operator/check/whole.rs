@@ -148,7 +148,6 @@ impl<V: Vector + ?Sized> Tester<'_, V> {
                 .parts(inner, Some(tolerance)),
             other => other
                 .parts()
-                .into_iter()
                 .try_fold(OfParts::default(), |all, (name, part)| {
                     let one = self
                         .parts(part, tolerance)
@@ -178,7 +177,7 @@ impl<V: Vector + ?Sized> Tester<'_, V> {
                 }
                 self.stated_diagonals(operator, 0.0)
             }
-            other => other.parts().into_iter().try_for_each(|(name, part)| {
+            other => other.parts().try_for_each(|(name, part)| {
                 self.parts_of_symmetric(part, false)
                     .map_err(|error| error.at(name))
             }),
