@@ -53,3 +53,29 @@ impl fmt::Display for Form {
         f.write_str(self.rules().name)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::Inputs;
+    use super::Form;
+    use crate::gaussian::Role::{Covariance, Factor, Precision, Regulariser};
+
+    #[test]
+    fn every_problem_has_one_default_form_and_it_serves() {
+        let roles = [Factor, Covariance, Precision, Regulariser];
+        for role in roles.into_iter().map(Some).chain([None]) {
+            for flags in 0..8 {
+                let inputs = Inputs {
+                    role,
+                    has_flat_part: flags & 1 != 0 || role.is_none(),
+                    has_positive_std: flags & 2 != 0 && role == Some(Factor),
+                    avoids_noise_inverse: flags & 4 != 0,
+                };
+                let rules = Form::ALL.iter().map(|form| form.rules());
+                let defaults: Vec<_> = rules.filter(|rules| (rules.is_default)(inputs)).collect();
+                assert_eq!(defaults.len(), 1, "{role:?}, {flags:03b}");
+                assert!((defaults[0].serves)(inputs), "{role:?}, {flags:03b}");
+            }
+        }
+    }
+}

@@ -195,3 +195,75 @@ impl<T: Real> Basis<T> {
         norm(&*coefficients)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LEN: usize = 64;
+
+    fn pair(dual: &[f64]) -> Pair<[f64]> {
+        let mut pair = Pair::zeros(dual, LEN, false).unwrap();
+        pair.dual.copy_from_slice(dual);
+        pair
+    }
+
+    fn begin(first: &[f64], capacity: usize) -> Option<Basis<f64>> {
+        let limits = BasisLimits {
+            bytes: 8 * LEN * capacity,
+            iteration_work: f64::INFINITY,
+        };
+        Basis::new(&pair(first), norm(first).unwrap(), LEN, limits).unwrap()
+    }
+
+    fn unit(k: usize) -> Vec<f64> {
+        (0..LEN).map(|j| f64::from(j == k)).collect()
+    }
+
+    #[test]
+    fn a_whole_basis_removes_its_span_and_nothing_else() {
+        assert!(begin(&unit(0), FEWEST - 1).is_none());
+        let mut basis = begin(&unit(0), FEWEST).unwrap();
+        assert!(basis.offer(&pair(&unit(2)), 1.0, 1.0, true).unwrap());
+
+        let mut vector = vec![0.0; LEN];
+        vector[..3].copy_from_slice(&[3.0, 7.0, 4.0]);
+        assert_eq!(basis.orthogonalise(&mut vector[..]).unwrap(), 5.0);
+        assert_eq!(vector[..3], [0.0, 7.0, 0.0]);
+    }
+
+    #[test]
+    fn a_full_basis_shrinks_to_the_eigenvectors_that_cg_has_found() {
+        // Two eigenvalues stand far above a cluster, so only theirs converge in 12 steps.
+        let mut spectrum: Vec<f64> = (0..LEN).map(|k| 1.0 + k as f64).collect();
+        spectrum[..2].copy_from_slice(&[1e5, 1e4]);
+        let mut gradient = vec![1.0; LEN];
+        let mut direction = gradient.clone();
+        let mut basis = begin(&gradient, 12).unwrap();
+        while basis.is_whole() {
+            let before = norm(&gradient[..]).unwrap().powi(2);
+            let image: Vec<f64> = direction
+                .iter()
+                .zip(&spectrum)
+                .map(|(p, h)| p * h)
+                .collect();
+            let gamma = before
+                / direction
+                    .iter()
+                    .zip(&image)
+                    .map(|(p, q)| p * q)
+                    .sum::<f64>();
+            gradient.axpby(-gamma, &image, 1.0);
+            basis.orthogonalise(&mut gradient[..]).unwrap();
+            let length = norm(&gradient[..]).unwrap();
+            let delta = length * length / before;
+            direction.axpby(1.0, &gradient, delta);
+            basis.record(gamma, delta);
+            assert!(basis.offer(&pair(&gradient), length, 1e5, true).unwrap());
+        }
+        for k in 0..LEN {
+            let removed = basis.orthogonalise(&mut unit(k)[..]).unwrap();
+            assert!((removed - f64::from(k < 2)).abs() < 1e-9, "{k}: {removed}");
+        }
+    }
+}

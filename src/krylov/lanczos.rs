@@ -70,3 +70,62 @@ impl Lanczos {
         self.eta_half.is_none()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Lanczos;
+
+    /// CG on diag(`spectrum`)·x = 1. Shows each step's recurrence, ‖g‖ and true error ‖x − x*‖_H.
+    fn follow(spectrum: &[f64], steps: usize, mut show: impl FnMut(&Lanczos, f64, f64)) {
+        let square = |x: &[f64]| x.iter().map(|x| x * x).sum::<f64>();
+        let mut lanczos = Lanczos::new();
+        let mut gradient = vec![1.0; spectrum.len()];
+        let mut direction = gradient.clone();
+        for _ in 0..steps {
+            let before = square(&gradient);
+            let curvature: f64 = direction.iter().zip(spectrum).map(|(p, h)| p * h * p).sum();
+            let gamma = before / curvature;
+            for ((g, p), h) in gradient.iter_mut().zip(&direction).zip(spectrum) {
+                *g -= gamma * h * p;
+            }
+            let delta = square(&gradient) / before;
+            for (p, g) in direction.iter_mut().zip(&gradient) {
+                *p = g + delta * *p;
+            }
+            lanczos.advance(gamma, delta, f64::EPSILON);
+            let energy: f64 = gradient.iter().zip(spectrum).map(|(g, h)| g * g / h).sum();
+            show(&lanczos, square(&gradient).sqrt(), energy.sqrt());
+        }
+    }
+
+    #[test]
+    fn the_bound_lies_between_the_error_and_the_gradient() {
+        for growth in [1.01f64, 1.2, 1.6] {
+            let spectrum: Vec<f64> = (0..40).map(|k| growth.powi(k)).collect();
+            follow(&spectrum, 30, |lanczos, gradient, error| {
+                let bound = lanczos.error_per_gradient() * gradient;
+                assert!(error <= bound && bound < gradient, "growth {growth}");
+                assert!(!lanczos.contradicts_unit_floor());
+            });
+        }
+    }
+
+    #[test]
+    fn the_bound_is_exact_once_the_node_is_the_only_eigenvalue_left() {
+        // Gauss–Radau with k free nodes is exact for k + 1 points, if one of them is the fixed node.
+        let mut ratio = 0.0;
+        follow(&[1.0, 3.0, 10.0, 50.0], 3, |lanczos, gradient, error| {
+            ratio = lanczos.error_per_gradient() * gradient / error;
+        });
+        assert!((ratio - 1.0).abs() < 1e-10, "{ratio}");
+    }
+
+    #[test]
+    fn a_whole_run_shows_the_trace_of_the_inverse_and_a_spectrum_below_the_node() {
+        let mut last = Lanczos::new();
+        follow(&[0.125, 2.0, 8.0], 3, |lanczos, _, _| last = *lanczos);
+        assert!((last.inverse - 8.625).abs() < 1e-10);
+        assert!((8.0..=16.0).contains(&last.largest));
+        assert!(last.contradicts_unit_floor());
+    }
+}

@@ -75,3 +75,69 @@ fn rows_share_lines<S>(matrix: &impl Source<S>, per_row: usize) -> bool {
     lines.dedup();
     2 * lines.len() <= entries
 }
+
+#[cfg(test)]
+mod tests {
+    use std::ops::Range;
+
+    use super::*;
+
+    /// Rows of `per_row` entries, `stride` columns apart, which are never stored.
+    struct Pattern {
+        shape: Shape,
+        per_row: usize,
+        stride: usize,
+    }
+
+    impl Source<f64> for Pattern {
+        fn shape(&self) -> Shape {
+            self.shape
+        }
+
+        fn count(&self) -> usize {
+            self.shape.rows * self.per_row
+        }
+
+        fn for_rows(&self, rows: Range<usize>, mut visit: impl FnMut(usize, usize, f64)) {
+            for i in rows {
+                for k in i * self.per_row..(i + 1) * self.per_row {
+                    visit(i, k * self.stride % self.shape.cols, 1.0);
+                }
+            }
+        }
+    }
+
+    fn layout(shape: [usize; 2], per_row: usize, stride: usize, threads: usize) -> (u32, bool) {
+        let pattern = Pattern {
+            shape: Shape::new(shape[0], shape[1]),
+            per_row,
+            stride,
+        };
+        row_bits(&pattern, threads)
+    }
+
+    #[test]
+    fn long_rows_stand_alone_unless_they_scatter_over_columns_beyond_the_cache() {
+        assert_eq!(layout([4096, 1 << 16], 64, 97, 1), (0, true));
+        assert_eq!(layout([4096, 1 << 20], 64, 1, 1), (0, true));
+        let (bits, is_long) = layout([4096, 1 << 20], 64, 17, 1);
+        assert!(bits > 0 && !is_long);
+    }
+
+    #[test]
+    fn every_thread_gets_several_panels() {
+        let rows = 1 << 14;
+        assert_eq!(layout([rows, 1 << 17], 4, 97, 1), (MOST_ROW_BITS, false));
+        for threads in [2, 6, 64] {
+            let (bits, _) = layout([rows, 1 << 17], 4, 97, threads);
+            assert!((8 * threads..16 * threads).contains(&(rows >> bits)));
+        }
+    }
+
+    #[test]
+    fn a_nearly_empty_matrix_is_not_cut_into_tiles() {
+        let cols = 1 << 30;
+        let (bits, _) = layout([100, cols], 1, 97, 1);
+        assert_eq!(tile_of(cols - 1, bits), 0);
+    }
+}
