@@ -19,6 +19,8 @@ const ILL_POSED_FROM: f64 = 1e8;
 /// and with this factor they run on into rounding, so that its rank is arbitrary.
 const NO_GAP_FROM: f64 = 1e11;
 
+/// Each projection on the rows gains about the digits of `f64`.
+const PROJECTIONS: usize = 4;
 /// Random errors of the data that are followed through to x.
 const SAMPLES: usize = 4;
 
@@ -47,6 +49,14 @@ struct Factors {
     /// The Cholesky factor of LᵀML.
     normal: Lower,
     echelon: Echelon,
+}
+
+struct Refined {
+    x: Vec<Wide>,
+    /// b − Kx, before the last step.
+    residual: Vec<f64>,
+    /// The relative size of the last step.
+    change: f64,
 }
 
 /// The right-hand side, before the row weights multiply it.
@@ -80,6 +90,14 @@ impl<'a> Target<'a> {
             .map(|correlation| correlation(ColRef::from_slice(x).as_mat()))
             .transpose()?;
         Ok(weighted.map_or_else(|| x.to_vec(), |weighted| weighted.col_as_slice(0).to_vec()))
+    }
+
+    /// The same, which keeps every digit where M = I.
+    fn weigh_wide(&self, x: &[Wide]) -> Result<Vec<Wide>> {
+        Ok(match self.correlation {
+            Some(_) => wide::widened(&self.weigh(&wide::rounded(x))?),
+            None => x.to_vec(),
+        })
     }
 }
 
@@ -261,7 +279,7 @@ impl Shortest {
         let b = wide::each_times(b, |_| 1.0 / unit);
         let no_rhs = vec![0.0; self.weighted.column_weights.len()];
         let rhs = target.rhs.unwrap_or(&no_rhs);
-        let (first, mut residual) = self.correction(&wide::rounded(&b), rhs, target)?;
+        let (first, residual) = self.correction(&wide::rounded(&b), rhs, target)?;
         let size = self.scaled_length(&first);
         let incompatibility = if size > 0.0 {
             length(&residual) / size
@@ -275,41 +293,12 @@ impl Shortest {
         // In Kᵀr, heavy rows that disagree can swamp the light ones, even in double-double. And the
         // rounding of inexact entries would undo the zeros that elimination has found.
         let swamping = WIDE_EPSILON * self.factors.echelon.pivot_ratio().powi(2) * incompatibility;
-        let carries_residual = swamping <= unrefined && self.weighted.magnitudes.is_none();
+        let is_exact = self.weighted.magnitudes.is_none();
+        let carries_residual = swamping <= unrefined && is_exact;
 
-        let mut x = wide::widened(&first);
-        let mut r = wide::widened(&if carries_residual {
-            residual.clone()
-        } else {
-            vec![0.0; b.len()]
-        });
-        let mut change = f64::INFINITY;
-        for _ in 0..MOST_REFINEMENTS {
-            let mut unmet = b.clone();
-            wide::add(&mut unmet, -1.0, &self.weighted.times(&x, false));
-            residual = wide::rounded(&unmet);
-            wide::add(&mut unmet, -1.0, &r);
-            let mut gradient = wide::widened(rhs);
-            if carries_residual {
-                let weighted = target
-                    .correlation
-                    .map(|_| target.weigh(&wide::rounded(&r)))
-                    .transpose()?;
-                let weighted =
-                    weighted.map_or_else(|| r.clone(), |weighted| wide::widened(&weighted));
-                wide::add(&mut gradient, 1.0, &self.weighted.times(&weighted, true));
-            }
-            let (x_step, r_step) =
-                self.correction(&wide::rounded(&unmet), &wide::rounded(&gradient), target)?;
-            wide::add(&mut x, 1.0, &wide::widened(&x_step));
-            if carries_residual {
-                wide::add(&mut r, 1.0, &wide::widened(&r_step));
-            }
-            change = self.relative(&x_step, &wide::rounded(&x));
-            if change <= f64::EPSILON {
-                break;
-            }
-        }
+        let refine = |carried| self.refine(&b, rhs, target, &first, carried);
+        let refined = refine(carries_residual.then_some(&residual[..]))?;
+        let point = wide::rounded(&refined.x);
 
         // Refinement mends neither the entries nor the null space.
         let left = match &self.row_space {
@@ -317,17 +306,97 @@ impl Shortest {
             Some(_) => swamping + f64::EPSILON * cancellation,
             None => swamping,
         };
-        let point = wide::rounded(&x);
-        let error =
-            change + 4.0 * left + self.blur(&point, &residual, target, unit)? + f64::EPSILON;
+        let mut error = refined.change + 4.0 * left + f64::EPSILON;
+        error += self.blur(&point, &refined.residual, target, unit)?;
+        if !is_exact {
+            // Elimination takes an inexact entry near rounding for zero. It may be none, so the
+            // answer is held against the one for the entries as they stand.
+            if self.rank() < b.len() && swamping < 1.0 {
+                let mut difference = refine(Some(&residual))?.x;
+                wide::add(&mut difference, -1.0, &refined.x);
+                error += self.relative(&wide::rounded(&difference), &point);
+            }
+            error += self.relative(&self.null_part(&refined.x, target)?, &point);
+        }
         Ok(Fitted {
             is_negligible: self.scaled_length(&point)
                 <= 64.0 * f64::EPSILON * length(&wide::rounded(&b)),
-            x: wide::each_times(&x, |_| unit),
+            x: wide::each_times(&refined.x, |_| unit),
             error,
             rank: self.rank(),
             is_truncated: false,
         })
+    }
+
+    /// Refines the `first` solution: on the augmented system if its residual is `carried`, and else on Kx = b.
+    fn refine(
+        &self,
+        b: &[Wide],
+        rhs: &[f64],
+        target: &Target<'_>,
+        first: &[f64],
+        carried: Option<&[f64]>,
+    ) -> Result<Refined> {
+        let mut x = wide::widened(first);
+        let mut r = carried.map(wide::widened);
+        let mut residual = Vec::new();
+        let mut change = f64::INFINITY;
+        for _ in 0..MOST_REFINEMENTS {
+            let mut unmet = b.to_vec();
+            wide::add(&mut unmet, -1.0, &self.weighted.times(&x, false));
+            residual = wide::rounded(&unmet);
+            let mut gradient = wide::widened(rhs);
+            if let Some(r) = &r {
+                wide::add(&mut unmet, -1.0, r);
+                let weighted = target.weigh_wide(r)?;
+                wide::add(&mut gradient, 1.0, &self.weighted.times(&weighted, true));
+            }
+            let (x_step, r_step) =
+                self.correction(&wide::rounded(&unmet), &wide::rounded(&gradient), target)?;
+            wide::add(&mut x, 1.0, &wide::widened(&x_step));
+            if let Some(r) = &mut r {
+                wide::add(r, 1.0, &wide::widened(&r_step));
+            }
+            change = self.relative(&x_step, &wide::rounded(&x));
+            if change <= f64::EPSILON {
+                break;
+            }
+        }
+        Ok(Refined {
+            x,
+            residual,
+            change,
+        })
+    }
+
+    /// What is left of `x` when combinations Kᵀλ of the rows are taken off. The shortest x leaves nothing.
+    fn null_part(&self, x: &[Wide], target: &Target<'_>) -> Result<Vec<f64>> {
+        if self.row_space.is_none() {
+            return Ok(vec![0.0; x.len()]);
+        }
+        let Weighted {
+            row_weights,
+            column_weights,
+            ..
+        } = &self.weighted;
+        let mut rest = x.to_vec();
+        let mut gross = vec![0.0; row_weights.len()];
+        for _ in 0..PROJECTIONS {
+            let lambda = target.weigh(&self.inverse_transpose_times(&wide::rounded(&rest)))?;
+            let combination = self.weighted.times(&wide::widened(&lambda), true);
+            wide::add(&mut rest, -1.0, &combination);
+            for ((gross, lambda), weight) in gross.iter_mut().zip(&lambda).zip(row_weights) {
+                *gross += (lambda * weight).abs();
+            }
+        }
+        let mut rest = wide::rounded(&rest);
+        for (j, (entry, weight)) in rest.iter_mut().zip(column_weights).enumerate() {
+            let terms = (0..gross.len()).map(|i| gross[i] * self.weighted.magnitude(i, j));
+            if entry.abs() <= 16.0 * WIDE_EPSILON * weight * terms.sum::<f64>() {
+                *entry = 0.0;
+            }
+        }
+        Ok(rest)
     }
 
     /// The relative change of `x` that the errors of the data, the entries and the weights can make.

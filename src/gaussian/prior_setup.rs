@@ -46,7 +46,7 @@ impl<A, T: Real> Prior<A, T> {
         let Spread::Operator(role, operator) = &self.spread else {
             return None;
         };
-        // An inner solve hides that code from `origin`.
+        // An inner solve hides that code from `structure`.
         (self.setup.snapshot.is_some() || operator.structure().involves_user())
             .then(|| (operator.clone(), role.name()))
     }
@@ -200,8 +200,9 @@ impl<'a, V: Vector + ?Sized> Prior<Borrowed<'a, V>, V::Scalar> {
 
         // Scaled to a unit diagonal, variables in small units are examined too.
         let mut diagonal = diagonal_of(operator).filter(|_| !is_stored);
-        if diagonal.is_none() && self.layout.joined {
-            // Its parts may have any units.
+        let is_uneven = self.layout.joined || findings.input_sizes.len().is_some();
+        if diagonal.is_none() && is_uneven {
+            // The test has found the units of its variables.
             diagonal = Some(
                 findings
                     .input_sizes

@@ -108,8 +108,10 @@ impl<'a, 'b, V: Vector + ?Sized> Scaled<'a, 'b, V> {
                     },
             );
         }
+        // A unit penalty is here because the bound has failed, so its answer has to be verified.
         let is_mild = columns_are_mild
             && operators.covariance.is_none()
+            && !matches!(operators.penalty(), Penalty::Unit)
             && self.rows_are_mild(&units, &row_weights)?;
         if is_mild || self.iteration.request.choices.preconditioner.is_some() {
             return self.as_it_is().await;
@@ -196,7 +198,7 @@ impl<'a, 'b, V: Vector + ?Sized> Scaled<'a, 'b, V> {
         };
         let (least, most) = extremes(dependent_units(), space)?;
 
-        if most > 0.0 && self.is_seen(&null, units)? {
+        if most > 0.0 && self.is_seen(&null, units, (10.0 * blur).min(1e-3))? {
             return Ok(1.0);
         }
         error = error.max(self.correct(solved, units).await?);
@@ -235,7 +237,7 @@ impl<'a, 'b, V: Vector + ?Sized> Scaled<'a, 'b, V> {
 
     /// Whether some row tells a direction that the solver took for null from zero, and was too light to
     /// be seen. The shortest answer is also the right one for a unit penalty, so its rows do not count.
-    fn is_seen(&self, null: &[f64], units: &[f64]) -> Result<bool> {
+    fn is_seen(&self, null: &[f64], units: &[f64], blur: f64) -> Result<bool> {
         let row_weights = self.row_weights()?;
         let counted = if matches!(self.operators.penalty(), Penalty::Unit) {
             row_weights.len()
@@ -248,7 +250,7 @@ impl<'a, 'b, V: Vector + ?Sized> Scaled<'a, 'b, V> {
             .take(counted);
         let is_seen = image
             .zip(self.row_lengths(units, &row_weights)?)
-            .any(|(entry, length)| entry.abs() > 1e-3 * length);
+            .any(|(entry, length)| entry.abs() > blur * length);
         Ok(!self.data.model.spaces.everywhere(!is_seen)?)
     }
 

@@ -9,6 +9,7 @@ mod truth;
 
 use std::collections::BTreeMap;
 
+use rayon::prelude::*;
 use weightspace::{Accuracy, Form, Method, Options, Problem, Solution, Stop};
 
 use case::{Case, Random};
@@ -160,8 +161,9 @@ fn no_wrong_success_no_broken_bound_and_no_needless_refusal() {
         .expect("DIFFERENTIAL_SEEDS is a range, such as 0..20000");
     let mut endings = BTreeMap::<String, usize>::new();
     let mut faults = Vec::new();
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
-        match run(seed) {
+    let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
+    for ended in seeds.into_par_iter().map(run).collect::<Vec<_>>() {
+        match ended {
             Ok(ending) => *endings.entry(ending).or_default() += 1,
             Err(fault) => faults.push(fault),
         }
