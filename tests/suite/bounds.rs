@@ -41,7 +41,9 @@ impl Case {
     }
 
     fn exact_w(&self, noise: &Matrix) -> Matrix {
-        self.a.t() * exact_b(&self.g, &(&self.a * self.a.t()), noise, &self.y)
+        // In weight space the formula's own rounding stays far below any bound, however small w is.
+        let penalty = Matrix::identity(self.a.cols);
+        exact_by_precision(&(&self.g * &self.a), &penalty, noise, &self.y)
     }
 
     fn assert_bounded<T: Real>(&self, noise: &Matrix, solution: &Solution<T>) {
@@ -126,7 +128,8 @@ fn bound_holds<T: Real>(seed: u64, bits: f64) {
         .take(5)
         .map(|route| (&by_factor, route))
         .chain(routes().skip(2).take(3).map(|route| (&by_products, route)));
-    // A preconditioner that is named and cannot be built is refused.
+    // Only harsh units may keep a solve from its tolerance, or a named preconditioner from being built.
+    let is_mild = bits < -0.04 * T::EPSILON.log2();
     let accelerated = [
         Acceleration::None,
         Acceleration::Reorthogonalised,
@@ -136,11 +139,18 @@ fn bound_holds<T: Real>(seed: u64, bits: f64) {
     .into_iter()
     .flat_map(|acceleration| SOLVERS.map(|method| by(method).acceleration(acceleration)))
     .filter(|route| {
-        !by_factor
-            .solve_with(&y, route.clone())
-            .is_err_and(|error| error.kind() == ErrorKind::Unsupported)
+        let result = by_factor.solve_with(&y, route.clone());
+        let is_refused = matches!(&result, Err(error) if error.kind() == ErrorKind::Unsupported);
+        if is_refused {
+            assert!(!is_mild, "{route:?}");
+            assert_fails(result, ErrorKind::Unsupported, &["cannot be built"]);
+        }
+        !is_refused
     });
     for (problem, route) in all.chain(accelerated.map(|route| (&by_factor, route))) {
+        if is_mild {
+            problem.solve_with(&y, route.clone()).unwrap();
+        }
         let earlier = problem.solve_with(&other, route.clone().iteration_budget(9));
         let variants = [
             route.clone(),

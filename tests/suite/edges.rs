@@ -1,4 +1,5 @@
 //! Degenerate problems through every call: each gives a result or an error, and none panics.
+//! In ordinary units, each has a mean and a spread.
 
 use weightspace::posterior::{Criterion, Tuning};
 use weightspace::vector::Real;
@@ -21,10 +22,14 @@ fn every_call<T: Real>(g: &Matrix, y: &[f64], scale: f64) {
         Prior::ensemble(&members).map(Prior::boxed),
         Ok(Prior::flat().boxed()),
     ];
-    for prior in priors.into_iter().flatten() {
-        let Ok(problem) = Problem::new(g.dense_in::<T>(), Noise::std(T::one()).unwrap(), prior)
-        else {
-            continue;
+    let is_ordinary = scale == 1.0 && d > 0 && !y.iter().any(|y| y.as_f64() > 1e6);
+    for (index, prior) in priors.into_iter().enumerate() {
+        let is_flat = index == 6;
+        let noise = Noise::std(T::one()).unwrap();
+        let problem = match prior.and_then(|prior| Problem::new(g.dense_in::<T>(), noise, prior)) {
+            Ok(problem) => problem,
+            Err(error) if is_ordinary => panic!("prior {index}: {error}"),
+            Err(_) => continue,
         };
         let options = || Options::new().missing_value(f64::NAN);
         let accelerations = [
@@ -34,6 +39,9 @@ fn every_call<T: Real>(g: &Matrix, y: &[f64], scale: f64) {
             Acceleration::Reorthogonalised,
         ];
         let mut results = problem.solve_many_with(&[&y; 5], |_| options());
+        for result in results.iter().filter(|_| is_ordinary) {
+            assert!(result.is_ok(), "prior {index}: {result:?}");
+        }
         results.extend(
             accelerations
                 .map(|acceleration| problem.solve_with(&y, options().acceleration(acceleration))),
@@ -78,6 +86,12 @@ fn every_call<T: Real>(g: &Matrix, y: &[f64], scale: f64) {
                 posterior.resolution_diagonal(),
             ]
             .map(|figures| figures.map(|figures| vec![figures.values]));
+            if is_ordinary && !is_flat {
+                assert!(
+                    diagonals.iter().all(Result::is_ok),
+                    "prior {index}: {diagonals:?}"
+                );
+            }
             let mut image = vec![T::zero(); d];
             let product = posterior
                 .covariance()

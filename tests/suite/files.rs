@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use proptest::prelude::*;
 use weightspace::io::{Array, Reader, read_state, write_state};
-use weightspace::{ErrorKind, Method, Noise, Options, Prior, Problem, Result};
+use weightspace::{ErrorKind, Method, Noise, Options, Preconditioning, Prior, Problem, Result};
 
 use crate::support::*;
 
@@ -418,6 +418,37 @@ fn a_saved_state_resumes_and_only_where_it_cannot_change_the_answer() {
         ErrorKind::Shape,
         &["state.npz", "30", "2"],
     );
+}
+
+#[test]
+fn a_saved_state_keeps_the_method_the_preconditioner_and_the_rank() {
+    let folder = Folder::new();
+    let path = folder.0.path().join("state.npz");
+    let repeated = base().beside(&base());
+    let flat = Problem::new(repeated.dense(), Noise::std(1.0).unwrap(), Prior::flat()).unwrap();
+    let ridge = flat.with_prior(Prior::std(1.0).unwrap()).unwrap();
+    let nystrom = by(Method::Cg).acceleration(weightspace::Acceleration::Nystrom(2));
+    for (problem, options, expected) in [
+        (
+            &flat,
+            Options::new(),
+            (Method::Lu, Preconditioning::None, Some(2)),
+        ),
+        (
+            &ridge,
+            nystrom,
+            (Method::Cg, Preconditioning::Nystrom(2), None),
+        ),
+    ] {
+        let solution = problem.solve_with(&BASE_Y, options).unwrap();
+        write_state(&path, problem, [&solution]).unwrap();
+        let saved = &read_state(&path, problem).unwrap()[0];
+        let report = saved.report();
+        assert_eq!(
+            (report.method, report.preconditioning, report.rank),
+            expected
+        );
+    }
 }
 
 /// What users have stored must open in every later release.

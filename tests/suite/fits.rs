@@ -19,7 +19,7 @@ fn contaminated(random: &mut Random) -> (Matrix, Matrix) {
 }
 
 #[test]
-fn robust_fits_match_dense_reweighting_and_warm_starts_halve_the_last_pass() {
+fn robust_fits_match_dense_reweighting_and_warm_starts_shorten_the_last_pass() {
     let mut random = Random::new(1);
     let (g, y) = contaminated(&mut random);
     let c = random.definite(40).times(0.125);
@@ -103,7 +103,14 @@ fn robust_fits_match_dense_reweighting_and_warm_starts_halve_the_last_pass() {
                     .iterations,
                 cold(plain),
             );
-            assert!(2 * warm <= cold, "{warm} iterations against {cold}");
+            // A start brings about six digits. A bound needs no more, but a flat block's stop needs 15.
+            let has_flat_block = precision.at(39, 39) == 0.0;
+            let most = if has_flat_block {
+                2 * cold / 3
+            } else {
+                cold / 2
+            };
+            assert!(warm <= most, "{warm} iterations against {cold}");
         }
     }
 }

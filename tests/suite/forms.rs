@@ -115,6 +115,23 @@ proptest! {
     }
 }
 
+/// Why a `form` and a `method` cannot serve the one of `priors` at this `index`, as the manual has it.
+fn refusal(index: usize, form: Form, method: Method) -> Option<&'static str> {
+    let serves = match form {
+        Form::WeightSpace => [0, 1, 5].contains(&index),
+        Form::Constrained | Form::ObservationSpace => index <= 8,
+        Form::Pseudoinverse => index <= 7,
+        Form::Precision => [0, 8, 9].contains(&index),
+        _ => false,
+    };
+    match method {
+        _ if !serves => Some("needs a prior with"),
+        Method::Svd => Some("only a flat prior"),
+        Method::Lsqr if form == Form::ObservationSpace => Some("symmetric system"),
+        _ => None,
+    }
+}
+
 #[test]
 fn every_pairing_is_right_or_refused_with_a_reason() {
     let forms = [
@@ -159,24 +176,24 @@ fn every_pairing_is_right_or_refused_with_a_reason() {
                 println!("prior {index}, {name} noise, {} kept", kept.len());
                 let first = solve(Options::new()).unwrap();
                 assert_near(first.u(), &u, 1e-5);
-                for options in SOLVERS
-                    .map(by)
-                    .into_iter()
-                    .chain([Options::new().start(&first)])
-                {
-                    assert_near(solve(options).unwrap().u(), &u, 1e-5);
+                assert_near(solve(Options::new().start(&first)).unwrap().u(), &u, 1e-5);
+                for method in SOLVERS {
+                    let solution = solve(by(method)).unwrap();
+                    assert_near(solution.u(), &u, 1e-5);
+                    assert_eq!(solution.report().method, method);
                 }
                 for (form, method) in forms.into_iter().flat_map(|form| {
                     [Method::Lsqr, Method::Cg, Method::Svd].map(|method| (form, method))
                 }) {
-                    match solve(by(method).form(form).start(&first)) {
-                        Ok(solution) => assert_near(solution.u(), &u, 1e-5),
-                        Err(error) => assert_eq!(
-                            error.kind(),
-                            ErrorKind::Unsupported,
-                            "{form}, {method}: {error}"
-                        ),
+                    let result = solve(by(method).form(form).start(&first));
+                    if let Some(cause) = refusal(index, form, method) {
+                        assert_fails(result, ErrorKind::Unsupported, &[cause]);
+                        continue;
                     }
+                    let solution = result.unwrap();
+                    assert_near(solution.u(), &u, 1e-5);
+                    let report = solution.report();
+                    assert_eq!((report.form, report.method), (form, method));
                 }
             }
         }
