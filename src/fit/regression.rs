@@ -7,7 +7,7 @@ use crate::operator::LinearOperator;
 use crate::operator::product;
 use crate::vector::{Real, Vector, convert, ensure_finite, norm};
 
-/// The shortest coefficients c that minimise ‖y − Xc‖, by SVD, for any shape and rank of X.
+/// The shortest coefficients c that minimise ‖y − Xc‖, for any shape and rank of X.
 ///
 /// X has one row per sample. There is no implicit intercept: give a column of ones.
 ///

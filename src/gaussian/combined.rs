@@ -113,8 +113,8 @@ impl<A: LinearOperator<[T]>, T: Real> Prior<A, T> {
     /// The prior of the unknown [this, `next`], whose blocks are independent.
     ///
     /// Each block can have a std, a factor, a covariance or a precision, or be
-    /// [`flat`](Prior::flat). Flat blocks are handled exactly, and the result then carries an error
-    /// estimate in place of a bound. Read the blocks back with
+    /// [`flat`](Prior::flat). Flat blocks are handled exactly. The result then has a bound only
+    /// if the problem can be factored. Read the blocks back with
     /// [`Solution::block`](crate::Solution::block).
     pub fn followed_by<B: LinearOperator<[T]>>(
         self,
