@@ -69,6 +69,8 @@ pub const LAST_RESORT_WORK: f64 = 1e12;
 pub const LAST_RESORT_BYTES: f64 = 4.0 * 1024.0 * 1024.0 * 1024.0;
 /// With more unknowns than this, and under half as many observations, the wide form is factored.
 pub const WIDE_FROM: f64 = 512.0;
+/// The most entries of [G; I] and [A; I] for which an elimination forms the two apart.
+pub const GRADED_UP_TO: f64 = 4e6;
 /// Up to this work in a product, double-double arithmetic costs too little to try without it.
 pub const DOUBLE_DOUBLE_UP_TO: f64 = 1e5;
 

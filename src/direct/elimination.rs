@@ -111,6 +111,12 @@ pub(super) fn eliminate(mut matrix: Mat<f64>, mut magnitudes: Mat<f64>) -> (Mat<
     (lower, echelon)
 }
 
+/// A well-conditioned basis for the range of a finite `matrix`, whose entries are exact.
+pub(crate) fn range_basis(matrix: Mat<f64>) -> Mat<f64> {
+    let magnitudes = Mat::from_fn(matrix.nrows(), matrix.ncols(), |i, j| matrix[(i, j)].abs());
+    eliminate(matrix, magnitudes).0
+}
+
 impl Echelon {
     pub fn rank(&self) -> usize {
         self.upper.nrows()

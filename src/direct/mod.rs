@@ -17,6 +17,7 @@ pub(crate) mod wide;
 use faer::{ColRef, MatRef};
 
 pub(crate) use cholesky::Cholesky;
+pub(crate) use elimination::range_basis;
 pub(crate) use fitted::Fitted;
 pub(crate) use host_matrix::HostMatrix;
 pub(crate) use inverse_norm::inverse_norm;

@@ -70,6 +70,8 @@ pub(crate) struct Target<'a> {
     /// The rows that the correlation joins, and the relative error of its products.
     pub correlated_rows: usize,
     pub correlation_error: f64,
+    /// Whether the matrix is known to have full row rank, so that no singular value is rounding.
+    pub is_well_posed: bool,
 }
 
 impl<'a> Target<'a> {
@@ -81,6 +83,7 @@ impl<'a> Target<'a> {
             correlation: None,
             correlated_rows: 0,
             correlation_error: 0.0,
+            is_well_posed: false,
         }
     }
 
@@ -244,7 +247,8 @@ impl Shortest {
         let b = wide::each_times(target.data, |i| self.weighted.row_weights[i]);
         let mut fitted = self.refined(&b, target)?;
         let cancellation = self.cancellation();
-        if self.row_space.is_some() && cancellation > ILL_POSED_FROM && target.rhs.is_none() {
+        let may_truncate = !target.is_well_posed && target.rhs.is_none();
+        if may_truncate && self.row_space.is_some() && cancellation > ILL_POSED_FROM {
             let rank_is_arbitrary = cancellation > NO_GAP_FROM && self.rank() < b.len();
             let is_better = |other: &Fitted| {
                 rank_is_arbitrary
@@ -296,11 +300,30 @@ impl Shortest {
         let is_exact = self.weighted.magnitudes.is_none();
         let carries_residual = swamping <= unrefined && is_exact;
 
-        let refine = |carried| self.refine(&b, rhs, target, &first, carried);
-        let refined = refine(carries_residual.then_some(&residual[..]))?;
+        let refine = |x: &[Wide], carries: bool| {
+            self.refine(
+                &b,
+                rhs,
+                target,
+                x.to_vec(),
+                carries.then_some(&residual[..]),
+            )
+        };
+        let first = wide::widened(&first);
+        let mut refined = refine(&first, carries_residual)?;
+        let mut null_part = self.null_part(&refined.x, target)?;
+        // Exact entries show the true row space, where the factors show only one near it.
+        for _ in 0..PROJECTIONS {
+            if !is_exact || self.relative(&null_part, &wide::rounded(&refined.x)) <= f64::EPSILON {
+                break;
+            }
+            wide::add(&mut refined.x, -1.0, &wide::widened(&null_part));
+            refined = refine(&refined.x, carries_residual)?;
+            null_part = self.null_part(&refined.x, target)?;
+        }
         let point = wide::rounded(&refined.x);
 
-        // Refinement mends neither the entries nor the null space.
+        // Refinement does not mend the entries.
         let left = match &self.row_space {
             _ if !carries_residual => unrefined,
             Some(_) => swamping + f64::EPSILON * cancellation,
@@ -308,15 +331,13 @@ impl Shortest {
         };
         let mut error = refined.change + 4.0 * left + f64::EPSILON;
         error += self.blur(&point, &refined.residual, target, unit)?;
-        if !is_exact {
-            // Elimination takes an inexact entry near rounding for zero. It may be none, so the
-            // answer is held against the one for the entries as they stand.
-            if self.rank() < b.len() && swamping < 1.0 {
-                let mut difference = refine(Some(&residual))?.x;
-                wide::add(&mut difference, -1.0, &refined.x);
-                error += self.relative(&wide::rounded(&difference), &point);
-            }
-            error += self.relative(&self.null_part(&refined.x, target)?, &point);
+        error += self.relative(&null_part, &point);
+        // Elimination takes an inexact entry near rounding for zero. It may be none, so the answer
+        // is held against the one for the entries as they stand.
+        if !is_exact && self.rank() < b.len() && swamping < 1.0 {
+            let mut difference = refine(&first, true)?.x;
+            wide::add(&mut difference, -1.0, &refined.x);
+            error += self.relative(&wide::rounded(&difference), &point);
         }
         Ok(Fitted {
             is_negligible: self.scaled_length(&point)
@@ -328,16 +349,15 @@ impl Shortest {
         })
     }
 
-    /// Refines the `first` solution: on the augmented system if its residual is `carried`, and else on Kx = b.
+    /// Refines `x`: on the augmented system if its residual is `carried`, and else on Kx = b.
     fn refine(
         &self,
         b: &[Wide],
         rhs: &[f64],
         target: &Target<'_>,
-        first: &[f64],
+        mut x: Vec<Wide>,
         carried: Option<&[f64]>,
     ) -> Result<Refined> {
-        let mut x = wide::widened(first);
         let mut r = carried.map(wide::widened);
         let mut residual = Vec::new();
         let mut change = f64::INFINITY;

@@ -5,7 +5,7 @@
 
 use crate::Result;
 use crate::operator::{LinearOperator, diagonal_of};
-use crate::vector::{Probes, Real, Vector, convert, norm, power_of_two_near};
+use crate::vector::{Probes, Real, Vector, convert, norm, power_of_two_near, spread_of};
 
 const PROBES: usize = 4;
 /// Each round halves the logarithm of the spread.
@@ -20,7 +20,7 @@ pub(crate) fn equilibrate<V: Vector + ?Sized>(
 ) -> Result<Option<Vec<f64>>> {
     let inverse_root = |length: f64| power_of_two_near(1.0 / length.sqrt());
     if let Some(diagonal) = diagonal_of(operator) {
-        return Ok((spread(&diagonal) > HARMLESS_SPREAD)
+        return Ok((spread_of(&diagonal) > HARMLESS_SPREAD)
             .then(|| diagonal.into_iter().map(inverse_root).collect()));
     }
     let order = operator.shape().rows;
@@ -41,7 +41,7 @@ pub(crate) fn equilibrate<V: Vector + ?Sized>(
                 *length = length.hypot(scale * entry.as_f64());
             }
         }
-        if round == 0 && spread(&lengths) <= HARMLESS_SPREAD {
+        if round == 0 && spread_of(&lengths) <= HARMLESS_SPREAD {
             return Ok(None);
         }
         scales
@@ -69,10 +69,4 @@ pub(crate) fn diagonal_roots<V: Vector + ?Sized>(
         .enumerate()
         .map(|(i, entry)| if entry.as_f64() == 0.0 { 0.0 } else { root(i) })
         .collect())
-}
-
-/// The largest of `lengths` over the smallest that is not zero.
-fn spread(lengths: &[f64]) -> f64 {
-    let positive = || lengths.iter().copied().filter(|&length| length > 0.0);
-    positive().fold(0.0, f64::max) / positive().fold(f64::INFINITY, f64::min)
 }

@@ -12,14 +12,14 @@ use crate::copy::copy_borrowing;
 use crate::costs::{self, Costs};
 use crate::formulation::{Operators, Posed};
 use crate::gaussian::NoiseWeights;
-use crate::krylov::{Penalty, Weighting};
+use crate::krylov::{Penalty, Weighting, diagonal_roots};
 use crate::model::{LinearModel, Spaces};
 use crate::operator::matrices::{
     block_product, block_width, by_blocks, from_columns, times_matrix, upload_columns,
 };
 use crate::operator::{Fused, LinearOperator, LowRank, Multiple, Shape, Transpose};
 use crate::operator::{bytes_of, dense_of, is_dense, work_of};
-use crate::vector::{Real, Vector, host_view};
+use crate::vector::{Probes, Real, Vector, convert, host_view};
 
 /// A Gram matrix is streamed in the matrix's own units, which B's may differ from by 2 to this power.
 const WIDEST_SCALE: f64 = 200.0;
@@ -33,7 +33,7 @@ pub(crate) struct Hessian<'a, V: Vector + ?Sized> {
     pub scale: f64,
     pub like: &'a V,
     pub spaces: &'a Spaces<'a>,
-    pub(super) forward: &'a dyn LinearOperator<V>,
+    pub forward: &'a dyn LinearOperator<V>,
     /// Counts the products with G and Gᵀ.
     tally: Option<&'a Cell<usize>>,
 }
@@ -93,6 +93,46 @@ impl<'a, V: Vector + ?Sized> Hessian<'a, V> {
             Weighting::Diagonal(weights) => weights.map(host_view).transpose(),
             Weighting::Full(..) => Ok(None),
         }
+    }
+
+    /// The roots of the diagonal of M, or about those.
+    pub fn row_roots(&self) -> Result<Vec<f64>> {
+        if let Weighting::Full(precision, _) = self.weighting {
+            return diagonal_roots(precision, self.like);
+        }
+        Ok(match self.weights()? {
+            None => vec![1.0; self.forward.shape().rows],
+            Some(weights) => weights
+                .iter()
+                .map(|weight| weight.as_f64().sqrt())
+                .collect(),
+        })
+    }
+
+    /// About how strongly each cell's prior std shows in the data, up to a common factor. It is
+    /// empty without a factor, or over several processes.
+    pub fn signals(&self) -> Result<Vec<f64>> {
+        const PROBES: usize = 3;
+        let (Some(factor), None) = (&self.operators.factor, &self.spaces.group) else {
+            return Ok(Vec::new());
+        };
+        let mut probes = Probes::new();
+        let mut lengths = |operator: &dyn LinearOperator<V>, sizes: &[f64]| {
+            let signs: Vec<f64> = probes.host(PROBES * sizes.len());
+            let entry = |i: usize, k: usize| sizes[i] * signs[k * sizes.len() + i];
+            let block = Mat::from_fn(sizes.len(), PROBES, entry);
+            let images = times_matrix(operator, block.as_ref(), self.like)?;
+            Ok(images.row_iter().map(|row| row.norm_l2()).collect())
+        };
+        let mask = convert(&self.operators.mask(self.like)?.to_host()?);
+        let stds: Result<Vec<f64>> = lengths(factor, &mask);
+        self.count_pairs(PROBES.div_ceil(2));
+        let columns = lengths(&Transpose::new(self.forward), &self.row_roots()?)?;
+        Ok(stds?
+            .iter()
+            .zip(columns)
+            .map(|(std, length)| std * length)
+            .collect())
     }
 
     /// The dense matrix whose rows give BᵀMB in one pass, if there is one.

@@ -28,7 +28,7 @@ pub use per_entry::PerEntry;
 pub(crate) use pool::Pool;
 pub(crate) use probes::Probes;
 pub use real::{Real, Widen};
-pub(crate) use real::{convert, is_marker, power_of_two_near};
+pub(crate) use real::{convert, is_marker, power_of_two_near, spread_of};
 pub use space::{Communicator, Space};
 pub use storage::{Dot, Vector};
 pub(crate) use storage::{

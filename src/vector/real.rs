@@ -102,3 +102,9 @@ pub(crate) fn power_of_two_near(magnitude: f64) -> f64 {
 pub(crate) fn is_marker<T: Real>(value: T, marker: T) -> bool {
     value == marker || value.is_nan() && marker.is_nan()
 }
+
+/// The largest of `lengths` over the smallest that is not zero.
+pub(crate) fn spread_of(lengths: &[f64]) -> f64 {
+    let positive = || lengths.iter().copied().filter(|&length| length > 0.0);
+    positive().fold(0.0, f64::max) / positive().fold(f64::INFINITY, f64::min)
+}

@@ -13,16 +13,18 @@ use super::objective::{Measured, Objective};
 use super::tracked::Tracked;
 use crate::Result;
 use crate::costs;
-use crate::direct::{HostMatrix, Root, SMALL_ORDER};
+use crate::direct::{HostMatrix, Root, SMALL_ORDER, range_basis};
 use crate::model::{LinearModel, covariance_of};
-use crate::operator::matrices::times_matrix;
+use crate::operator::matrices::{scaled_rows, times_matrix};
 use crate::operator::{
     LinearOperator, Product, Transpose, diagonal_of, masked, to_matrix, work_of,
 };
-use crate::vector::{Vector, convert, epsilon, length};
+use crate::vector::{Vector, convert, epsilon, length, power_of_two_near};
 
 /// Pivots above this, in standard deviations, are well clear of rounding.
 const CLEAR_PIVOT: f64 = 1e-4;
+/// And above this, their squares lose few digits.
+const SHARP_PIVOT: f64 = 1e-2;
 /// The relative error of a covariance whose rounded entries had to be made semidefinite.
 const CLIPPING_ERROR: f64 = 5e-7;
 
@@ -87,23 +89,31 @@ impl CovarianceFactor {
             &without_flat
         };
 
-        let spreading = Product::new(covariance, Transpose::new(forward))?;
-        let signal = Product::new(forward, &spreading)?;
-        let root = Root::new(&to_matrix(
-            if by_cells { covariance } else { &signal },
-            like,
-        )?)?;
-        let rounding = epsilon::<V>() / root.least_pivot.max(CLEAR_PIVOT);
+        let (root, through_observations) = if by_cells {
+            (Root::new(&to_matrix(covariance, like)?)?, None)
+        } else {
+            let mut seen = seen_by(&Transpose::new(forward), covariance, like)?;
+            // GCGᵀ squares G, so a small or missing pivot may be one that rounding has spoilt.
+            if seen.1.ncols() < rows || seen.0.least_pivot < SHARP_PIVOT {
+                if !allowance.covers(costs::of_elimination(cells, rows), 0.0) {
+                    return Ok(None);
+                }
+                seen = seen_by(&HostMatrix(row_basis(model, &kept)?), covariance, like)?;
+            }
+            (seen.0, Some(seen.1))
+        };
+        // The error of XᵀGCGᵀX = I goes with the square of a pivot.
+        let loss = root
+            .least_pivot
+            .max(CLEAR_PIVOT)
+            .powi(if by_cells { 1 } else { 2 });
+        let rounding = epsilon::<V>() / loss;
         let fidelity = match root.least_pivot {
             _ if root.is_clipped => Fidelity::Clipped,
             CLEAR_PIVOT.. => Fidelity::Faithful,
             _ => Fidelity::Truncated,
         };
-        let factor = if by_cells {
-            root.into_matrix()
-        } else {
-            times_matrix(&spreading, root.dual_basis().as_ref(), like)?
-        };
+        let factor = through_observations.unwrap_or_else(|| root.into_matrix());
 
         let stds = match diagonal_of(&whole) {
             Some(variances) => variances
@@ -162,4 +172,35 @@ impl CovarianceFactor {
             .map(|(entry, &std)| if std > 0.0 { entry / std } else { 0.0 });
         length(&standardised.collect::<Vec<_>>())
     }
+}
+
+/// The root of VᵀCV for these `functions` V, and the factor CVX of the part of C that they see.
+fn seen_by<V: Vector + ?Sized>(
+    functions: &dyn LinearOperator<V>,
+    covariance: &dyn LinearOperator<V>,
+    like: &V,
+) -> Result<(Root, Mat<f64>)> {
+    let spreading = Product::new(covariance, functions)?;
+    let signal = Product::new(Transpose::new(functions), &spreading)?;
+    let root = Root::new(&to_matrix(&signal, like)?)?;
+    let factor = times_matrix(&spreading, root.dual_basis().as_ref(), like)?;
+    Ok((root, factor))
+}
+
+/// Columns that span the rows of G on the `kept` cells, and are far from parallel in prior standard deviations.
+fn row_basis<V: Vector + ?Sized>(model: &LinearModel<'_, V>, kept: &[f64]) -> Result<Mat<f64>> {
+    let sizes = model.prior.sizes(model.like)?;
+    let unit = |cell: usize| match sizes.at(cell) {
+        0.0 => 0.0,
+        size if size.is_finite() => kept[cell] * power_of_two_near(size),
+        _ => kept[cell],
+    };
+    let units: Vec<f64> = (0..kept.len()).map(unit).collect();
+    let transposed = to_matrix(&Transpose::new(model.forward), model.like)?;
+    let basis = range_basis(scaled_rows(transposed, &units));
+    let inverse = |&unit: &f64| if unit > 0.0 { 1.0 / unit } else { 0.0 };
+    Ok(scaled_rows(
+        basis,
+        &units.iter().map(inverse).collect::<Vec<_>>(),
+    ))
 }

@@ -8,6 +8,8 @@ mod build;
 mod certified;
 mod covariance;
 mod direct;
+mod formed;
+mod graded;
 mod newton;
 mod objective;
 mod offer;

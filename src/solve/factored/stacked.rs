@@ -5,17 +5,17 @@
 
 use faer::{ColRef, Mat, MatRef, concat};
 
+use super::formed::formed;
+use super::graded::Graded;
 use super::objective::RightHandSide;
 use crate::Result;
 use crate::direct::wide;
-use crate::direct::{
-    Fitted, HostMatrix, Root, Shortest, Target, Weighted, rounding_magnitudes, times,
-};
-use crate::krylov::{Penalty, Weighting, diagonal_roots};
+use crate::direct::{Fitted, HostMatrix, Root, Shortest, Target, Weighted, times};
+use crate::krylov::{Penalty, Weighting};
 use crate::operator::matrices::{scaled_rows, times_matrix};
-use crate::operator::{LinearOperator, Shape, Transpose, to_matrix};
+use crate::operator::{Shape, to_matrix};
 use crate::precondition::Hessian;
-use crate::vector::{Probes, Real, Vector, epsilon, host};
+use crate::vector::{Real, Vector};
 
 /// In the wide form, the least factor by which a flat column outweighs all others. Its share of the
 /// solution's length, and so its penalty, is then far below rounding.
@@ -28,6 +28,8 @@ pub(super) struct Stacked {
     row_roots: Option<Vec<f64>>,
     /// In the wide form, x is this times the first part of the solution.
     wide_units: Option<Vec<f64>>,
+    /// The weights are this times x, if they were graded.
+    rotation: Option<HostMatrix>,
 }
 
 impl Stacked {
@@ -48,7 +50,14 @@ impl Stacked {
         if operators.stored.entries().is_none() {
             hessian.count_pairs(operators.local.shape().rows.min(hessian.order()) / 2 + 1);
         }
-        let mut fit = formed(&operators.stored, hessian.like)?;
+        let graded = Graded::new(hessian)?;
+        let mut fit = match &graded {
+            Some(graded) => {
+                let forward = formed(hessian.forward, hessian.like)?;
+                graded.observed(&forward.matrix.0, &magnitudes_of(&forward))
+            }
+            None => formed(&operators.stored, hessian.like)?,
+        };
         let gain = hessian.scale / operators.scalar;
         for j in 0..hessian.order() {
             match operators.scalar * operators.stds.map_or(1.0, |stds| stds.at(j).as_f64()) {
@@ -59,17 +68,9 @@ impl Stacked {
         let mut whitener = None;
         let mut row_roots = None;
         match hessian.weighting {
-            Weighting::Diagonal(None) => {}
-            Weighting::Diagonal(Some(weights)) => {
-                fit.row_weights = host(weights)?
-                    .iter()
-                    .map(|weight| weight.as_f64().sqrt())
-                    .collect();
-            }
-            Weighting::Full(precision, _) if !wide => {
-                fit.row_weights = row_roots
-                    .insert(diagonal_roots(precision, hessian.like)?)
-                    .clone();
+            Weighting::Diagonal(_) => fit.row_weights = hessian.row_roots()?,
+            Weighting::Full(..) if !wide => {
+                fit.row_weights = row_roots.insert(hessian.row_roots()?).clone();
             }
             Weighting::Full(precision, _) => {
                 let root = Root::new(&to_matrix(precision, hessian.like)?)?.into_matrix();
@@ -103,6 +104,7 @@ impl Stacked {
             whitener,
             row_roots,
             wide_units,
+            rotation: graded.map(|graded| graded.rotation),
         }))
     }
 
@@ -132,17 +134,25 @@ impl Stacked {
             .row_roots
             .as_ref()
             .map(|roots| move |x: MatRef<'_, f64>| correlated(hessian, roots, x));
+        let rhs = match (&self.rotation, &data.rhs) {
+            (Some(rotation), Some(rhs)) => Some(times(rotation.0.transpose(), rhs)),
+            (_, rhs) => rhs.clone(),
+        };
         let mut fitted = self.factored.fit(&Target {
             data: &b,
             rounding: whitened_rounding.as_ref().unwrap_or(&data.rounding),
-            rhs: data.rhs.as_deref(),
+            rhs: rhs.as_deref(),
             correlation: correlation.as_ref().map(|correlation| correlation as _),
             correlated_rows: self.row_roots.as_ref().map_or(0, Vec::len),
             correlation_error: weighting_error,
+            is_well_posed: self.wide_units.is_some(),
         })?;
         let rank = Some(fitted.rank).filter(|&rank| rank < shape.cols && self.wide_units.is_none());
         if let Some(units) = &self.wide_units {
             fitted.x = wide::each_times(&fitted.x[..units.len()], |j| units[j]);
+        }
+        if let Some(rotation) = &self.rotation {
+            fitted.x = wide::product(rotation, rotation.size(), &fitted.x, false);
         }
         Ok(Some((fitted, rank)))
     }
@@ -168,67 +178,6 @@ fn correlated<V: Vector + ?Sized>(
         result.subrows_mut(0, roots.len()).copy_from(weighted);
     }
     Ok(result)
-}
-
-/// An operator's matrix: from its entries, or by products along its shorter side.
-fn formed<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>, like: &V) -> Result<Weighted> {
-    if operator.entries().is_some() {
-        let matrix = to_matrix(operator, like)?;
-        return Ok(Weighted {
-            magnitudes: rounding_magnitudes::<V::Scalar>(&matrix),
-            ..Weighted::plain(matrix)
-        });
-    }
-    let shape = operator.shape();
-    let (matrix, magnitudes) = if shape.rows < shape.cols {
-        let (matrix, magnitudes) = by_products(&Transpose::new(operator), like)?;
-        (
-            matrix.transpose().to_owned(),
-            magnitudes.transpose().to_owned(),
-        )
-    } else {
-        by_products(operator, like)?
-    };
-    Ok(Weighted {
-        magnitudes: Some(magnitudes),
-        ..Weighted::plain(matrix)
-    })
-}
-
-/// The matrix, and the magnitudes whose rounding its entries hold.
-///
-/// A column can be all rounding, as where a difference cancels a constant. The transposed product
-/// rounds in another way, so its disagreement with the columns shows by how much.
-fn by_products<V: Vector + ?Sized>(
-    operator: &dyn LinearOperator<V>,
-    like: &V,
-) -> Result<(Mat<f64>, Mat<f64>)> {
-    const PROBES: usize = 2;
-    let matrix = to_matrix(operator, like)?;
-    let (rows, cols) = matrix.shape();
-    let row_units: Vec<f64> = matrix.row_iter().map(|row| row.norm_max()).collect();
-    let signs: Vec<f64> = Probes::new().host(rows * PROBES);
-    let probe = |i: usize, k: usize| {
-        if row_units[i] > 0.0 {
-            signs[k * rows + i] / row_units[i]
-        } else {
-            0.0
-        }
-    };
-    let probes = Mat::from_fn(rows, PROBES, |i, k| V::Scalar::of(probe(i, k)).as_f64());
-    let gaps = times_matrix(&Transpose::new(operator), probes.as_ref(), like)?
-        - matrix.transpose() * &probes;
-    let noise: Vec<f64> = gaps
-        .row_iter()
-        .map(|gap| gap.norm_max() / (rows as f64).sqrt())
-        .collect();
-    // The factorisation itself allows for 64 roundings of each magnitude.
-    let own = (epsilon::<V>() / f64::EPSILON / 16.0).max(1.0);
-    let magnitude = |i: usize, j: usize| {
-        (own * matrix[(i, j)].abs()).max(row_units[i] * noise[j] / f64::EPSILON / 4.0)
-    };
-    let magnitudes = Mat::from_fn(rows, cols, magnitude);
-    Ok((matrix, magnitudes))
 }
 
 fn absolute(matrix: &Mat<f64>) -> Mat<f64> {
