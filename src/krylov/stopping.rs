@@ -225,7 +225,7 @@ impl Rule {
         sizes: &Sizes,
         recurrence: Option<&RecurrenceBound>,
     ) -> bool {
-        let bound = self.bound(sizes, recurrence);
+        let bound = self.bound(sizes, recurrence) + self.error_of_products(sizes);
         let goal = self.goal(sizes);
         let allowance = ALLOWED_CANCELLATION * self.floor(sizes);
         let fits = allowance
@@ -246,7 +246,6 @@ impl Rule {
                 error / sizes.answer
             }
         };
-        let from_products = self.inexact * self.norm() * (sizes.residual + sizes.iterate);
         if !self.has_bound() {
             return Accuracy::Estimate {
                 relative: relative(self.estimate(sizes, recurrence)),
@@ -255,13 +254,17 @@ impl Rule {
         let bound = self.bound(sizes, recurrence) + self.allowance;
         if self.inexact > 0.0 {
             return Accuracy::Estimate {
-                relative: relative(bound + from_products),
+                relative: relative(bound + self.error_of_products(sizes)),
             };
         }
         Accuracy::Bound {
             absolute: bound * self.x_unit,
             relative: relative(bound),
         }
+    }
+
+    fn error_of_products(&self, sizes: &Sizes) -> f64 {
+        self.inexact * self.norm() * (sizes.residual + sizes.iterate)
     }
 
     /// N.

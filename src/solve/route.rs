@@ -46,10 +46,13 @@ async fn by_any_method<V: Vector + ?Sized>(request: &Request<'_, '_, V>) -> Resu
         return Ok(found);
     }
     if form.rules().is_symmetric {
-        let found = Box::pin(by_iterating(request, form, method, true)).await?;
-        // Such a form squares the condition number. Inner solves cost more, and do not.
-        if choices.form.is_some() || !falls_short(request, &found) {
-            return Ok(found);
+        // Such a form squares the condition number, so rounding can stall it or make it look
+        // indefinite. Inner solves cost more, and do not.
+        match Box::pin(by_iterating(request, form, method, true)).await {
+            result if choices.form.is_some() => return result,
+            Ok(found) if falls_short(request, &found) => {}
+            Err(error) if error.kind() == ErrorKind::NotPositive => {}
+            result => return result,
         }
         (form, method) = choices.pick(model, false)?;
     }
