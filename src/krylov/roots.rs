@@ -182,14 +182,20 @@ impl Power {
     }
 }
 
-/// Whether [`roots_times`] would succeed.
+/// Whether [`roots_times`] would succeed, down to the floor. Rounding leaves in a root a little of any
+/// null space, which matters if the floor is below rounding.
 pub(crate) fn settles<T: Real>(
     products: Products<'_, T>,
     zs: &[Vec<T>],
     power: Power,
     most_steps: usize,
 ) -> Result<bool> {
-    Ok(power.coefficients(products, zs, most_steps)?.is_some())
+    let reaches_floor = |(matrix, _): &(Tridiagonal, Vec<f64>)| {
+        let rounding = power.hiding_shift::<T>(matrix);
+        power.inverse || power.floor >= rounding || matrix.is_definite(-rounding)
+    };
+    let found = power.coefficients(products, zs, most_steps)?;
+    Ok(found.is_some_and(|found| found.iter().all(reaches_floor)))
 }
 
 /// C^½·z, which lies in the range of C, or C^(−½)·z for a definite C. No z may be zero. `None` if that
