@@ -360,3 +360,54 @@ fn an_undersampled_fourier_operator_solves_through_interleaved_reals() {
     );
     assert_fails(problem(false), ErrorKind::WrongTranspose, &[]);
 }
+
+#[test]
+fn priors_of_thread_safe_parts_are_thread_safe() {
+    fn shared<P: Send + Sync>(prior: P) -> P {
+        prior
+    }
+    let members = [[1.0, 0.0], [-1.0, 0.0]];
+    let taper = Matrix::identity(2).dense();
+    let localised = shared(Prior::ensemble(&members).unwrap().localised(taper).unwrap());
+    let sum = shared(localised.plus(Prior::std(1.0).unwrap()).unwrap());
+    let flat = Prior::flat().with_len(1).unwrap();
+    let prior = shared(sum.followed_by(flat).unwrap());
+    let problem =
+        Problem::new(Matrix::identity(3).dense(), Noise::std(1.0).unwrap(), prior).unwrap();
+
+    // The variances are 2 + 1, 0 + 1 and infinite.
+    let solve = || problem.solve(&[4.0, 4.0, 4.0]).unwrap();
+    let solution = std::thread::scope(|scope| scope.spawn(solve).join().unwrap());
+    assert_near(solution.u(), &[3.0, 2.0, 4.0], 1e-6);
+}
+
+#[test]
+fn a_scaled_ensemble_takes_no_more_products_than_a_plain_one() {
+    let mut random = Random::new(1);
+    let members: Vec<Vec<f64>> = (0..20).map(|_| random.vec(3000)).collect();
+    let doubled: Vec<Vec<f64>> = members
+        .iter()
+        .map(|member| Matrix::column(member).times(2.0).vec())
+        .collect();
+    let y = random.vec(600);
+    let solve = |prior: Prior<weightspace::BoxedOperator<'_>>| {
+        let forward = Selection::new((0..600).map(|row| 5 * row), 3000).unwrap();
+        let problem = Problem::new(
+            forward,
+            Noise::std(0.1).unwrap(),
+            prior.with_mean(0.0).unwrap(),
+        );
+        problem.unwrap().solve(&y).unwrap()
+    };
+    let plain = solve(Prior::ensemble(&doubled).unwrap().boxed());
+    let scaled = solve(
+        Prior::ensemble(&members)
+            .unwrap()
+            .scaled(2.0)
+            .unwrap()
+            .boxed(),
+    );
+    assert_near(scaled.u(), plain.u(), 1e-6);
+    assert_eq!(scaled.report().method, weightspace::Method::Cholesky);
+    assert_eq!(scaled.report().applications, plain.report().applications);
+}
