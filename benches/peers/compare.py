@@ -10,8 +10,9 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
+from experts import experts_for
 from peers import BLUR_SECONDS, HOME, Peer, peers_for, run_program
-from workloads import WORKLOADS, Array, Workload
+from workloads import NEED_DATA, WORKLOADS, Array, Workload
 
 TOLERANCE = 1e-6
 # The peers solve data vectors one after another, so they are timed on this many and scaled up.
@@ -88,7 +89,7 @@ def compare(name: str, options: argparse.Namespace, ours: str) -> str:
     timed = dataclasses.replace(workload, ys=workload.ys[:TIMED_VECTORS])
     multiple = len(workload.ys) / len(timed.ys)
 
-    candidates = ranked(peers_for(timed, folder, ours), reference)
+    candidates = ranked(experts_for(name, timed) or peers_for(timed, folder, ours), reference)
     for total, peer, count, slope in candidates:
         print(f"  {name}: {peer.name}: about {multiple * total:.3g} s, {count} × {1e3 * slope:.3g} ms", file=sys.stderr)
     if options.ranks:
@@ -114,7 +115,7 @@ def compare(name: str, options: argparse.Namespace, ours: str) -> str:
     cells = [
         f"{name} | {our['seconds']:.3g} | {theirs:.3g} | **{theirs / our['seconds']:.1f}** | {peer.name}",
         f"{our['iterations']:.0f} / {count if peer.method else '–'} | {our['applications']:.0f}",
-        f"{1e3 * our['solve_seconds'] / our['iterations']:.3g} | {1e3 * our.get('read_once', 0):.2g}",
+        f"{1e3 * our['solve_seconds'] / max(our['iterations'], 1):.3g} | {1e3 * our.get('read_once', 0):.2g}",
         f"{our.get('peak_bytes', 0) / 1e6:.0f} | {our_error:.0e} / {their_error:.0e}",
     ]
     return f"| {' | '.join(cells)} |"
@@ -125,12 +126,14 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)} (default: all)")
     parser.add_argument("--size", type=float, default=1, help="a factor on the size of the synthetic workloads")
     parser.add_argument("--runs", type=int, default=5)
-    parser.add_argument("--data", type=Path, help="the folder with sparse/ and tomography/, for small and field")
+    parser.add_argument(
+        "--data", type=Path, help="the folder with sparse/ and tomography/, for small, field and australia"
+    )
     parser.add_argument("--ranks", action="store_true", help="run our side on two MPI ranks, beside PETSc")
     parser.add_argument("--alone", action="store_true", help="print the figures of one run of our side, with no peer")
     options = parser.parse_args()
-    names = options.workloads or [name for name in WORKLOADS if options.data or name not in ("small", "field")]
-    if set(names) - set(WORKLOADS) or (not options.data and {"small", "field"} & set(names)):
+    names = options.workloads or [name for name in WORKLOADS if options.data or name not in NEED_DATA]
+    if set(names) - set(WORKLOADS) or (not options.data and set(NEED_DATA) & set(names)):
         parser.error("unknown workload, or one that needs --data")
     os.environ |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
     ours = built("solve", "io,mpi" if options.ranks else "io")

@@ -59,6 +59,8 @@ def blur(workload: Workload) -> tuple[Product, Product]:
 
 
 BLUR_SECONDS: list[float] = []
+# The seconds that a peer spent on what only its Python binding asks for.
+UNTIMED: list[float] = []
 
 
 def pointer(array: Array) -> ctypes.c_void_p:
@@ -97,11 +99,17 @@ def mkl_stored(workload: Workload) -> tuple[Product, Product]:
     return MklMatrix(workload.forward).product, MklMatrix(workload.forward.T.tocsr()).product
 
 
-def fft_covariance(shape: tuple[int, ...], lengths: Array, workers: int) -> Product:
-    """The exponential correlation on a grid, padded to twice its size."""
+def matern(distance: Array, smoothness: float) -> Array:
+    """For a smoothness of 1/2 or 3/2."""
+    scaled = np.sqrt(2 * smoothness) * distance
+    return np.asarray((1 + scaled * (smoothness > 1)) * np.exp(-scaled))
+
+
+def fft_covariance(shape: tuple[int, ...], lengths: Array, workers: int, smoothness: float = 0.5) -> Product:
+    """The Matérn correlation on a grid, padded to twice its size."""
     padded = [scipy.fft.next_fast_len(2 * side - 2, real=True) for side in shape]
     lags = np.ix_(*(np.minimum(np.arange(m), m - np.arange(m)) / length for m, length in zip(padded, lengths)))
-    spectrum = scipy.fft.rfftn(np.exp(-np.sqrt(sum(lag**2 for lag in lags))), workers=workers).real.copy()
+    spectrum = scipy.fft.rfftn(matern(np.sqrt(sum(lag**2 for lag in lags)), smoothness), workers=workers).real.copy()
 
     def product(x: Array) -> Array:
         transform = scipy.fft.rfftn(x, padded, workers=workers)
@@ -138,6 +146,21 @@ def by_cg(products: Products, workload: Workload, iterations: int, watch: Watch 
     return np.stack([cg(normal, back(y), rtol=0, maxiter=iterations, callback=watch)[0] for y in workload.ys])
 
 
+def column_squares(matrix: Any) -> Array:
+    if not scipy.sparse.issparse(matrix):
+        return np.asarray(np.einsum("ij,ij->j", matrix, matrix))
+    squares = scipy.sparse.csr_array((matrix.data**2, matrix.indices, matrix.indptr), shape=matrix.shape)
+    return np.asarray(squares.T @ np.ones(matrix.shape[0]))
+
+
+def by_jacobi_cg(products: Products, workload: Workload, iterations: int, watch: Watch | None = None) -> Array:
+    """CG on scaled columns, which has the iterates of LSQR on them, and fewer vectors."""
+    (forth, back), shift = products(workload), (workload.noise_std / workload.prior_std) ** 2
+    shape, inverse = (workload.shape[1],) * 2, 1 / (column_squares(workload.forward) + shift)
+    normal, jacobi = operator(shape, lambda x: back(forth(x)) + shift * x), operator(shape, inverse.__mul__)
+    return np.stack([cg(normal, back(y), rtol=0, maxiter=iterations, M=jacobi, callback=watch)[0] for y in workload.ys])
+
+
 def field_by_cg(workers: int, workload: Workload, iterations: int, watch: Watch | None = None) -> Array:
     """In observation space, which needs no square root."""
     assert workload.mask is not None and workload.lengths is not None
@@ -153,6 +176,7 @@ def field_by_cg(workers: int, workload: Workload, iterations: int, watch: Watch 
         return np.asarray(on_grid(grid)[kept])
 
     system = operator((workload.shape[0],) * 2, lambda z: forth(answer(z)) + shift * z)
+    # Each row of G is an average, so GCGᵀ has about an even diagonal already.
     callback = (lambda z: watch(answer(z))) if watch else None
     return answer(cg(system, workload.ys[0], rtol=0, maxiter=iterations, callback=callback)[0])
 
@@ -195,11 +219,12 @@ def in_process(name: str, method: str | None, solve: Callable[..., Array], workl
     """`threads` is for OpenBLAS, whose pool fights with MKL's."""
 
     def run(iterations: int, *watch: Watch) -> tuple[float, Array]:
-        with threadpool_limits({"libscipy_openblas": threads}):
+        with threadpool_limits({"libscipy_openblas": threads, "libopenblas": threads}):
+            UNTIMED.clear()
             began = time.perf_counter()
             for _ in range(workload.repeats):
                 answer = solve(workload, iterations, *watch)
-            return time.perf_counter() - began, answer
+            return time.perf_counter() - began - sum(UNTIMED), answer
 
     return Peer(name, method, run, run if method else None)
 
@@ -210,14 +235,14 @@ def run_program(command: list[str], folder: Path) -> tuple[dict[str, float], Arr
     return json.loads(output.splitlines()[-1]), np.load(folder / "answer.npy")
 
 
-def external(name: str, command: list[str], folder: Path, vectors: int) -> Peer:
+def external(name: str, method: str, command: list[str], folder: Path, vectors: int) -> Peer:
     """It solves for the first data vector, and its time is multiplied by the number of `vectors`."""
 
     def run(iterations: int) -> tuple[float, Array]:
         figures, answer = run_program([*command, str(iterations)], folder)
         return vectors * figures["seconds"], answer
 
-    return Peer(name, "lsqr", run)
+    return Peer(name, method, run)
 
 
 def peers_for(workload: Workload, folder: Path, ours: str) -> list[Peer]:
@@ -237,7 +262,8 @@ def peers_for(workload: Workload, folder: Path, ours: str) -> list[Peer]:
         variants += [(" + MKL", mkl_implicit, 1), (" + MKL, stored transpose", mkl_stored, 1)] * bool(
             MklMatrix.LIBRARIES
         )
-    for method, by_method in (("lsqr", by_lsqr), ("cg", by_cg)):
+    methods = [("lsqr", by_lsqr), ("cg", by_cg)] + [("Jacobi cg", by_jacobi_cg)] * (workload.forward is not None)
+    for method, by_method in methods:
         for label, products, n in variants:
             peers.append(in_process(f"SciPy {method}{label}", method, partial(by_method, products), workload, n))
     if workload.forward is None:
@@ -250,9 +276,11 @@ def peers_for(workload: Workload, folder: Path, ours: str) -> list[Peer]:
         peers += [in_process("SciPy splu", None, sparse_directly, workload, 1)] * (
             sparse and workload.forward.nnz < 1e5
         )
-    peers.append(external("faer LSMR", [ours, str(folder), "faer"], folder, len(workload.ys)))
+    peers.append(external("faer LSMR", "lsqr", [ours, str(folder), "faer"], folder, len(workload.ys)))
     if sparse and (HOME / "petsc").exists():
         launch = [str(HOME / "petsc/bin/mpirun"), "-n", "2", str(HOME / "petsc/bin/python"), "-B"]
         script = str(Path(__file__).with_name("petsc_lsqr.py"))
-        peers.append(external("PETSc LSQR, 2 ranks", [*launch, script, str(folder)], folder, len(workload.ys)))
+        for columns, method in (("plain", "lsqr"), ("scaled", "Jacobi cg")):
+            command = [*launch, script, str(folder), columns]
+            peers.append(external(f"PETSc LSQR, {columns}, 2 ranks", method, command, folder, len(workload.ys)))
     return peers

@@ -1,22 +1,26 @@
 """The workloads, which are written once as .npy files for every side to read."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import scipy.io
+import scipy.linalg
 import scipy.ndimage
 import scipy.sparse
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+MATRICES = ("forward", "regulariser", "precision")
+CSR_PARTS = ("values", "columns", "starts")
 
 
 @dataclass
 class Workload:
-    """y = G·u + noise. G is dense, CSR, or None for the blur."""
+    """y = G·u + noise. G is dense, CSR, or None for the blur. An infinite prior std is no prior."""
 
     forward: Any
     ys: Array
@@ -26,6 +30,9 @@ class Workload:
     members: Array | None = None
     mask: Array | None = None
     lengths: Array | None = None
+    smoothness: float = 0.5
+    regulariser: Any = None
+    precision: Any = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -35,12 +42,13 @@ class Workload:
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         arrays = {"ys": self.ys, "members": self.members, "mask": self.mask, "lengths": self.lengths}
-        if scipy.sparse.issparse(self.forward):
-            self.forward.sum_duplicates()
-            arrays |= {"values": self.forward.data, "columns": self.forward.indices, "starts": self.forward.indptr}
-        else:
-            arrays["dense"] = self.forward
-        arrays["settings"] = np.array([*self.shape, self.noise_std, self.prior_std, self.repeats])
+        arrays["dense"] = None if scipy.sparse.issparse(self.forward) else self.forward
+        for name in MATRICES:
+            if scipy.sparse.issparse(matrix := getattr(self, name)):
+                matrix.sum_duplicates()
+                parts = (matrix.data, matrix.indices, matrix.indptr)
+                arrays |= {f"{name}_{part}": array for part, array in zip(CSR_PARTS, parts)}
+        arrays["settings"] = np.array([*self.shape, self.noise_std, 1 / self.prior_std, self.repeats, self.smoothness])
         for name, array in arrays.items():
             if array is not None:
                 np.save(folder / f"{name}.npy", array)
@@ -48,13 +56,28 @@ class Workload:
     @staticmethod
     def load(folder: Path) -> "Workload":
         arrays = {path.stem: np.load(path) for path in folder.glob("*.npy")}
-        rows, cols, noise_std, prior_std, repeats = arrays["settings"]
-        forward = arrays.get("dense")
-        if "values" in arrays:
-            parts = (arrays["values"], arrays["columns"].astype(np.int32), arrays["starts"].astype(np.int32))
-            forward = scipy.sparse.csr_array(parts, shape=(int(rows), int(cols)))
-        optional = [arrays.get(name) for name in ("members", "mask", "lengths")]
-        return Workload(forward, arrays["ys"], noise_std, prior_std, int(repeats), *optional)
+        _, cols, noise_std, inverse_std, repeats, smoothness = arrays["settings"]
+
+        def matrix(name: str) -> Any:
+            if f"{name}_values" not in arrays:
+                return None
+            values, columns, starts = (arrays[f"{name}_{part}"] for part in CSR_PARTS)
+            parts = (values, columns.astype(np.int32), starts.astype(np.int32))
+            return scipy.sparse.csr_array(parts, shape=(len(starts) - 1, int(cols)))
+
+        return Workload(
+            arrays.get("dense", matrix("forward")),
+            arrays["ys"],
+            noise_std,
+            1 / inverse_std if inverse_std else np.inf,
+            int(repeats),
+            arrays.get("members"),
+            arrays.get("mask"),
+            arrays.get("lengths"),
+            smoothness,
+            matrix("regulariser"),
+            matrix("precision"),
+        )
 
 
 def simulated(forward: Any, noise_std: float, count: int = 1) -> Workload:
@@ -172,6 +195,97 @@ def field(_: float, data: Path) -> Workload:
     return Workload(forward, (slowness - slowness.mean())[None], 8e-6, 2.5e-5, mask=mask, lengths=100 / kilometres)
 
 
+def regression(size: float, _: Path) -> Workload:
+    """An intercept, and features with correlation 0.9 between neighbours, whose units span 300."""
+    random, rows, cols = np.random.default_rng(0), int(2e5 * size), 300
+    mixing = np.linalg.cholesky(scipy.linalg.toeplitz(0.9 ** np.arange(cols)))
+    features = (random.standard_normal((rows, cols)) @ mixing.T + 1) * random.permutation(np.geomspace(1, 300, cols))
+    features[:, 0] = 1
+    return replace(simulated(features, 1.0), prior_std=np.inf)
+
+
+def effects(size: float, _: Path) -> Workload:
+    """Worker and firm dummies over ten years. In each, 5% of the workers move to one of the ten nearest firms."""
+    random, workers, firms, years = np.random.default_rng(0), int(1e5 * size), int(1e4 * size), 10
+    moves = random.choice(np.r_[-5:0, 1:6], (workers, years)) * (random.random((workers, years)) < 0.05)
+    employer = (random.integers(firms, size=(workers, 1)) + moves.cumsum(axis=1)) % firms
+    columns = np.stack([np.repeat(np.arange(workers), years), workers + employer.ravel()], axis=1).ravel()
+    parts = (np.ones(len(columns)), columns, np.arange(0, len(columns) + 1, 2))
+    forward = scipy.sparse.csr_array(parts, shape=(workers * years, workers + firms))
+    return replace(simulated(forward, 1.0), prior_std=np.inf)
+
+
+def stations(shape: tuple[int, ...], count: int, noise_std: float, clustered: bool) -> Workload:
+    """Readings, in distinct cells, of a smooth field of unit std."""
+    random = np.random.default_rng(0)
+
+    def smooth(width: float) -> Array:
+        field = scipy.ndimage.gaussian_filter(random.standard_normal(shape), width * shape[0], mode="wrap").ravel()
+        return np.asarray(field / field.std())
+
+    density = np.exp(1.5 * clustered * smooth(0.04))
+    cells = np.sort(random.choice(len(density), count, replace=False, p=density / density.sum()))
+    forward = scipy.sparse.csr_array((np.ones(count), cells, np.arange(count + 1)), shape=(count, len(density)))
+    return Workload(forward, (smooth(0.03)[cells] + noise_std * random.standard_normal(count))[None], noise_std)
+
+
+def differences(shape: tuple[int, ...], orders: tuple[int, ...]) -> Any:
+    """Differences of these orders along the axes of a grid."""
+    stencils = [[1.0], [-1.0, 1.0], [1.0, -2.0, 1.0]]
+    along = [
+        scipy.sparse.diags_array(stencils[order], offsets=range(order + 1), shape=(side - order, side))
+        for side, order in zip(shape, orders)
+    ]
+    return scipy.sparse.csr_array(reduce(partial(scipy.sparse.kron, format="csr"), along))
+
+
+def slopes(shape: tuple[int, ...]) -> Any:
+    return scipy.sparse.vstack([differences(shape, tuple(axis)) for axis in np.eye(len(shape), dtype=int)], "csr")
+
+
+def gridding(size: float, _: Path) -> Workload:
+    """The thin plate's curvature."""
+    shape = (int(512 * size**0.5),) * 2
+    terms = [differences(shape, (2, 0)), 2**0.5 * differences(shape, (1, 1)), differences(shape, (0, 2))]
+    return replace(stations(shape, int(2e4 * size), 0.05, True), regulariser=100 * scipy.sparse.vstack(terms, "csr"))
+
+
+def kriging(size: float, _: Path) -> Workload:
+    shape = (int(384 * size**0.5),) * 2
+    workload = stations(shape, int(8000 * size), 0.02, True)
+    return replace(workload, mask=np.ones(shape), lengths=np.full(2, 50 * size**0.5), smoothness=1.5)
+
+
+def volume(size: float, _: Path) -> Workload:
+    shape = (int(64 * size ** (1 / 3)),) * 3
+    return replace(stations(shape, int(5000 * size), 0.05, False), regulariser=3 * slopes(shape))
+
+
+def markov(size: float, _: Path) -> Workload:
+    """The precision (κ² − Δ)², scaled to a variance near 1."""
+    shape, kappa = (int(512 * size**0.5),) * 2, 1 / 30
+    slope = slopes(shape)
+    root = kappa**2 * scipy.sparse.eye_array(slope.shape[1]) + slope.T @ slope
+    precision = scipy.sparse.csr_array(root @ root / (4 * np.pi * kappa**2))
+    return replace(stations(shape, int(3e4 * size), 0.1, False), precision=precision)
+
+
+def australia(_: float, data: Path) -> Workload:
+    """The paths with their authors' roughness and damping."""
+    forward, roughness = (scipy.sparse.csr_array(scipy.io.mmread(data / f"tomography/australia_{n}.mtx")) for n in "AR")
+    slowness = np.load(data / "tomography/australia_slowness.npy")
+    return Workload(forward, (slowness - slowness.mean())[None], regulariser=0.015 * roughness)
+
+
+def smoother(size: float, _: Path) -> Workload:
+    random, count = np.random.default_rng(0), int(1e6 * size)
+    y = random.standard_normal(count).cumsum() / 100 + random.standard_normal(count)
+    return Workload(scipy.sparse.eye_array(count, format="csr"), y[None], regulariser=1e4 * differences((count,), (2,)))
+
+
+NEED_DATA = ("small", "field", "australia")
 WORKLOADS: dict[str, Callable[[float, Path], Workload]] = {
-    make.__name__: make for make in (dense, tomo, scatter, ensemble, custom, small, tiny, many, field, wide, hashed)
+    make.__name__: make
+    for make in (dense, tomo, scatter, ensemble, custom, small, tiny, many, field, wide, hashed)
+    + (regression, effects, gridding, kriging, volume, markov, australia, smoother)
 }

@@ -74,10 +74,7 @@ fn run(workload: &Workload, mode: &str) -> Result<(Figures, Vec<f64>)> {
     let in_operator = Cell::new(0.0);
     let options = |_| match mode {
         "plain" => Options::new().acceleration(Acceleration::None),
-
-        "tight" => Options::new()
-            .tolerance(1e-9)
-            .method(weightspace::Method::Cg),
+        "tight" => Options::new().tolerance(1e-9),
         _ => Options::new(),
     };
     let memory = Memory::start();
@@ -169,6 +166,12 @@ fn forward<'a>(workload: &'a Workload, seconds: &'a Cell<f64>) -> Result<BoxedOp
 }
 
 fn prior(workload: &Workload) -> Result<Prior<BoxedOperator<'_>>> {
+    if let Some(regulariser) = &workload.regulariser {
+        return Ok(Prior::regulariser(Sparse::new(regulariser)?)?.boxed());
+    }
+    if let Some(precision) = &workload.precision {
+        return Ok(Prior::precision(Sparse::new(precision)?)?.boxed());
+    }
     Ok(match (&workload.members, &workload.field) {
         (Some(members), _) => Prior::ensemble(members.chunks(workload.shape.cols))?.boxed(),
         (_, Some((mask, lengths))) => {
@@ -181,10 +184,11 @@ fn prior(workload: &Workload) -> Result<Prior<BoxedOperator<'_>>> {
                 .collect();
             let covariance = Stationary::new(
                 &Grid::new(mask.shape())?.masked(&kept)?,
-                &Correlation::exponential(lengths)?,
+                &Correlation::matern(workload.smoothness, lengths)?,
             )?;
             Prior::covariance(covariance.with_std(workload.prior_std)?)?.boxed()
         }
+        _ if workload.prior_std.is_infinite() => Prior::flat().boxed(),
         _ => Prior::std(workload.prior_std)?.boxed(),
     })
 }
