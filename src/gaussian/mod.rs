@@ -5,6 +5,8 @@ mod draws;
 mod ensemble;
 mod examine;
 mod layout;
+#[cfg(feature = "cuda")]
+mod moved;
 mod noise;
 mod noise_setup;
 mod penalty;
