@@ -36,7 +36,10 @@ impl LinearOperator<DeviceVector> for Blur {
             return Err(Error::user("the blur needs whole pictures"));
         }
         // SAFETY: these are the kernel's parameters, and it stays inside two pictures.
-        unsafe { self.0.launch(Launch::over(y.len()), &[&(SIDE as i32), x, y]) }
+        unsafe {
+            self.0
+                .launch(Launch::over(y.len()), &[&(SIDE as i32), x, y])
+        }
     }
 
     fn apply_transpose(&self, y: &DeviceVector, x: &mut DeviceVector) -> Result {
@@ -48,19 +51,33 @@ fn main() -> Result {
     let gpu = Device::new(0)?;
     let blur = Blur(gpu.compile(SOURCE)?.kernel("blur")?);
 
-    let chessboard: Vec<f64> = (0..SIDE * SIDE).map(|k| ((k / SIDE / 5 + k % SIDE / 5) % 2) as f64).collect();
+    let chessboard: Vec<f64> = (0..SIDE * SIDE)
+        .map(|k| ((k / SIDE / 5 + k % SIDE / 5) % 2) as f64)
+        .collect();
     let mut blurred = gpu.zeros(SIDE * SIDE)?;
     blur.apply(&gpu.vector(&chessboard)?, &mut blurred)?;
     let y = blurred.to_host()?;
 
-    let problem = Problem::with_storage(&blurred, blur, Noise::std(0.01)?, Prior::std(0.5)?.with_mean(0.5)?)?;
+    let problem = Problem::with_storage(
+        &blurred,
+        blur,
+        Noise::std(0.01)?,
+        Prior::std(0.5)?.with_mean(0.5)?,
+    )?;
     let solution = problem.solve(&y)?;
 
     let error = |picture: &[f64]| {
-        let squares = picture.iter().zip(&chessboard).map(|(found, truth)| (found - truth).powi(2));
+        let squares = picture
+            .iter()
+            .zip(&chessboard)
+            .map(|(found, truth)| (found - truth).powi(2));
         squares.sum::<f64>().sqrt() / SIDE as f64
     };
     println!("On {}:\n{}", gpu.name(), solution.report());
-    println!("RMS error {:.4} blurred, {:.4} restored", error(&y), error(solution.u()));
+    println!(
+        "RMS error {:.4} blurred, {:.4} restored",
+        error(&y),
+        error(solution.u())
+    );
     Ok(())
 }

@@ -1,5 +1,7 @@
 #![doc = include_str!("../README.md")]
 
+mod copy;
+mod costs;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 mod debug;
@@ -7,26 +9,32 @@ mod direct;
 mod error;
 pub mod field;
 mod fit;
+mod formulation;
 mod gaussian;
 #[cfg(feature = "io")]
 pub mod io;
 pub mod krylov;
+mod matrix;
+mod model;
 #[cfg(feature = "mpi")]
 pub mod mpi;
 pub mod operator;
 pub mod posterior;
-#[cfg(debug_assertions)]
-mod precompiled;
+mod precondition;
 mod problem;
+mod solve;
 pub mod vector;
 
 pub use direct::Pseudoinverse;
 pub use error::{Error, ErrorKind, Result};
 pub use fit::{Fit, GaussNewton, LinearRegression, Loss, NonlinearModel, check_jacobian};
+pub use formulation::Form;
 pub use gaussian::{BoxedOperator, Combined, Noise, Parts, Prior, Rescaled};
 pub use krylov::{Accuracy, Options, Stop};
 pub use operator::{LinearOperator, Shape};
-pub use problem::{Acceleration, Choices, Form, Method, Preconditioning, Problem, Report, Solution};
+pub use precondition::{Acceleration, Preconditioning};
+pub use problem::{Problem, Report, Solution};
+pub use solve::{Choices, Method};
 pub use {num_complex, sprs};
 
 /// The samples in the manual, which are compiled and run as tests.

@@ -15,12 +15,17 @@ use std::time::Instant;
 use weightspace::cuda::{Device, DeviceProblem};
 use weightspace::io::Array;
 use weightspace::operator::{Dense, Fused, Sparse};
-use weightspace::{Acceleration, BoxedOperator, Error, LinearOperator, Noise, Options, Prior, Problem, Result};
+use weightspace::{
+    Acceleration, BoxedOperator, Error, LinearOperator, Noise, Options, Prior, Problem, Result,
+};
 
 use workload::{Forward, Workload};
 
 fn main() -> Result {
-    let Some(folder) = std::env::args().nth(1).filter(|argument| argument != "--bench") else {
+    let Some(folder) = std::env::args()
+        .nth(1)
+        .filter(|argument| argument != "--bench")
+    else {
         println!("Run benches/peers/gpu.py, which calls this program.");
         return Ok(());
     };
@@ -45,9 +50,16 @@ fn run(gpu: Device, workload: &Workload, folder: &Path) -> Result {
     let y = &workload.ys[0];
     let (problem, upload) = timed(gpu, || upload(gpu, workload))?;
     // A new problem on the same matrices, so that all of its set-up counts towards the solve.
-    let (solution, solve) = timed(gpu, || problem.with_prior(problem.prior().clone())?.solve(y))?;
+    let (solution, solve) = timed(gpu, || {
+        problem.with_prior(problem.prior().clone())?.solve(y)
+    })?;
     let mean = problem.prior().mean().to_vec(workload.shape.cols);
-    let increment: Vec<f64> = solution.u().iter().zip(mean).map(|(u, mean)| u - mean).collect();
+    let increment: Vec<f64> = solution
+        .u()
+        .iter()
+        .zip(mean)
+        .map(|(u, mean)| u - mean)
+        .collect();
     Array::from(increment).write(folder.join("answer.npy"))?;
     println!(
         r#"{{"upload": {upload}, "solve": {solve}, "iterations": {}, "iteration": {}, "products": {}}}"#,
@@ -60,7 +72,11 @@ fn run(gpu: Device, workload: &Workload, folder: &Path) -> Result {
 
 fn upload(gpu: Device, workload: &Workload) -> Result<DeviceProblem> {
     let forward: BoxedOperator<'_> = match &workload.forward {
-        Forward::Dense(values) => Box::new(Dense::row_major(workload.shape.rows, workload.shape.cols, values)?),
+        Forward::Dense(values) => Box::new(Dense::row_major(
+            workload.shape.rows,
+            workload.shape.cols,
+            values,
+        )?),
         Forward::Sparse(matrix) => Box::new(Sparse::new(matrix)?),
         Forward::Blur(_) => return Err(Error::user("this benchmark takes stored matrices")),
     };
@@ -74,14 +90,24 @@ fn upload(gpu: Device, workload: &Workload) -> Result<DeviceProblem> {
 /// The mean seconds of a whole iteration without acceleration.
 fn plain_iteration(problem: &DeviceProblem, y: &[f64]) -> Result<f64> {
     let times = RefCell::new(Vec::new());
-    let options = Options::new().acceleration(Acceleration::None).observer(|progress| {
-        times.borrow_mut().push(Instant::now());
-        if progress.iteration <= 20 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-    });
+    let options = Options::new()
+        .acceleration(Acceleration::None)
+        .observer(|progress| {
+            times.borrow_mut().push(Instant::now());
+            if progress.iteration <= 20 {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
+        });
     let stopped = problem.solve_with(y, options);
     match times.borrow()[..] {
-        [first, ref between @ .., last] => Ok((last - first).as_secs_f64() / (between.len() + 1) as f64),
-        _ => stopped.and(Err(Error::user("the solve is too short to time an iteration"))),
+        [first, ref between @ .., last] => {
+            Ok((last - first).as_secs_f64() / (between.len() + 1) as f64)
+        }
+        _ => stopped.and(Err(Error::user(
+            "the solve is too short to time an iteration",
+        ))),
     }
 }
 
@@ -89,9 +115,22 @@ fn plain_iteration(problem: &DeviceProblem, y: &[f64]) -> Result<f64> {
 fn products(gpu: Device, problem: &DeviceProblem) -> Result<f64> {
     const REPEATS: usize = 20;
     let shape = problem.forward().shape();
-    let v = &gpu.vector(&(0..shape.cols).map(|j| (j as f64).sin()).collect::<Vec<_>>())?;
+    let v = &gpu.vector(
+        &(0..shape.cols)
+            .map(|j| (j as f64).sin())
+            .collect::<Vec<_>>(),
+    )?;
     let (u, scratch) = (&mut gpu.zeros(shape.rows)?, &mut gpu.zeros(shape.rows)?);
     let z = &mut gpu.zeros(shape.cols)?;
-    let step = |_| problem.forward().apply_fused(Fused { v, alpha: 0.5, u, weights: None, z, scratch });
+    let step = |_| {
+        problem.forward().apply_fused(Fused {
+            v,
+            alpha: 0.5,
+            u,
+            weights: None,
+            z,
+            scratch,
+        })
+    };
     Ok(timed(gpu, || (0..REPEATS).try_for_each(step))?.1 / REPEATS as f64)
 }

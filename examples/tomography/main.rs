@@ -21,21 +21,30 @@ const STATION_STD: f64 = 0.5;
 const FOLDS: usize = 5;
 
 fn main() -> Outcome {
-    let (flags, folders): (Vec<String>, Vec<String>) =
-        std::env::args().skip(1).partition(|argument| argument == "--cross-validate");
-    let survey = folders.first().map_or_else(|| Ok(Survey::synthetic()), |folder| Survey::read(folder.as_ref()))?;
-    let (y, [south, west], [rows, columns]) = (&survey.slowness, survey.corner, survey.shape);
+    let (flags, folders): (Vec<String>, Vec<String>) = std::env::args()
+        .skip(1)
+        .partition(|argument| argument == "--cross-validate");
+    let survey = folders.first().map_or_else(
+        || Ok(Survey::synthetic()),
+        |folder| Survey::read(folder.as_ref()),
+    )?;
+    let y = &survey.slowness;
+    let [south, west] = survey.corner;
+    let [rows, columns] = survey.shape;
 
     // A flat grid, whose cells have their width at the middle latitude.
-    let (north, east) = (south + CELL * rows as f64, west + CELL * columns as f64);
+    let north = south + CELL * rows as f64;
+    let east = west + CELL * columns as f64;
     let height = CELL.to_radians() * EARTH_RADIUS;
     let grid = Grid::new(&survey.shape)?
         .spacing([height, height * ((south + north) / 2.0).to_radians().cos()])?
         .masked(&survey.kept)?;
     let paths = Sparse::from_triplets(y.len(), grid.len(), survey.shares.iter().copied())?;
     let mean = y.iter().sum::<f64>() / y.len() as f64;
-    let prior = Prior::covariance(Stationary::new(&grid, &Correlation::exponential(LENGTH)?)?.with_std(PRIOR_STD)?)?
-        .with_mean(mean)?;
+    let prior = Prior::covariance(
+        Stationary::new(&grid, &Correlation::exponential(LENGTH)?)?.with_std(PRIOR_STD)?,
+    )?
+    .with_mean(mean)?;
     if !flags.is_empty() {
         return Ok(cross_validate(&survey, &paths, prior)?);
     }
@@ -43,7 +52,11 @@ fn main() -> Outcome {
     let problem = Problem::new(&paths, Noise::std(NOISE_STD)?, prior.clone())?;
     let first = problem.solve(y)?;
     let spread = rms(&y.iter().map(|y| y - mean).collect::<Vec<_>>());
-    println!("{}\nThe residual is {:.3} of the data's spread.\n", first.report(), rms(first.residual()) / spread);
+    println!(
+        "{}\nThe residual is {:.3} of the data's spread.\n",
+        first.report(),
+        rms(first.residual()) / spread
+    );
 
     let tuned = problem.tune(&[y])?;
     println!(
@@ -54,7 +67,14 @@ fn main() -> Outcome {
     let solution = problem.solve(y)?;
     let std = problem.posterior(&solution)?.sampling_error(0.07).std()?;
 
-    let speed = grid.unmasked(&solution.u().iter().map(|slowness| 1e-3 / slowness).collect::<Vec<_>>(), f64::NAN)?;
+    let speed = grid.unmasked(
+        &solution
+            .u()
+            .iter()
+            .map(|slowness| 1e-3 / slowness)
+            .collect::<Vec<_>>(),
+        f64::NAN,
+    )?;
     let std = grid.unmasked(
         &std.values
             .iter()
@@ -73,7 +93,9 @@ fn main() -> Outcome {
         colour,
     };
     let maps = [
-        map("Phase velocity", &speed, 2.6..3.7, |share| picture::diverging(1.0 - share)),
+        map("Phase velocity", &speed, 2.6..3.7, |share| {
+            picture::diverging(1.0 - share)
+        }),
         map("Its posterior std", &std, 0.0..0.35, picture::sequential),
     ];
     picture::write_maps("tomography.png", 2, (680, 530), &maps)
@@ -81,43 +103,64 @@ fn main() -> Outcome {
 
 /// Prints the median error on held-out paths, for the field alone and with more in the model.
 fn cross_validate(survey: &Survey, paths: &Sparse, field: Prior<Stationary>) -> Result {
-    let (y, (ends, stations)) = (&survey.slowness, survey.stations());
+    let y = &survey.slowness;
+    let (ends, stations) = survey.stations();
     let delays = ends
         .iter()
         .enumerate()
         .flat_map(|(path, ends)| ends.map(|station| (path, station, 1e-3 / survey.length(path))));
-    let (background, delays) =
-        (Dense::row_major(y.len(), 1, vec![1.0; y.len()])?, Sparse::from_triplets(y.len(), stations, delays)?);
+    let background = Dense::row_major(y.len(), 1, vec![1.0; y.len()])?;
+    let delays = Sparse::from_triplets(y.len(), stations, delays)?;
     let with_terms = field
         .clone()
         .followed_by(Prior::std(PRIOR_STD)?.with_len(1)?)?
         .followed_by(Prior::std(STATION_STD)?.with_len(stations)?)?;
 
     let plain = Problem::new(paths, Noise::std(NOISE_STD)?, field)?;
-    let fuller = Problem::new(Stack::horizontal((paths, background, delays))?, Noise::std(NOISE_STD)?, with_terms)?;
+    let fuller = Problem::new(
+        Stack::horizontal((paths, background, delays))?,
+        Noise::std(NOISE_STD)?,
+        with_terms,
+    )?;
     // A timing error is a larger error in slowness on a short path.
-    let by_length: Vec<f64> = (0..y.len()).map(|path| NOISE_STD / 4.0 * (200.0 / survey.length(path)).sqrt()).collect();
+    let by_length: Vec<f64> = (0..y.len())
+        .map(|path| NOISE_STD / 4.0 * (200.0 / survey.length(path)).sqrt())
+        .collect();
     let robust = fuller.with_noise(Noise::std(by_length)?)?;
 
     let mut errors = [Vec::new(), Vec::new(), Vec::new()];
     for fold in 0..FOLDS {
         let held_out: Vec<bool> = (0..y.len()).map(|path| path % FOLDS == fold).collect();
         let options = Options::new().missing(&held_out).tolerance(1e-3);
-        let student = robust.solve_robust(y, Loss::student_t(3.0)?, options.clone().tolerance(0.03))?.solution;
+        let student = robust
+            .solve_robust(y, Loss::student_t(3.0)?, options.clone().tolerance(0.03))?
+            .solution;
         let fits = [
-            (paths as &dyn LinearOperator, plain.solve_with(y, options.clone())?),
+            (
+                paths as &dyn LinearOperator,
+                plain.solve_with(y, options.clone())?,
+            ),
             (fuller.forward(), fuller.solve_with(y, options)?),
             (fuller.forward(), student),
         ];
         for ((forward, fit), errors) in fits.into_iter().zip(&mut errors) {
             let mut predicted = vec![0.0; y.len()];
             forward.apply(fit.u(), &mut predicted)?;
-            errors.extend((fold..y.len()).step_by(FOLDS).map(|path| (predicted[path] - y[path]).abs()));
+            errors.extend(
+                (fold..y.len())
+                    .step_by(FOLDS)
+                    .map(|path| (predicted[path] - y[path]).abs()),
+            );
         }
     }
     println!("Median error on held-out paths, in µs/m:");
-    for (model, mut errors) in
-        ["the field", "+ a background and station delays", "+ Student-t, with noise by length"].into_iter().zip(errors)
+    for (model, mut errors) in [
+        "the field",
+        "+ a background and station delays",
+        "+ Student-t, with noise by length",
+    ]
+    .into_iter()
+    .zip(errors)
     {
         errors.sort_by(f64::total_cmp);
         println!("  {:.2}  {model}", 1e6 * errors[errors.len() / 2]);

@@ -5,7 +5,6 @@
 
 #![allow(unsafe_code, reason = "calls into the CUDA driver")]
 
-use std::collections::HashMap;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -13,11 +12,6 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
 use cudarc::driver::{CudaContext, DriverError};
 
-use super::Module;
-use super::buffer::MemoryPool;
-use super::sums::Slots;
-use super::transfer::Stages;
-use super::vector::VectorKernels;
 use crate::debug::debug_as;
 use crate::error::ensure;
 use crate::{Error, ErrorKind, Result};
@@ -26,6 +20,8 @@ use crate::{Error, ErrorKind, Result};
 const OLDEST_DRIVER: i32 = 12_000;
 /// The sort needs `__match_any_sync`.
 const OLDEST_CAPABILITY: (i32, i32) = (7, 0);
+/// The share of the card's memory that the pool keeps when it is unused. Asking the system takes milliseconds.
+const KEPT_SHARE: f64 = 0.25;
 
 /// An NVIDIA GPU. It is opened once in a process, and this handle may be copied and shared by threads.
 #[derive(Clone, Copy)]
@@ -36,13 +32,8 @@ pub(super) struct State {
     name: String,
     pub capability: (i32, i32),
     pub multiprocessors: usize,
-    pub pool: MemoryPool,
-    pub slots: Slots,
-    pub stages: Stages,
-    /// By their source.
-    pub modules: Mutex<HashMap<String, Module>>,
-    /// For `f32` and for `f64`.
-    pub vector_kernels: [OnceLock<VectorKernels>; 2],
+    /// The library's own, so that the settings of the process's default pool stay as they are.
+    pub pool: usize,
     /// The first failure of a call that could not return it. No later result can be trusted.
     fault: OnceLock<Error>,
     /// The last ticket that was given out, and the last whose work is known to be done.
@@ -81,7 +72,9 @@ impl Device {
         let issued = self.0.issued.load(Ordering::SeqCst);
         self.count_synchronisation();
         // SAFETY: the null stream is the default one of the context, which `call` makes current.
-        self.call("waiting for its work", || unsafe { sys::cuStreamSynchronize(null_mut()) })?;
+        self.call("waiting for its work", || unsafe {
+            sys::cuStreamSynchronize(null_mut())
+        })?;
         self.0.done.fetch_max(issued, Ordering::SeqCst);
         Ok(())
     }
@@ -102,7 +95,11 @@ impl Device {
 
     /// Waits for that work, unless an earlier wait has covered it.
     pub(super) fn wait_for(self, ticket: u64) -> Result {
-        if self.0.done.load(Ordering::SeqCst) >= ticket { Ok(()) } else { self.synchronise() }
+        if self.0.done.load(Ordering::SeqCst) >= ticket {
+            Ok(())
+        } else {
+            self.synchronise()
+        }
     }
 
     /// Makes a call to the driver with this device current on the calling thread.
@@ -110,7 +107,11 @@ impl Device {
         if let Some(fault) = self.0.fault.get() {
             return Err(fault.clone());
         }
-        let result = self.0.context.bind_to_thread().and_then(|()| call().result());
+        let result = self
+            .0
+            .context
+            .bind_to_thread()
+            .and_then(|()| call().result());
         result.map_err(|error| failure(self.index(), doing, error))
     }
 
@@ -144,17 +145,14 @@ impl State {
             Device,
             "GPU {index} ({name}) cannot serve: it needs compute capability 7.0 and memory pools. Solve on the host"
         );
-        let multiprocessors = context.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+        let multiprocessors =
+            context.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
         Ok(Self {
             name,
             capability,
             multiprocessors: multiprocessors.map_err(failed)? as usize,
-            pool: MemoryPool::new(&context).map_err(failed)?,
+            pool: memory_pool(&context).map_err(failed)?,
             context,
-            slots: Slots::default(),
-            stages: Stages::default(),
-            modules: Mutex::default(),
-            vector_kernels: Default::default(),
             fault: OnceLock::new(),
             issued: AtomicU64::new(0),
             done: AtomicU64::new(0),
@@ -163,16 +161,44 @@ impl State {
     }
 }
 
+/// The `context` is current.
+fn memory_pool(context: &CudaContext) -> Result<usize, DriverError> {
+    let mut kept = (KEPT_SHARE * context.total_mem()? as f64) as u64;
+    let mut pool = null_mut();
+    // SAFETY: zero is a valid value of each field, and the threshold is a 64-bit integer.
+    unsafe {
+        let mut properties: sys::CUmemPoolProps = std::mem::zeroed();
+        properties.allocType = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
+        properties.location.type_ = sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE;
+        properties.location.id = context.ordinal() as i32;
+        sys::cuMemPoolCreate(&mut pool, &properties).result()?;
+        let threshold = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+        sys::cuMemPoolSetAttribute(pool, threshold, (&raw mut kept).cast()).result()?;
+    }
+    Ok(pool as usize)
+}
+
 /// cudarc panics on a library or a function that is missing, so both are looked for first.
 fn ensure_available(index: usize) -> Result {
     // SAFETY: this loads NVIDIA's library, which has no precondition.
     let has_driver = unsafe { sys::is_culib_present() };
-    ensure!(has_driver, Device, "no GPU: NVIDIA's driver (libcuda) was not found. Install it, or solve on the host");
+    ensure!(
+        has_driver,
+        Device,
+        "no GPU: NVIDIA's driver (libcuda) was not found. Install it, or solve on the host"
+    );
     let count = CudaContext::device_count().map_err(|error| {
-        let message = format!("no GPU: {}. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES", describe(error));
+        let message = format!(
+            "no GPU: {}. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES",
+            describe(error)
+        );
         Error::new(ErrorKind::Device, message)
     })?;
-    ensure!(index < count as usize, Device, "there is no GPU {index}: the driver shows {count}, counted from 0");
+    ensure!(
+        index < count as usize,
+        Device,
+        "there is no GPU {index}: the driver shows {count}, counted from 0"
+    );
     let mut version = 0;
     // SAFETY: it writes one integer, and leaves the zero if it fails.
     unsafe { sys::cuDriverGetVersion(&mut version) };
@@ -193,16 +219,43 @@ fn ensure_available(index: usize) -> Result {
 }
 
 fn describe(error: DriverError) -> String {
-    error.error_string().map_or_else(|_| format!("{:?}", error.0), |text| text.to_string_lossy().into_owned())
+    error.error_string().map_or_else(
+        |_| format!("{:?}", error.0),
+        |text| text.to_string_lossy().into_owned(),
+    )
 }
 
 fn failure(index: usize, doing: &str, error: DriverError) -> Error {
     let remedy = match error.0 {
-        CUresult::CUDA_ERROR_OUT_OF_MEMORY => "; free some, store the matrix in f32, or solve on the host",
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
+            "; free some, lower the memory budget, or solve on the host"
+        }
         CUresult::CUDA_ERROR_ILLEGAL_ADDRESS => "; look for the kernel with compute-sanitizer",
         _ => "",
     };
-    Error::new(ErrorKind::Device, format!("GPU {index}, {doing}: {}{remedy}", describe(error)))
+    Error::new(
+        ErrorKind::Device,
+        format!("GPU {index}, {doing}: {}{remedy}", describe(error)),
+    )
+}
+
+/// A value for each device, which is made on first use and lasts as long as the process.
+pub(super) struct PerDevice<T: 'static>(Mutex<Vec<(Device, &'static T)>>);
+
+impl<T: Default> PerDevice<T> {
+    pub const fn new() -> Self {
+        Self(Mutex::new(Vec::new()))
+    }
+
+    pub fn get(&self, device: Device) -> &'static T {
+        let mut all = lock(&self.0);
+        if let Some(&(_, value)) = all.iter().find(|(owner, _)| *owner == device) {
+            return value;
+        }
+        let value = Box::leak(Box::default());
+        all.push((device, value));
+        value
+    }
 }
 
 /// No lock here guards anything that a panic could leave half changed.

@@ -2,14 +2,16 @@
 
 #![allow(unsafe_code, reason = "calls into the CUDA driver and its compiler")]
 
+use std::collections::HashMap;
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::null_mut;
+use std::sync::Mutex;
 
 use cudarc::driver::sys;
 use cudarc::nvrtc::{result as nvrtc, sys as nvrtc_sys};
 
 use super::Device;
-use super::device::lock;
+use super::device::{PerDevice, lock};
 use crate::error::{ensure, fail};
 use crate::vector::Real;
 use crate::{Error, ErrorKind, Result};
@@ -17,6 +19,9 @@ use crate::{Error, ErrorKind, Result};
 /// The threads of a block, unless a kernel says otherwise.
 pub(super) const THREADS: usize = 256;
 const MOST_ARGUMENTS: usize = 32;
+
+/// By their source.
+static MODULES: PerDevice<Mutex<HashMap<String, Module>>> = PerDevice::new();
 
 /// Compiled CUDA code, from [`Device::compile`].
 #[derive(Clone, Copy, Debug)]
@@ -44,7 +49,10 @@ pub struct Launch {
 impl Launch {
     /// A thread for each of `len` entries, rounded up to whole blocks.
     pub fn over(len: usize) -> Self {
-        Self { blocks: [len.div_ceil(THREADS), 1, 1], threads: THREADS }
+        Self {
+            blocks: [len.div_ceil(THREADS), 1, 1],
+            threads: THREADS,
+        }
     }
 }
 
@@ -91,23 +99,43 @@ impl<A: Argument> Argument for Option<&A> {
 impl Device {
     /// Compiles CUDA C++ for this device. The same source is compiled once, and stays loaded.
     pub fn compile(self, source: &str) -> Result<Module> {
-        if let Some(&module) = lock(&self.0.modules).get(source) {
+        if let Some(&module) = lock(MODULES.get(self)).get(source) {
             return Ok(module);
         }
         let image = machine_code(source, self.0.capability)?;
         let mut handle = null_mut();
         // SAFETY: the image is the compiler's whole output.
-        self.call("loading kernels", || unsafe { sys::cuModuleLoadData(&mut handle, image.as_ptr().cast()) })?;
-        let module = Module { device: self, handle: handle as usize };
-        Ok(*lock(&self.0.modules).entry(source.to_owned()).or_insert(module))
+        self.call("loading kernels", || unsafe {
+            sys::cuModuleLoadData(&mut handle, image.as_ptr().cast())
+        })?;
+        let module = Module {
+            device: self,
+            handle: handle as usize,
+        };
+        Ok(*lock(MODULES.get(self))
+            .entry(source.to_owned())
+            .or_insert(module))
     }
 
     /// One of the library's files, for vectors of type `T`, and entries that are `narrow` (`f32`) or `T`.
-    pub(super) fn compile_own<T: Real>(self, file: &str, narrow: bool, constants: &[(&str, usize)]) -> Result<Module> {
-        let scalar = if size_of::<T>() == 4 { "float" } else { "double" };
+    pub(super) fn compile_own<T: Real>(
+        self,
+        file: &str,
+        narrow: bool,
+        constants: &[(&str, usize)],
+    ) -> Result<Module> {
+        let scalar = if size_of::<T>() == 4 {
+            "float"
+        } else {
+            "double"
+        };
         let stored = if narrow { "float" } else { scalar };
         let mut source = format!("typedef {scalar} T;\ntypedef {stored} S;\n");
-        source.extend(constants.iter().map(|(name, value)| format!("#define {name} {value}\n")));
+        source.extend(
+            constants
+                .iter()
+                .map(|(name, value)| format!("#define {name} {value}\n")),
+        );
         self.compile(&(source + include_str!("kernels/common.cu") + file))
     }
 }
@@ -115,11 +143,20 @@ impl Device {
 /// Machine code and not PTX, which a driver refuses if it is older than the compiler.
 fn machine_code(source: &str, (major, minor): (i32, i32)) -> Result<Vec<u8>> {
     let failed = |error: nvrtc::NvrtcError| {
-        Error::new(ErrorKind::Device, format!("NVIDIA's run-time compiler failed with {:?}; reinstall it", error.0))
+        Error::new(
+            ErrorKind::Device,
+            format!(
+                "NVIDIA's run-time compiler failed with {:?}; reinstall it",
+                error.0
+            ),
+        )
     };
     let source = c_string("the kernel's source", source)?;
     let program = nvrtc::create_program(&source, None).map_err(failed)?;
-    let options = [format!("--gpu-architecture=sm_{major}{minor}"), "--std=c++17".to_owned()];
+    let options = [
+        format!("--gpu-architecture=sm_{major}{minor}"),
+        "--std=c++17".to_owned(),
+    ];
     // SAFETY: the program lives until the end of the block, the log ends in a zero byte, and the
     // image has the size that the compiler asked for.
     unsafe {
@@ -127,12 +164,20 @@ fn machine_code(source: &str, (major, minor): (i32, i32)) -> Result<Vec<u8>> {
             if nvrtc::compile_program(program, &options).is_err() {
                 let log = nvrtc::get_program_log(program).map_err(failed)?;
                 let log = CStr::from_ptr(log.as_ptr()).to_string_lossy();
-                fail!(Device, "a kernel does not compile for compute capability {major}.{minor}:\n{}", log.trim_end());
+                fail!(
+                    Device,
+                    "a kernel does not compile for compute capability {major}.{minor}:\n{}",
+                    log.trim_end()
+                );
             }
             let mut size = 0;
-            nvrtc_sys::nvrtcGetCUBINSize(program, &mut size).result().map_err(failed)?;
+            nvrtc_sys::nvrtcGetCUBINSize(program, &mut size)
+                .result()
+                .map_err(failed)?;
             let mut image = vec![0u8; size];
-            nvrtc_sys::nvrtcGetCUBIN(program, image.as_mut_ptr().cast()).result().map_err(failed)?;
+            nvrtc_sys::nvrtcGetCUBIN(program, image.as_mut_ptr().cast())
+                .result()
+                .map_err(failed)?;
             Ok(image)
         };
         let image = compile();
@@ -143,7 +188,10 @@ fn machine_code(source: &str, (major, minor): (i32, i32)) -> Result<Vec<u8>> {
 
 fn c_string(what: &str, text: &str) -> Result<CString> {
     CString::new(text).map_err(|error| {
-        let message = format!("{what} has a zero byte at index {}; remove it", error.nul_position());
+        let message = format!(
+            "{what} has a zero byte at index {}; remove it",
+            error.nul_position()
+        );
         Error::new(ErrorKind::InvalidInput, message)
     })
 }
@@ -154,9 +202,17 @@ impl Module {
         let symbol = c_string("the kernel's name", name)?;
         let mut handle = null_mut();
         // SAFETY: modules are never unloaded.
-        let find = || unsafe { sys::cuModuleGetFunction(&mut handle, self.handle as sys::CUmodule, symbol.as_ptr()) };
-        self.device.call(&format!("looking for an `extern \"C\"` kernel named `{name}`"), find)?;
-        Ok(Kernel { device: self.device, handle: handle as usize })
+        let find = || unsafe {
+            sys::cuModuleGetFunction(&mut handle, self.handle as sys::CUmodule, symbol.as_ptr())
+        };
+        self.device.call(
+            &format!("looking for an `extern \"C\"` kernel named `{name}`"),
+            find,
+        )?;
+        Ok(Kernel {
+            device: self.device,
+            handle: handle as usize,
+        })
     }
 }
 
@@ -180,17 +236,33 @@ impl Kernel {
         // The driver reads as many bytes as each parameter has, and CUDA's hosts are little-endian.
         let mut values = [0u64; MOST_ARGUMENTS];
         for (value, argument) in values.iter_mut().zip(arguments) {
-            argument.owner().map_or(Ok(()), |owner| self.device.ensure_same(owner))?;
+            argument
+                .owner()
+                .map_or(Ok(()), |owner| self.device.ensure_same(owner))?;
             *value = argument.bits();
         }
-        let mut pointers = values.each_mut().map(|value| std::ptr::from_mut(value).cast::<c_void>());
+        let mut pointers = values
+            .each_mut()
+            .map(|value| std::ptr::from_mut(value).cast::<c_void>());
         // The driver refuses a size this large.
         let size = |size: usize| u32::try_from(size).unwrap_or(u32::MAX);
         let [x, y, z] = launch.blocks.map(size);
         let (function, threads) = (self.handle as sys::CUfunction, size(launch.threads));
         // SAFETY: the caller answers for the kernel, and the driver copies the arguments before it returns.
         self.device.call("launching a kernel", || unsafe {
-            sys::cuLaunchKernel(function, x, y, z, threads, 1, 1, 0, null_mut(), pointers.as_mut_ptr(), null_mut())
+            sys::cuLaunchKernel(
+                function,
+                x,
+                y,
+                z,
+                threads,
+                1,
+                1,
+                0,
+                null_mut(),
+                pointers.as_mut_ptr(),
+                null_mut(),
+            )
         })
     }
 }

@@ -1,32 +1,38 @@
 //! A stored matrix on the device, as an operator.
 
+use std::any::Any;
 use std::ops::Range;
 
-use super::buffer::Buffer;
-use super::dense::DenseMatrix;
-use super::sparse::SparseMatrix;
+use faer::Mat;
+
+use super::dense::DeviceDense;
+use super::sparse::DeviceSparse;
 use super::{Device, DeviceVector};
 use crate::Result;
 use crate::debug::debug_as;
-use crate::error::{ensure_len, fail};
-use crate::operator::kernel::{Form, with_kernel};
-use crate::operator::{Entries, Fused, LinearOperator, Origin, Shape};
+use crate::error::fail;
+use crate::operator::{
+    Entries, Fused, LinearOperator, ResidentMatrix, Shape, Structure, bytes_of, dense_of,
+};
 use crate::vector::parallel::blocks;
-use crate::vector::{Real, Vector, convert};
+use crate::vector::{Real, Vector};
 
+/// In the fused step a sparse entry is read twice, with its index: 24 bytes, where a dense one has 8.
+const SPARSE_COST: f64 = 3.0;
 /// About the entries that come to the host at a time.
 const ENTRIES_AT_ONCE: usize = 1 << 22;
 
 /// A dense, sparse, diagonal or selection matrix, or an ensemble's factor, on a GPU. See [`Device::matrix`].
 pub struct DeviceMatrix<T: Real = f64> {
     storage: Storage<T>,
-    /// The rounding unit of the entries on the host.
-    epsilon: f64,
+    /// The rounding unit of the entries on the host. Absent if they were computed on their way here,
+    /// as an ensemble's are, so that nothing takes them to be exact.
+    epsilon: Option<f64>,
 }
 
 enum Storage<T> {
-    Dense(DenseMatrix<T>),
-    Sparse(SparseMatrix<T>),
+    Dense(DeviceDense<T>),
+    Sparse(DeviceSparse<T>),
 }
 
 impl Device {
@@ -38,24 +44,27 @@ impl Device {
 
 impl<T: Real> DeviceMatrix<T> {
     fn upload(device: Device, host: &dyn LinearOperator<[T]>) -> Result<Self> {
-        let entries = host.entries().filter(|_| !host.origin().involves_user());
-        let epsilon = entries.map_or(T::EPSILON, Entries::epsilon);
-        let dense = with_kernel(host, |kernel| match kernel.form() {
-            // An ensemble has no entries. Once it is centred, its `f32` members are no longer exact in `f32`.
-            Form::Dense(rows) => Some(DenseMatrix::upload(device, rows, entries.is_some() && kernel.entry_bytes() == 4)),
-            Form::Sparse(_) => None,
-        });
-        let storage = match (dense.flatten(), entries) {
-            (Some(dense), _) => Storage::Dense(dense?),
-            (None, Some(entries)) => Storage::Sparse(SparseMatrix::upload(device, host.shape(), entries)?),
+        let shape = host.shape();
+        let is_own = !host.structure().involves_user();
+        let entries = host.entries().filter(|_| is_own);
+        let storage = match (dense_of(host).filter(|_| is_own), entries) {
+            (Some(dense), _) => {
+                let is_f32 = bytes_of(host) == 4.0 * shape.rows as f64 * shape.cols as f64;
+                // Once they are centred or scaled, `f32` entries are no longer exact in `f32`.
+                let narrow = is_f32 && entries.is_some() && dense.scale == 1.0;
+                Storage::Dense(DeviceDense::upload(device, shape, dense, narrow)?)
+            }
+            (None, Some(entries)) => Storage::Sparse(DeviceSparse::upload(device, shape, entries)?),
             (None, None) => fail!(
                 Unsupported,
-                "only a stored matrix or an ensemble can be moved to a GPU, and this {} operator is neither; \
-                 solve on the host, or implement it for `DeviceVector`",
-                host.shape()
+                "only a stored matrix or an ensemble can be moved to a GPU, and this {shape} operator is neither; \
+                 solve on the host, or implement it for `DeviceVector`"
             ),
         };
-        Ok(Self { storage, epsilon })
+        Ok(Self {
+            storage,
+            epsilon: entries.map(Entries::epsilon),
+        })
     }
 
     /// Where it is.
@@ -65,15 +74,6 @@ impl<T: Real> DeviceMatrix<T> {
             Storage::Sparse(sparse) => sparse.device(),
         }
     }
-}
-
-pub(super) fn ensure_weights_fit<T: Real>(weights: Option<&DeviceVector<T>>, shape: Shape) -> Result {
-    ensure_len("the weights", weights.map_or(shape.rows, Vector::len), shape.rows, "rows of the operator")
-}
-
-/// Some entries of a matrix, which are `f32` if they are `narrow`.
-pub(super) fn read_values<T: Real>(values: &Buffer<u8>, narrow: bool, range: Range<usize>) -> Result<Vec<T>> {
-    if narrow { values.read::<f32>(range).map(|values| convert(&values)) } else { values.read(range) }
 }
 
 impl<T: Real> LinearOperator<DeviceVector<T>> for DeviceMatrix<T> {
@@ -102,20 +102,27 @@ impl<T: Real> LinearOperator<DeviceVector<T>> for DeviceMatrix<T> {
         step.ensure_fits(self.shape())?;
         match &self.storage {
             Storage::Dense(dense) if dense.fuse(&mut step)? => return Ok(()),
-            Storage::Dense(_) => step.update_u(self)?,
+            Storage::Dense(dense) => {
+                dense.apply(step.v, step.scratch)?;
+                step.u.axpby(1.0, step.scratch, -step.alpha);
+            }
             Storage::Sparse(sparse) => sparse.apply(step.v, -step.alpha, step.u)?,
         }
-        let Some(weights) = step.weights else { return self.apply_transpose(step.u, step.z) };
+        let Some(weights) = step.weights else {
+            return self.apply_transpose(step.u, step.z);
+        };
         step.scratch.set_product(weights, step.u);
         self.apply_transpose(step.scratch, step.z)
     }
 
     fn apply_fused_block(&self, steps: &mut [Fused<'_, DeviceVector<T>>]) -> Result {
-        steps.iter_mut().try_for_each(|step| self.apply_fused(step.again()))
+        steps
+            .iter_mut()
+            .try_for_each(|step| self.apply_fused(step.again()))
     }
 
     fn work(&self) -> Option<f64> {
-        let cost = if matches!(self.storage, Storage::Sparse(_)) { 3.0 } else { 1.0 };
+        let cost = if self.is_dense() { 1.0 } else { SPARSE_COST };
         Some(cost * self.stored() as f64)
     }
 
@@ -127,11 +134,47 @@ impl<T: Real> LinearOperator<DeviceVector<T>> for DeviceMatrix<T> {
     }
 
     fn entries(&self) -> Option<&dyn Entries> {
-        Some(self)
+        self.epsilon.and(Some(self))
     }
 
-    fn origin(&self) -> Origin<'_, DeviceVector<T>> {
-        Origin::Library
+    fn structure(&self) -> Structure<'_, DeviceVector<T>> {
+        Structure::Resident(self)
+    }
+}
+
+impl<T: Real> ResidentMatrix<DeviceVector<T>> for DeviceMatrix<T> {
+    fn bytes(&self) -> f64 {
+        match &self.storage {
+            Storage::Dense(dense) => dense.values.bytes() as f64,
+            Storage::Sparse(sparse) => sparse.bytes() as f64,
+        }
+    }
+
+    fn is_dense(&self) -> bool {
+        matches!(self.storage, Storage::Dense(_))
+    }
+
+    fn gram(&self, weights: Option<&DeviceVector<T>>) -> Result<Option<Mat<f64>>> {
+        match &self.storage {
+            Storage::Dense(dense) => dense.gram(weights).map(Some),
+            Storage::Sparse(_) => Ok(None),
+        }
+    }
+
+    fn times(
+        &self,
+        factor: &dyn ResidentMatrix<DeviceVector<T>>,
+    ) -> Result<Option<Box<dyn LinearOperator<DeviceVector<T>>>>> {
+        let factor = (factor as &dyn Any)
+            .downcast_ref::<Self>()
+            .map(|factor| &factor.storage);
+        let (Storage::Sparse(sparse), Some(Storage::Dense(dense))) = (&self.storage, factor) else {
+            return Ok(None);
+        };
+        Ok(Some(Box::new(Self {
+            storage: Storage::Dense(sparse.times(dense)?),
+            epsilon: Some(T::EPSILON),
+        })))
     }
 }
 
@@ -139,10 +182,13 @@ impl<T: Real> Entries for DeviceMatrix<T> {
     fn for_each(&self, rows: Range<usize>, visit: &mut dyn FnMut(usize, usize, f64)) {
         let all = self.shape().rows;
         let height = (ENTRIES_AT_ONCE / (self.stored() / all.max(1)).max(1)).max(1);
-        let listed = blocks(rows.start.min(all)..rows.end.min(all), height).try_for_each(|rows| match &self.storage {
-            Storage::Dense(dense) => dense.for_each(rows, visit),
-            Storage::Sparse(sparse) => sparse.for_each(rows, visit),
-        });
+        let listed =
+            blocks(rows.start.min(all)..rows.end.min(all), height).try_for_each(|rows| match &self
+                .storage
+            {
+                Storage::Dense(dense) => dense.for_each(rows, visit),
+                Storage::Sparse(sparse) => sparse.for_each(rows, visit),
+            });
         self.device().defer(listed);
     }
 
@@ -154,7 +200,7 @@ impl<T: Real> Entries for DeviceMatrix<T> {
     }
 
     fn epsilon(&self) -> f64 {
-        self.epsilon
+        self.epsilon.unwrap_or(T::EPSILON)
     }
 }
 

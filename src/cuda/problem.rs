@@ -5,7 +5,8 @@ use crate::vector::Real;
 use crate::{LinearOperator, Problem, Result};
 
 /// A problem on a GPU, from [`Problem::to_device`].
-pub type DeviceProblem<T = f64> = Problem<DeviceMatrix<T>, DeviceMatrix<T>, DeviceMatrix<T>, DeviceVector<T>>;
+pub type DeviceProblem<T = f64> =
+    Problem<DeviceMatrix<T>, DeviceMatrix<T>, DeviceMatrix<T>, DeviceVector<T>>;
 
 impl<T: Real, G, W, A> Problem<G, W, A, [T]>
 where
@@ -19,7 +20,9 @@ where
     pub fn to_device(&self, device: Device) -> Result<DeviceProblem<T>> {
         let noise = self.noise().moved(|operator| device.matrix(operator))?;
         let prior = self.prior().moved(|operator| device.matrix(operator))?;
-        let forward = device.matrix(self.forward()).map_err(|error| error.at("`forward`"))?;
+        let forward = device
+            .matrix(self.forward())
+            .map_err(|error| error.at("`forward`"))?;
         Problem::with_storage(&device.zeros(0)?, forward, noise, prior)
     }
 }

@@ -9,9 +9,9 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::buffer::Buffer;
-use super::dense::{DenseMatrix, lanes_for};
-use super::matrix::{ensure_weights_fit, read_values};
+use super::dense::{DeviceDense, lanes_for};
 use super::sort::{Compressed, Triplets};
+use super::vector::ensure_weights_fit;
 use super::{Argument, Device, DeviceVector, Kernel, Launch};
 use crate::Result;
 use crate::error::{ensure, ensure_len};
@@ -23,7 +23,7 @@ const MOST_ENTRIES: usize = 4_000_000_000;
 /// A longer line is cut into pieces, so that no thread works on alone.
 const MOST_PER_THREAD: usize = 256;
 
-pub(super) struct SparseMatrix<T> {
+pub(super) struct DeviceSparse<T> {
     pub shape: Shape,
     /// Whether the entries are `f32`. Otherwise they are `T`.
     pub narrow: bool,
@@ -60,8 +60,15 @@ impl Lines {
         let starts = entries.starts.to_host()?;
         let lanes = lanes_for(entries.indices.len / (starts.len() - 1).max(1) / 4);
         let longest = MOST_PER_THREAD * lanes;
-        if starts.windows(2).all(|line| (line[1] - line[0]) as usize <= longest) {
-            return Ok(Self { entries, lanes, pieces: None });
+        if starts
+            .windows(2)
+            .all(|line| (line[1] - line[0]) as usize <= longest)
+        {
+            return Ok(Self {
+                entries,
+                lanes,
+                pieces: None,
+            });
         }
         let mut piece_starts = Vec::new();
         let mut firsts = vec![0];
@@ -70,9 +77,15 @@ impl Lines {
             firsts.push(piece_starts.len() as u32);
         }
         piece_starts.push(entries.indices.len as u32);
-        let pieces =
-            Pieces { starts: Buffer::from_host(device, &piece_starts)?, firsts: Buffer::from_host(device, &firsts)? };
-        Ok(Self { entries, lanes, pieces: Some(pieces) })
+        let pieces = Pieces {
+            starts: Buffer::from_host(device, &piece_starts)?,
+            firsts: Buffer::from_host(device, &firsts)?,
+        };
+        Ok(Self {
+            entries,
+            lanes,
+            pieces: Some(pieces),
+        })
     }
 
     /// Launches a kernel with `lanes` threads for each of the lines, or pieces, that begin at `starts`.
@@ -80,9 +93,21 @@ impl Lines {
     /// # Safety
     ///
     /// As for [`Kernel::launch`], with the `others` after the parameters that describe the lines.
-    unsafe fn launch(&self, kernel: Kernel, starts: &Buffer<u32>, lanes: usize, others: &[&dyn Argument]) -> Result {
+    unsafe fn launch(
+        &self,
+        kernel: Kernel,
+        starts: &Buffer<u32>,
+        lanes: usize,
+        others: &[&dyn Argument],
+    ) -> Result {
         let count = starts.len - 1;
-        let own: [&dyn Argument; 5] = [&count, starts, &self.entries.indices, &self.entries.values, &(lanes as u32)];
+        let own: [&dyn Argument; 5] = [
+            &count,
+            starts,
+            &self.entries.indices,
+            &self.entries.values,
+            &(lanes as u32),
+        ];
         // SAFETY: the caller answers for the others.
         unsafe { kernel.launch(Launch::over(count * lanes), &[&own[..], others].concat()) }
     }
@@ -97,7 +122,11 @@ fn triplets<T: Real>(device: Device, shape: Shape, entries: &dyn Entries) -> Res
         "the sparse {shape} matrix with {most} entries is too large for a GPU, where each of those numbers may be \
          {MOST_ENTRIES}; solve on the host"
     );
-    let (mut rows, mut columns, mut values) = (zeroed::<u32>(most)?, zeroed::<u32>(most)?, zeroed::<T>(most)?);
+    let (mut rows, mut columns, mut values) = (
+        zeroed::<u32>(most)?,
+        zeroed::<u32>(most)?,
+        zeroed::<T>(most)?,
+    );
     let mut len = 0;
     let mut narrow = true;
     let mut is_valid = true;
@@ -109,7 +138,11 @@ fn triplets<T: Real>(device: Device, shape: Shape, entries: &dyn Entries) -> Res
             len += 1;
         }
     });
-    ensure!(is_valid, Inconsistent, "`entries` lists more than it stores, or a place outside the {shape} matrix");
+    ensure!(
+        is_valid,
+        Inconsistent,
+        "`entries` lists more than it stores, or a place outside the {shape} matrix"
+    );
     let values = if narrow {
         Buffer::<f32>::from_host(device, &convert(&values[..len]))?.into_bytes()
     } else {
@@ -117,14 +150,21 @@ fn triplets<T: Real>(device: Device, shape: Shape, entries: &dyn Entries) -> Res
     };
     let rows = Buffer::from_host(device, &rows[..len])?;
     let columns = Buffer::from_host(device, &columns[..len])?;
-    Ok(Triplets { shape, rows, columns, values, narrow })
+    Ok(Triplets {
+        shape,
+        rows,
+        columns,
+        values,
+        narrow,
+    })
 }
 
-impl<T: Real> SparseMatrix<T> {
+impl<T: Real> DeviceSparse<T> {
     pub fn upload(device: Device, shape: Shape, entries: &dyn Entries) -> Result<Self> {
         let triplets = triplets::<T>(device, shape, entries)?;
         let [by_rows, by_columns] = triplets.compress::<T>()?;
-        let module = device.compile_own::<T>(include_str!("kernels/sparse.cu"), triplets.narrow, &[])?;
+        let module =
+            device.compile_own::<T>(include_str!("kernels/sparse.cu"), triplets.narrow, &[])?;
         Ok(Self {
             shape,
             narrow: triplets.narrow,
@@ -148,6 +188,13 @@ impl<T: Real> SparseMatrix<T> {
         self.by_rows.entries.indices.len
     }
 
+    pub fn bytes(&self) -> usize {
+        let Compressed {
+            indices, values, ..
+        } = &self.by_rows.entries;
+        2 * (indices.bytes() + values.bytes())
+    }
+
     /// y ← A·x + keep·y. With keep = 0 the old y is ignored.
     pub fn apply(&self, x: &DeviceVector<T>, keep: f64, y: &mut DeviceVector<T>) -> Result {
         self.shape.ensure_fits(x, y)?;
@@ -164,16 +211,37 @@ impl<T: Real> SparseMatrix<T> {
     /// # Safety
     ///
     /// `out` must have an entry for each of the `lines`, and `input` one for each index.
-    unsafe fn gather(&self, lines: &Lines, input: &DeviceVector<T>, keep: f64, out: &mut DeviceVector<T>) -> Result {
+    unsafe fn gather(
+        &self,
+        lines: &Lines,
+        input: &DeviceVector<T>,
+        keep: f64,
+        out: &mut DeviceVector<T>,
+    ) -> Result {
         let Some(pieces) = &lines.pieces else {
             // SAFETY: the caller answers for the vectors.
-            return unsafe { lines.launch(self.kernels.apply, &lines.entries.starts, lines.lanes, &[input, &keep, out]) };
+            return unsafe {
+                lines.launch(
+                    self.kernels.apply,
+                    &lines.entries.starts,
+                    lines.lanes,
+                    &[input, &keep, out],
+                )
+            };
         };
         let sums = Buffer::<T>::new(self.device(), pieces.starts.len - 1)?;
         // SAFETY: the same, and there is a sum for each piece.
         unsafe {
-            lines.launch(self.kernels.apply, &pieces.starts, lines.lanes, &[input, &0.0f64, &sums])?;
-            self.kernels.add_pieces.launch(Launch::over(out.len()), &[&out.len(), &pieces.firsts, &sums, &keep, out])
+            lines.launch(
+                self.kernels.apply,
+                &pieces.starts,
+                lines.lanes,
+                &[input, &0.0f64, &sums],
+            )?;
+            self.kernels.add_pieces.launch(
+                Launch::over(out.len()),
+                &[&out.len(), &pieces.firsts, &sums, &keep, out],
+            )
         }
     }
 
@@ -182,20 +250,45 @@ impl<T: Real> SparseMatrix<T> {
         let lines = &self.by_columns;
         let squares = Buffer::<f64>::new(self.device(), self.shape.cols)?;
         // SAFETY: there is a weight for each row, and a square for each column.
-        unsafe { lines.launch(self.kernels.row_squares, &lines.entries.starts, lines.lanes, &[&weights, &squares])? };
+        unsafe {
+            lines.launch(
+                self.kernels.row_squares,
+                &lines.entries.starts,
+                lines.lanes,
+                &[&weights, &squares],
+            )?
+        };
         squares.to_host()
     }
 
     /// This matrix times a dense one, of which only the rows that it needs are read.
-    pub fn times(&self, factor: &DenseMatrix<T>) -> Result<DenseMatrix<T>> {
-        ensure_len("a column of the factor", factor.shape.rows, self.shape.cols, "columns of the operator")?;
+    pub fn times(&self, factor: &DeviceDense<T>) -> Result<DeviceDense<T>> {
+        ensure_len(
+            "a column of the factor",
+            factor.shape.rows,
+            self.shape.cols,
+            "columns of the operator",
+        )?;
         let cols = factor.shape.cols;
-        let product = DenseMatrix::<T>::zeros(self.device(), Shape::new(self.shape.rows, cols))?;
+        let product = DeviceDense::<T>::zeros(self.device(), Shape::new(self.shape.rows, cols))?;
         let narrow = u32::from(factor.narrow);
-        let others: [&dyn Argument; 6] =
-            [&cols, &factor.stride, &factor.values, &narrow, &product.stride, &product.values];
+        let others: [&dyn Argument; 6] = [
+            &cols,
+            &factor.stride,
+            &factor.values,
+            &narrow,
+            &product.stride,
+            &product.values,
+        ];
         // SAFETY: the three shapes fit, and nothing else holds the product yet.
-        unsafe { self.by_rows.launch(self.kernels.times, &self.by_rows.entries.starts, lanes_for(cols), &others)? };
+        unsafe {
+            self.by_rows.launch(
+                self.kernels.times,
+                &self.by_rows.entries.starts,
+                lanes_for(cols),
+                &others,
+            )?
+        };
         Ok(product)
     }
 
@@ -205,7 +298,9 @@ impl<T: Real> SparseMatrix<T> {
         let starts = entries.starts.read::<u32>(rows.start..rows.end + 1)?;
         let range = starts[0] as usize..starts[rows.len()] as usize;
         let indices = entries.indices.read::<u32>(range.clone())?;
-        let mut listed = indices.into_iter().zip(read_values::<T>(&entries.values, self.narrow, range)?);
+        let mut listed = indices
+            .into_iter()
+            .zip(entries.values.read_values::<T>(self.narrow, range)?);
         for (i, line) in rows.zip(starts.windows(2)) {
             let row = listed.by_ref().take((line[1] - line[0]) as usize);
             row.for_each(|(j, value)| visit(i, j as usize, value.as_f64()));

@@ -4,16 +4,16 @@
 
 use std::sync::Mutex;
 
-use super::device::lock;
-use super::transfer::pinned;
 use super::Device;
+use super::device::{PerDevice, lock};
+use super::transfer::pinned;
 use crate::Result;
+use crate::vector::Sum;
 
 const PAGE_BYTES: usize = 4096;
 
 /// The addresses of pinned numbers that no sum is using.
-#[derive(Default)]
-pub(super) struct Slots(Mutex<Vec<usize>>);
+static FREE_SLOTS: PerDevice<Mutex<Vec<usize>>> = PerDevice::new();
 
 /// A sum that the device may not have finished.
 pub(super) struct Queued {
@@ -25,7 +25,7 @@ pub(super) struct Queued {
 impl Queued {
     /// `launch` queues a kernel that writes one `f64` to the address that it is given.
     pub fn new(device: Device, launch: impl FnOnce(usize) -> Result) -> Result<Self> {
-        let mut free = lock(&device.0.slots.0);
+        let mut free = lock(FREE_SLOTS.get(device));
         let slot = match free.pop() {
             Some(slot) => slot,
             None => {
@@ -36,8 +36,16 @@ impl Queued {
         };
         drop(free);
         let launched = launch(slot);
-        let queued = Self { device, slot, ticket: device.ticket() };
+        let queued = Self {
+            device,
+            slot,
+            ticket: device.ticket(),
+        };
         launched.map(|()| queued)
+    }
+
+    pub fn into_sum(self) -> Sum {
+        Sum::Queued(Box::new(|| self.get()))
     }
 
     pub fn get(self) -> Result<f64> {
@@ -50,6 +58,6 @@ impl Queued {
 impl Drop for Queued {
     /// If the kernel has yet to run, it still runs before that of the slot's next owner.
     fn drop(&mut self) {
-        lock(&self.device.0.slots.0).push(self.slot);
+        lock(FREE_SLOTS.get(self.device)).push(self.slot);
     }
 }

@@ -14,11 +14,11 @@ use cudarc::driver::sys;
 use rayon::prelude::*;
 
 use super::buffer::Buffer;
-use super::device::lock;
+use super::device::{PerDevice, lock};
 use super::{Argument, Device};
 use crate::Result;
 use crate::error::ensure;
-use crate::vector::zeroed;
+use crate::vector::{Real, convert, zeroed};
 
 const STAGE_BYTES: usize = 16 << 20;
 /// What one thread copies at a time.
@@ -31,14 +31,14 @@ struct Stage {
 }
 
 /// The pairs of stages that no transfer is using. No lock is held while threads work.
-#[derive(Default)]
-pub(super) struct Stages(Mutex<Vec<[Stage; 2]>>);
+static FREE_STAGES: PerDevice<Mutex<Vec<[Stage; 2]>>> = PerDevice::new();
 
 /// Host memory that the device can reach at the same address. It is never freed.
 pub(super) fn pinned(device: Device, bytes: usize) -> Result<usize> {
     let mut memory = null_mut();
     // SAFETY: it writes one pointer.
-    let allocate = || unsafe { sys::cuMemHostAlloc(&mut memory, bytes, sys::CU_MEMHOSTALLOC_DEVICEMAP) };
+    let allocate =
+        || unsafe { sys::cuMemHostAlloc(&mut memory, bytes, sys::CU_MEMHOSTALLOC_DEVICEMAP) };
     device.call("pinning host memory", allocate)?;
     // SAFETY: these bytes have just been allocated.
     unsafe { memory.cast::<u8>().write_bytes(0, bytes) };
@@ -50,34 +50,49 @@ impl Stage {
         let mut event = null_mut();
         let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
         // SAFETY: it writes one handle.
-        device.call("making an event", || unsafe { sys::cuEventCreate(&mut event, flags) })?;
-        Ok(Self { memory: pinned(device, STAGE_BYTES)?, event: event as usize })
+        device.call("making an event", || unsafe {
+            sys::cuEventCreate(&mut event, flags)
+        })?;
+        Ok(Self {
+            memory: pinned(device, STAGE_BYTES)?,
+            event: event as usize,
+        })
     }
 
     /// The first `len` entries, once the last copy is done.
     fn entries<E: Pod>(&mut self, device: Device, len: usize) -> Result<&mut [E]> {
         // SAFETY: the event is never destroyed.
-        device.call("waiting for a copy", || unsafe { sys::cuEventSynchronize(self.event as sys::CUevent) })?;
+        device.call("waiting for a copy", || unsafe {
+            sys::cuEventSynchronize(self.event as sys::CUevent)
+        })?;
         // SAFETY: the memory is initialised and aligned to a page, and the device has finished with it.
-        let all = unsafe { std::slice::from_raw_parts_mut(self.memory as *mut E, STAGE_BYTES / size_of::<E>()) };
+        let all = unsafe {
+            std::slice::from_raw_parts_mut(self.memory as *mut E, STAGE_BYTES / size_of::<E>())
+        };
         Ok(&mut all[..len])
     }
 
-    fn copy(&mut self, device: Device, copy: impl FnOnce(*mut std::ffi::c_void) -> sys::CUresult) -> Result {
+    fn copy(
+        &mut self,
+        device: Device,
+        copy: impl FnOnce(*mut std::ffi::c_void) -> sys::CUresult,
+    ) -> Result {
         device.call("copying", || copy(self.memory as *mut _))?;
         // SAFETY: the event is never destroyed.
-        device.call("copying", || unsafe { sys::cuEventRecord(self.event as sys::CUevent, null_mut()) })
+        device.call("copying", || unsafe {
+            sys::cuEventRecord(self.event as sys::CUevent, null_mut())
+        })
     }
 }
 
 fn with_stages(device: Device, transfer: impl FnOnce(&mut [Stage; 2]) -> Result) -> Result {
-    let spare = lock(&device.0.stages.0).pop();
+    let spare = lock(FREE_STAGES.get(device)).pop();
     let mut stages = match spare {
         Some(stages) => stages,
         None => [Stage::new(device)?, Stage::new(device)?],
     };
     let result = transfer(&mut stages);
-    lock(&device.0.stages.0).push(stages);
+    lock(FREE_STAGES.get(device)).push(stages);
     result
 }
 
@@ -87,20 +102,30 @@ fn for_pieces<E: Send>(entries: &mut [E], work: impl Fn(usize, &mut [E]) + Sync)
     if entries.len() <= len {
         return work(0, entries);
     }
-    entries.par_chunks_mut(len).enumerate().for_each(|(index, piece)| work(index * len, piece));
+    entries
+        .par_chunks_mut(len)
+        .enumerate()
+        .for_each(|(index, piece)| work(index * len, piece));
 }
 
 impl<E: Pod + Send + Sync> Buffer<E> {
     pub fn from_host(device: Device, host: &[E]) -> Result<Self> {
         if size_of_val(host) > PIECE_BYTES {
-            let fill = |first: usize, piece: &mut [E]| piece.copy_from_slice(&host[first..][..piece.len()]);
+            let fill = |first: usize, piece: &mut [E]| {
+                piece.copy_from_slice(&host[first..][..piece.len()])
+            };
             return Self::from_fn(device, host.len(), fill);
         }
         let buffer = Self::new(device, host.len())?;
         if !host.is_empty() {
             // SAFETY: both sides have this size. The driver has read memory that is not pinned when it returns.
             let copy = || unsafe {
-                sys::cuMemcpyHtoDAsync_v2(buffer.bits(), host.as_ptr().cast(), buffer.bytes(), null_mut())
+                sys::cuMemcpyHtoDAsync_v2(
+                    buffer.bits(),
+                    host.as_ptr().cast(),
+                    buffer.bytes(),
+                    null_mut(),
+                )
             };
             device.call("copying", copy)?;
         }
@@ -108,7 +133,11 @@ impl<E: Pod + Send + Sync> Buffer<E> {
     }
 
     /// `fill(index of the first entry, entries)` writes each piece.
-    pub fn from_fn(device: Device, len: usize, fill: impl Fn(usize, &mut [E]) + Sync) -> Result<Self> {
+    pub fn from_fn(
+        device: Device,
+        len: usize,
+        fill: impl Fn(usize, &mut [E]) + Sync,
+    ) -> Result<Self> {
         let buffer = Self::new(device, len)?;
         let step = STAGE_BYTES / size_of::<E>();
         with_stages(device, |stages| {
@@ -119,7 +148,9 @@ impl<E: Pod + Send + Sync> Buffer<E> {
                 let bytes = size_of_val(entries);
                 let target = buffer.bits() + (first * size_of::<E>()) as u64;
                 // SAFETY: both sides have these bytes, and the stage is not touched until its event has passed.
-                stage.copy(device, |memory| unsafe { sys::cuMemcpyHtoDAsync_v2(target, memory, bytes, null_mut()) })?;
+                stage.copy(device, |memory| unsafe {
+                    sys::cuMemcpyHtoDAsync_v2(target, memory, bytes, null_mut())
+                })?;
             }
             Ok(())
         })?;
@@ -134,7 +165,11 @@ impl<E: Pod + Send + Sync> Buffer<E> {
 impl<E: Pod> Buffer<E> {
     /// The entries in `range`, if the memory is taken to hold entries of type `F`.
     pub fn read<F: Pod + Send + Sync>(&self, range: Range<usize>) -> Result<Vec<F>> {
-        ensure!(range.end <= self.bytes() / size_of::<F>(), Shape, "the entries {range:?} are outside a device array");
+        ensure!(
+            range.end <= self.bytes() / size_of::<F>(),
+            Shape,
+            "the entries {range:?} are outside a device array"
+        );
         let device = self.device;
         let mut host = zeroed::<F>(range.len())?;
         let step = STAGE_BYTES / size_of::<F>();
@@ -146,7 +181,8 @@ impl<E: Pod> Buffer<E> {
             }
             let source = self.bits() + (first * size_of::<F>()) as u64;
             // SAFETY: both sides have these bytes, and the stage is not touched until its event has passed.
-            let copy = |memory| unsafe { sys::cuMemcpyDtoHAsync_v2(memory, source, bytes, null_mut()) };
+            let copy =
+                |memory| unsafe { sys::cuMemcpyDtoHAsync_v2(memory, source, bytes, null_mut()) };
             stages[turn % 2].copy(device, copy)
         };
         device.count_synchronisation();
@@ -155,10 +191,23 @@ impl<E: Pod> Buffer<E> {
             for (turn, part) in host.chunks_mut(step).enumerate() {
                 send(stages, turn + 1)?;
                 let arrived = &*stages[turn % 2].entries::<F>(device, part.len())?;
-                for_pieces(part, |first, piece| piece.copy_from_slice(&arrived[first..][..piece.len()]));
+                for_pieces(part, |first, piece| {
+                    piece.copy_from_slice(&arrived[first..][..piece.len()])
+                });
             }
             Ok(())
         })?;
         Ok(host)
+    }
+}
+
+impl Buffer<u8> {
+    /// Some entries of a matrix, which are `f32` if they are `narrow`, and otherwise `T`.
+    pub fn read_values<T: Real>(&self, narrow: bool, range: Range<usize>) -> Result<Vec<T>> {
+        if narrow {
+            self.read::<f32>(range).map(|values| convert(&values))
+        } else {
+            self.read(range)
+        }
     }
 }

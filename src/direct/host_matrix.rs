@@ -6,7 +6,7 @@ use faer::Mat;
 
 use super::times;
 use crate::Result;
-use crate::operator::{Entries, LinearOperator, OnHost, Origin, Shape};
+use crate::operator::{Entries, LinearOperator, OnHost, Shape, Structure};
 use crate::vector::Vector;
 
 pub(crate) struct HostMatrix(pub Mat<f64>);
@@ -17,9 +17,20 @@ impl HostMatrix {
     }
 
     fn on_host(&self) -> OnHost<impl Fn(Vec<f64>, bool) -> Vec<f64>> {
-        let product =
-            |x: Vec<f64>, transposed| times(if transposed { self.0.transpose() } else { self.0.as_ref() }, &x);
-        OnHost { shape: self.size(), product }
+        let product = |x: Vec<f64>, transposed| {
+            times(
+                if transposed {
+                    self.0.transpose()
+                } else {
+                    self.0.as_ref()
+                },
+                &x,
+            )
+        };
+        OnHost {
+            shape: self.size(),
+            product,
+        }
     }
 }
 
@@ -40,8 +51,8 @@ impl<V: Vector + ?Sized> LinearOperator<V> for HostMatrix {
         Some(self)
     }
 
-    fn origin(&self) -> Origin<'_, V> {
-        Origin::Library
+    fn structure(&self) -> Structure<'_, V> {
+        Structure::Library
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod cholesky;
 mod elimination;
+mod fitted;
 mod host_matrix;
 mod inverse_norm;
 mod lower;
@@ -16,13 +17,14 @@ pub(crate) mod wide;
 use faer::{ColRef, MatRef};
 
 pub(crate) use cholesky::Cholesky;
+pub(crate) use fitted::Fitted;
 pub(crate) use host_matrix::HostMatrix;
 pub(crate) use inverse_norm::inverse_norm;
 pub(crate) use lower::Lower;
 pub use pseudoinverse::Pseudoinverse;
 pub(crate) use pseudoinverse::rounding_magnitudes;
 pub(crate) use root::Root;
-pub(crate) use shortest::{Fitted, Shortest, Target, Weighted};
+pub(crate) use shortest::{Shortest, Target, Weighted};
 pub(crate) use sparse::{Analysed, Precision, SparseLower, Upper};
 pub(crate) use symmetric::{SAVED_EPSILON, StoredSymmetric, inverse_roots};
 
@@ -36,5 +38,8 @@ pub(crate) fn times(matrix: MatRef<'_, f64>, x: &[f64]) -> Vec<f64> {
 }
 
 pub(crate) fn failed(what: &str, cause: impl std::fmt::Debug) -> Error {
-    Error::new(ErrorKind::Unsupported, format!("the {what} failed ({cause:?}); use an iterative method"))
+    Error::new(
+        ErrorKind::Unsupported,
+        format!("the {what} failed ({cause:?}); use an iterative method"),
+    )
 }

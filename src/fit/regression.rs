@@ -4,7 +4,7 @@ use crate::Result;
 use crate::direct::Pseudoinverse;
 use crate::error::{ensure, ensure_len};
 use crate::operator::LinearOperator;
-use crate::problem::product;
+use crate::operator::product;
 use crate::vector::{Real, Vector, convert, ensure_finite, norm};
 
 /// The shortest coefficients c that minimise ‖y − Xc‖, by SVD, for any shape and rank of X.
@@ -32,12 +32,21 @@ impl<T: Real> LinearRegression<T> {
     pub fn fit(x: &impl LinearOperator<[T]>, y: &[T]) -> Result<Self> {
         ensure_len("the data", y.len(), x.shape().rows, "rows of the matrix")?;
         let inverse = Pseudoinverse::new(x)?;
-        Ok(Self { coefficients: inverse.solve(y)?, rank: inverse.rank(), singular_values: inverse.singular_values()? })
+        Ok(Self {
+            coefficients: inverse.solve(y)?,
+            rank: inverse.rank(),
+            singular_values: inverse.singular_values()?,
+        })
     }
 
     /// X·c for new samples.
     pub fn predict(&self, x: &impl LinearOperator<[T]>) -> Result<Vec<T>> {
-        ensure_len("a row of the matrix", x.shape().cols, self.coefficients.len(), "coefficients")?;
+        ensure_len(
+            "a row of the matrix",
+            x.shape().cols,
+            self.coefficients.len(),
+            "coefficients",
+        )?;
         product(x, &self.coefficients[..])
     }
 

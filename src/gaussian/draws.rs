@@ -1,18 +1,14 @@
 //! Random draws from the noise and the prior, in whatever form they were given.
 
 use faer::Mat;
-use rand::{Rng, SeedableRng};
-use rand_distr::{Distribution, StandardNormal};
-use rand_xoshiro::Xoshiro256PlusPlus;
-use rayon::prelude::*;
 
-use super::noise::Kind;
+use super::noise_kind::Kind;
 use super::unfactored::Unfactored;
-use super::{Borrowed, BoxedOperator, Noise, Prior, Role, Spread};
+use super::{Borrowed, BoxedOperator, Noise, Prior, Role, Spread, Variates};
 use crate::direct::{Lower, Root};
 use crate::operator::matrices::{block_product, from_columns, upload_columns};
 use crate::operator::{LinearOperator, LowRank, Transpose, to_matrix};
-use crate::vector::{PerEntry, Real, Vector, filled};
+use crate::vector::{PerEntry, Real, Vector};
 use crate::{Error, ErrorKind, Result};
 
 /// What may be spent on a covariance or a precision that has no factor.
@@ -29,44 +25,6 @@ pub(crate) struct DrawLimits {
 /// The least variance that matters, given a unit for each entry.
 type Finest<'a, T> = &'a dyn Fn(&[T]) -> Result<f64>;
 
-/// Seeded vectors of independent entries with mean 0 and variance 1.
-pub(crate) struct Variates {
-    generator: Xoshiro256PlusPlus,
-    /// ±1, which estimate traces best, and not normal.
-    signs: bool,
-}
-
-impl Variates {
-    pub fn normal(seed: u64) -> Self {
-        Self { generator: SeedableRng::seed_from_u64(seed), signs: false }
-    }
-
-    pub fn signs(seed: u64) -> Self {
-        Self { signs: true, ..Self::normal(seed) }
-    }
-
-    /// Each vector has a generator of its own, so the thread count does not matter.
-    pub fn vectors<T: Real>(&mut self, count: usize, len: usize) -> Result<Vec<Vec<T>>> {
-        let (seeds, signs): (Vec<u64>, _) = ((0..count).map(|_| self.generator.next_u64()).collect(), self.signs);
-        let vector = |seed: u64| {
-            let mut generator = Xoshiro256PlusPlus::seed_from_u64(seed);
-            let mut next = || {
-                if signs {
-                    1f64.copysign(generator.next_u64() as i64 as f64)
-                } else {
-                    StandardNormal.sample(&mut generator)
-                }
-            };
-            filled(len, || T::of(next()))
-        };
-        if count * len < 1 << 16 {
-            seeds.into_iter().map(vector).collect()
-        } else {
-            seeds.into_par_iter().map(vector).collect()
-        }
-    }
-}
-
 enum Term<'a, T: Real> {
     Std(&'a PerEntry<T>),
     Factor(BoxedOperator<'a, [T]>),
@@ -82,7 +40,11 @@ pub(crate) struct Drawer<'a, T: Real> {
 }
 
 impl<'a, T: Real> Drawer<'a, T> {
-    pub fn of_noise(noise: &'a Noise<Borrowed<'_, [T]>, T>, len: usize, limits: DrawLimits) -> Result<Self> {
+    pub fn of_noise(
+        noise: &'a Noise<Borrowed<'_, [T]>, T>,
+        len: usize,
+        limits: DrawLimits,
+    ) -> Result<Self> {
         // The data are weighted by Σ⁻¹, so every direction of the noise matters.
         let root = |operator: &dyn Fn() -> BoxedOperator<'a, [T]>, inverse| {
             Term::root(operator, inverse, limits, &|_| Ok(0.0))
@@ -92,11 +54,21 @@ impl<'a, T: Real> Drawer<'a, T> {
             (Kind::LowRank(deviations, _), Some(factor)) => {
                 vec![Term::Std(&deviations.std), Term::Factor(Box::new(factor))]
             }
-            (Kind::Whitener, Some(whitener)) => vec![root(&|| Box::new(LowRank::new(Transpose::new(whitener))), true)?],
-            (kind, Some(operator)) => vec![root(&|| Box::new(operator), matches!(kind, Kind::Precision))?],
+            (Kind::Whitener, Some(whitener)) => vec![root(
+                &|| Box::new(LowRank::new(Transpose::new(whitener))),
+                true,
+            )?],
+            (kind, Some(operator)) => vec![root(
+                &|| Box::new(operator),
+                matches!(kind, Kind::Precision),
+            )?],
             (_, None) => Vec::new(),
         };
-        Ok(Self { len, terms, scale: noise.scale })
+        Ok(Self {
+            len,
+            terms,
+            scale: noise.scale,
+        })
     }
 
     /// A flat block gets arbitrary values, and a regulariser none.
@@ -110,19 +82,32 @@ impl<'a, T: Real> Drawer<'a, T> {
             Spread::Flat | Spread::Operator(Role::Regulariser, _) => None,
             Spread::Std(std) => Some(Term::Std(std)),
             Spread::Operator(Role::Factor, factor) => Some(Term::Factor(Box::new(**factor))),
-            Spread::Operator(role, operator) => {
-                Some(Term::root(&|| Box::new(**operator), *role == Role::Precision, limits, finest)?)
-            }
+            Spread::Operator(role, operator) => Some(Term::root(
+                &|| Box::new(**operator),
+                *role == Role::Precision,
+                limits,
+                finest,
+            )?),
         };
-        Ok(Self { len, terms: term.into_iter().collect(), scale: 1.0 })
+        Ok(Self {
+            len,
+            terms: term.into_iter().collect(),
+            scale: 1.0,
+        })
     }
 
     pub fn draw(&self, count: usize, variates: &mut Variates) -> Result<Vec<Vec<T>>> {
         let mut sum: Option<Vec<Vec<T>>> = None;
         for term in &self.terms {
             let mut draws = term.draw(count, self.len, variates)?;
-            draws.iter_mut().filter(|_| self.scale != 1.0).for_each(|draw| draw.scale(self.scale));
-            sum.iter().flatten().zip(&mut draws).for_each(|(earlier, draw)| draw.axpby(1.0, earlier, 1.0));
+            draws
+                .iter_mut()
+                .filter(|_| self.scale != 1.0)
+                .for_each(|draw| draw.scale(self.scale));
+            sum.iter()
+                .flatten()
+                .zip(&mut draws)
+                .for_each(|(earlier, draw)| draw.axpby(1.0, earlier, 1.0));
             sum = Some(draws);
         }
         Ok(sum.unwrap_or_else(|| vec![vec![T::zero(); self.len]; count]))
@@ -159,7 +144,9 @@ impl<'a, T: Real> Term<'a, T> {
                  Declare observations of no weight missing",
             )
         };
-        Ok(Self::Dense(Lower::of(matrix).ok_or_else(singular)?.inverse_transpose()))
+        Ok(Self::Dense(
+            Lower::of(matrix).ok_or_else(singular)?.inverse_transpose(),
+        ))
     }
 
     fn draw(&self, count: usize, len: usize, variates: &mut Variates) -> Result<Vec<Vec<T>>> {
@@ -167,13 +154,20 @@ impl<'a, T: Real> Term<'a, T> {
             Self::Std(std) => {
                 let mut draws = variates.vectors::<T>(count, len)?;
                 for draw in &mut draws {
-                    draw.iter_mut().enumerate().for_each(|(index, z)| *z = *z * std.at(index));
+                    draw.iter_mut()
+                        .enumerate()
+                        .for_each(|(index, z)| *z = *z * std.at(index));
                 }
                 Ok(draws)
             }
-            Self::Factor(factor) => block_product::<[T]>(factor, &variates.vectors(count, factor.shape().cols)?),
+            Self::Factor(factor) => {
+                block_product::<[T]>(factor, &variates.vectors(count, factor.shape().cols)?)
+            }
             Self::Dense(factor) => {
-                let weights = from_columns::<[f64]>(factor.ncols(), variates.vectors(count, factor.ncols())?)?;
+                let weights = from_columns::<[f64]>(
+                    factor.ncols(),
+                    variates.vectors(count, factor.ncols())?,
+                )?;
                 upload_columns::<[T]>((factor * weights).as_ref(), &[])
             }
             Self::Unfactored(unfactored) => unfactored.draw(count, variates),

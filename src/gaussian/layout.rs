@@ -48,34 +48,47 @@ impl<T: Real> Layout<T> {
     /// The mean, with zeros in the masked cells.
     pub fn plain_mean(&self, len: usize) -> Vec<T> {
         let mut mean = self.mean.to_vec(len);
-        self.masked.iter().for_each(|&(cell, _)| mean[cell] = T::zero());
+        self.masked
+            .iter()
+            .for_each(|&(cell, _)| mean[cell] = T::zero());
         mean
     }
 
     /// u − m, with zeros in the masked cells.
-    pub fn departure(&self, u: &[T]) -> Vec<T> {
-        let mut departure: Vec<T> = u.iter().enumerate().map(|(cell, &u)| u - self.mean.at(cell)).collect();
-        self.masked.iter().for_each(|&(cell, _)| departure[cell] = T::zero());
-        departure
+    pub fn increment(&self, u: &[T]) -> Vec<T> {
+        let mut increment: Vec<T> = u
+            .iter()
+            .enumerate()
+            .map(|(cell, &u)| u - self.mean.at(cell))
+            .collect();
+        self.masked
+            .iter()
+            .for_each(|&(cell, _)| increment[cell] = T::zero());
+        increment
     }
 
-    /// m + `departure`, with its marks in the masked cells.
-    pub fn restore(&self, mut departure: Vec<T>) -> Vec<T> {
+    /// m + `increment`, with its marks in the masked cells.
+    pub fn restore(&self, mut increment: Vec<T>) -> Vec<T> {
         match &self.mean {
-            PerEntry::Each(mean) => departure.axpby(1.0, mean, 1.0),
-            PerEntry::All(mean) => departure.iter_mut().for_each(|u| *u += *mean),
+            PerEntry::Each(mean) => increment.axpby(1.0, mean, 1.0),
+            PerEntry::All(mean) => increment.iter_mut().for_each(|u| *u += *mean),
         }
-        self.marked(departure)
+        self.marked(increment)
     }
 
     /// `field` with the marks in its masked cells.
     pub fn marked(&self, mut field: Vec<T>) -> Vec<T> {
-        self.masked.iter().for_each(|&(cell, gap)| field[cell] = gap);
+        self.masked
+            .iter()
+            .for_each(|&(cell, gap)| field[cell] = gap);
         field
     }
 
     pub fn block_cells(&self) -> Vec<Range<usize>> {
-        self.blocks.iter().map(|block| block.cells.clone()).collect()
+        self.blocks
+            .iter()
+            .map(|block| block.cells.clone())
+            .collect()
     }
 
     pub fn flat_blocks(&self) -> impl Iterator<Item = &Block> {

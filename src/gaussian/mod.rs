@@ -5,25 +5,31 @@ mod draws;
 mod ensemble;
 mod examine;
 mod layout;
+mod low_rank;
 #[cfg(feature = "cuda")]
 mod moved;
 mod noise;
+mod noise_kind;
 mod noise_setup;
 mod penalty;
 mod prior;
+mod prior_setup;
 mod renewal;
 mod setup;
+mod spread;
 mod unfactored;
+mod variates;
 mod weighting;
 
 pub use combined::{Combined, Parts};
-pub(crate) use draws::{DrawLimits, Drawer, Variates};
+pub(crate) use draws::{DrawLimits, Drawer};
 pub(crate) use layout::{Block, Layout};
 pub use noise::Noise;
 pub use prior::{Prior, Rescaled};
-pub(crate) use prior::{Role, Spread};
 pub(crate) use renewal::Freshness;
+pub(crate) use spread::{Role, Spread};
 pub(crate) use unfactored::unit_scales;
+pub(crate) use variates::Variates;
 pub(crate) use weighting::NoiseWeights;
 
 use std::sync::OnceLock;

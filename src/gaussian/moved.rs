@@ -9,7 +9,12 @@ use crate::vector::Real;
 impl<W, T: Real> Noise<W, T> {
     /// `copy` must give the same matrix, as the set-up is shared.
     pub(crate) fn moved<B>(&self, copy: impl FnOnce(&W) -> Result<B>) -> Result<Noise<B, T>> {
-        let operator = self.operator.as_deref().map(copy).transpose().map_err(|error| error.at(self.kind.name()))?;
+        let operator = self
+            .operator
+            .as_deref()
+            .map(copy)
+            .transpose()
+            .map_err(|error| error.at(self.kind.name()))?;
         Ok(Noise {
             kind: self.kind.clone(),
             operator: operator.map(Arc::new),
@@ -26,10 +31,15 @@ impl<A, T: Real> Prior<A, T> {
         let spread = match &self.spread {
             Spread::Flat => Spread::Flat,
             Spread::Std(std) => Spread::Std(std.clone()),
-            Spread::Operator(role, operator) => {
-                Spread::Operator(*role, Arc::new(copy(operator).map_err(|error| error.at(role.name()))?))
-            }
+            Spread::Operator(role, operator) => Spread::Operator(
+                *role,
+                Arc::new(copy(operator).map_err(|error| error.at(role.name()))?),
+            ),
         };
-        Ok(Prior { spread, layout: self.layout.clone(), setup: self.setup.clone() })
+        Ok(Prior {
+            spread,
+            layout: self.layout.clone(),
+            setup: self.setup.clone(),
+        })
     }
 }

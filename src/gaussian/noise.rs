@@ -1,19 +1,15 @@
 //! The ways to give the noise covariance Σ.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use super::noise_setup::Setup;
-use super::weighting::LowRankCore;
+use super::noise_kind::{Deviations, Kind, Setup};
 use super::{Borrowed, BoxedOperator};
 use crate::Result;
 use crate::debug::debug_as;
-use crate::direct::{Cholesky, StoredSymmetric};
 use crate::error::{ensure, fail};
-use crate::operator::{LinearOperator, NoOperator, valid_entries};
-use crate::vector::{PerEntry, Real, Vector, convert, power_of_two_near};
+use crate::operator::{LinearOperator, NoOperator};
+use crate::vector::{PerEntry, Real, Vector};
 
-pub(super) const COVARIANCE: &str = "the noise covariance";
-pub(super) const PRECISION: &str = "the noise precision";
 /// The ratio of the largest std to the smallest, up to which a solver takes Σ without scaling.
 const EVEN_UP_TO: f64 = 64.0;
 
@@ -40,101 +36,22 @@ pub struct Noise<W = NoOperator, T = f64> {
     pub(super) setup: Arc<Setup<T>>,
 }
 
-#[derive(Clone)]
-pub(super) enum Kind<T> {
-    Independent(Deviations<T>),
-    /// The operator is a stored Σ.
-    Factored(Deviations<f64>, Arc<(StoredSymmetric, Cholesky)>),
-    /// The operator is the A of diag + AAᵀ.
-    LowRank(Deviations<T>, Arc<OnceLock<LowRankCore>>),
-    Whitener,
-    Precision,
-    /// The operator is Σ, by products alone.
-    Covariance,
-}
-
-impl<T: Real> Kind<T> {
-    fn of_covariance<V: Vector + ?Sized>(covariance: &dyn LinearOperator<V>) -> Result<Self> {
-        let Some(entries) = valid_entries(covariance).map_err(|error| error.at(COVARIANCE))? else {
-            return Ok(Self::Covariance);
-        };
-        let matrix = StoredSymmetric::new(COVARIANCE, covariance.shape(), entries)?;
-        if let Some(i) = matrix.scale.iter().position(|&std| std == 0.0) {
-            fail!(NotPositive, "{COVARIANCE} is not positive definite: its diagonal is 0 at index {i}");
-        }
-        if matrix.is_diagonal {
-            return Ok(Self::Independent(Deviations::new(convert(&matrix.scale).into())?));
-        }
-        Ok(match Cholesky::new(COVARIANCE, &matrix, entries, &|_| true)? {
-            Some(factor) => Self::Factored(Deviations::new((&matrix.scale).into())?, Arc::new((matrix, factor))),
-            None => Self::Covariance,
-        })
-    }
-
-    fn of_precision<V: Vector + ?Sized>(precision: &dyn LinearOperator<V>) -> Result<Self> {
-        if let Some(entries) = valid_entries(precision).map_err(|error| error.at(PRECISION))? {
-            StoredSymmetric::new(PRECISION, precision.shape(), entries)?.ensure_semidefinite(PRECISION, entries)?;
-        }
-        Ok(Self::Precision)
-    }
-
-    /// The same way to give the noise, with nothing left of an earlier state of its `operator`.
-    pub fn renewed<V: Vector + ?Sized>(&self, operator: &dyn LinearOperator<V>) -> Result<Self> {
-        match self {
-            Self::Independent(_) | Self::Factored(..) | Self::Covariance => Self::of_covariance(operator),
-            Self::Precision => Self::of_precision(operator),
-            Self::LowRank(deviations, _) => Ok(Self::LowRank(deviations.clone(), Arc::default())),
-            Self::Whitener => Ok(Self::Whitener),
-        }
-    }
-
-    /// That of the operator.
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Independent(_) | Self::Factored(..) | Self::Covariance => COVARIANCE,
-            Self::Precision => PRECISION,
-            Self::LowRank(..) => "the noise factor",
-            Self::Whitener => "the noise whitener",
-        }
-    }
-}
-
-/// Standard deviations, with a unit that keeps the weights 1/σ² within range.
-#[derive(Clone)]
-pub(super) struct Deviations<T> {
-    pub std: PerEntry<T>,
-    pub unit: f64,
-}
-
-impl<T: Real> Deviations<T> {
-    fn new(std: PerEntry<T>) -> Result<Self> {
-        let (least, most) = std.values().iter().fold((f64::INFINITY, 0.0f64), |(least, most), value| {
-            (least.min(value.as_f64()), most.max(value.as_f64()))
-        });
-        let widest = T::max_value().as_f64().sqrt();
-        ensure!(
-            most / least <= widest,
-            InvalidInput,
-            "the noise std runs from {least:e} to {most:e}, a ratio above {widest:.0e}; declare useless observations missing"
-        );
-        let unit = if least == most { least } else { power_of_two_near(least.sqrt() * most.sqrt()) };
-        Ok(Self { std, unit })
-    }
-
-    /// (unit/σᵢ)².
-    pub fn weight(&self, index: usize) -> f64 {
-        (self.unit / self.std.at(index).as_f64()).powi(2)
-    }
-}
-
 fn ensure_positive<T: Real>(what: &str, values: &PerEntry<T>) -> Result {
-    if let Some(index) = values.values().iter().position(|&value| value == T::infinity()) {
+    if let Some(index) = values
+        .values()
+        .iter()
+        .position(|&value| value == T::infinity())
+    {
         fail!(
             NotFinite,
             "{what} is inf at index {index}; give an observation of no weight any finite one, and declare it missing"
         );
     }
-    values.ensure_each(what, |value| value > T::zero(), "it must be positive: for exact data, give a small one")
+    values.ensure_each(
+        what,
+        |value| value > T::zero(),
+        "it must be positive: for exact data, give a small one",
+    )
 }
 
 impl<T: Real> Noise<NoOperator, T> {
@@ -162,14 +79,27 @@ impl<T: Real> Noise<NoOperator, T> {
         let Kind::Independent(deviations) = self.kind else {
             fail!(Unsupported, "only independent noise takes a low-rank part")
         };
-        deviations.std.ensure_len("the noise std", factor.shape().rows, "rows of the noise factor")?;
-        Ok(Noise::new(Kind::LowRank(deviations, Arc::default()), Some(factor)))
+        deviations.std.ensure_len(
+            "the noise std",
+            factor.shape().rows,
+            "rows of the noise factor",
+        )?;
+        Ok(Noise::new(
+            Kind::LowRank(deviations, Arc::default()),
+            Some(factor),
+        ))
     }
 }
 
 impl<W, T: Real> Noise<W, T> {
     fn new(kind: Kind<T>, operator: Option<W>) -> Self {
-        Self { kind, operator: operator.map(Arc::new), scale: 1.0, folded_scale: 1.0, setup: Arc::default() }
+        Self {
+            kind,
+            operator: operator.map(Arc::new),
+            scale: 1.0,
+            folded_scale: 1.0,
+            setup: Arc::default(),
+        }
     }
 
     /// Σ itself.
@@ -182,7 +112,10 @@ impl<W, T: Real> Noise<W, T> {
     where
         W: LinearOperator<V>,
     {
-        Ok(Self::new(Kind::of_covariance(&covariance)?, Some(covariance)))
+        Ok(Self::new(
+            Kind::of_covariance(&covariance)?,
+            Some(covariance),
+        ))
     }
 
     /// Σ⁻¹, as any operator.
@@ -211,7 +144,8 @@ impl<W, T: Real> Noise<W, T> {
         match &mut self.kind {
             Kind::Independent(deviations) => {
                 let std = deviations.std.map(|std| T::of(factor * std.as_f64()));
-                *deviations = ensure_positive("the scaled noise std", &std).and_then(|()| Deviations::new(std))?;
+                *deviations = ensure_positive("the scaled noise std", &std)
+                    .and_then(|()| Deviations::new(std))?;
                 self.folded_scale *= factor;
             }
             _ => self.scale *= factor,
@@ -224,15 +158,26 @@ impl<W, T: Real> Noise<W, T> {
     where
         W: LinearOperator<[T]> + 'a,
     {
-        let operator = self.operator.map(|operator| Arc::new(Box::new(operator) as BoxedOperator<'a, [T]>));
-        Noise { kind: self.kind, operator, scale: self.scale, folded_scale: self.folded_scale, setup: self.setup }
+        let operator = self
+            .operator
+            .map(|operator| Arc::new(Box::new(operator) as BoxedOperator<'a, [T]>));
+        Noise {
+            kind: self.kind,
+            operator,
+            scale: self.scale,
+            folded_scale: self.folded_scale,
+            setup: self.setup,
+        }
     }
 
     pub(crate) fn erased<V: Vector<Scalar = T> + ?Sized>(&self) -> Noise<Borrowed<'_, V>, T>
     where
         W: LinearOperator<V>,
     {
-        let operator = self.operator.as_deref().map(|operator| Arc::new(operator as Borrowed<'_, V>));
+        let operator = self
+            .operator
+            .as_deref()
+            .map(|operator| Arc::new(operator as Borrowed<'_, V>));
         Noise {
             kind: self.kind.clone(),
             operator,
@@ -255,10 +200,18 @@ impl<W, T: Real> Noise<W, T> {
         let Some(std) = self.independent_std() else {
             fail!(Unsupported, "a robust fit's weights need independent noise")
         };
-        let widened =
-            |(row, &factor): (usize, &T)| if factor > T::zero() { std.at(row) / factor.sqrt() } else { std.at(row) };
+        let widened = |(row, &factor): (usize, &T)| {
+            if factor > T::zero() {
+                std.at(row) / factor.sqrt()
+            } else {
+                std.at(row)
+            }
+        };
         let std: Vec<T> = factors.iter().enumerate().map(widened).collect();
-        Ok(Self::new(Kind::Independent(Deviations::new(std.into())?), None))
+        Ok(Self::new(
+            Kind::Independent(Deviations::new(std.into())?),
+            None,
+        ))
     }
 
     /// Σ, if products with it are all that is known and a solver can use them as they are.
@@ -268,17 +221,29 @@ impl<W, T: Real> Noise<W, T> {
         let is_even = || {
             let sizes = self.findings().input_sizes;
             let largest = sizes.values().iter().copied().fold(0.0, f64::max);
-            sizes.values().iter().all(|size| size * EVEN_UP_TO >= largest)
+            sizes
+                .values()
+                .iter()
+                .all(|size| size * EVEN_UP_TO >= largest)
         };
-        self.operator.as_deref().filter(|_| matches!(self.kind, Kind::Covariance) && is_even())
+        self.operator
+            .as_deref()
+            .filter(|_| matches!(self.kind, Kind::Covariance) && is_even())
     }
 
     /// The operator with its name, if a user's code runs in it.
-    pub(crate) fn users_operator<V: Vector<Scalar = T> + ?Sized>(&self) -> Option<(Arc<W>, &'static str)>
+    pub(crate) fn users_operator<V: Vector<Scalar = T> + ?Sized>(
+        &self,
+    ) -> Option<(Arc<W>, &'static str)>
     where
         W: LinearOperator<V>,
     {
-        Some((self.operator.clone().filter(|operator| operator.origin().involves_user())?, self.kind.name()))
+        Some((
+            self.operator
+                .clone()
+                .filter(|operator| operator.structure().involves_user())?,
+            self.kind.name(),
+        ))
     }
 }
 

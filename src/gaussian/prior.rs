@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::setup::Setup;
-use super::{Borrowed, BoxedOperator, Layout};
+use super::spread::ensure_not_negative;
+use super::{Borrowed, BoxedOperator, Layout, Role, Spread};
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::{ensure, ensure_len};
@@ -34,35 +35,6 @@ pub struct Prior<A = NoOperator, T = f64> {
 /// The operator of a prior made by [`Prior::scaled`].
 pub type Rescaled<A, T = f64> = Scaled<Arc<A>, [T]>;
 
-pub(crate) enum Spread<A, T> {
-    Flat,
-    Std(PerEntry<T>),
-    Operator(Role, Arc<A>),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Role {
-    Factor,
-    Covariance,
-    Precision,
-    Regulariser,
-}
-
-impl Role {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Factor => "the prior factor",
-            Self::Covariance => "the prior covariance",
-            Self::Precision => "the prior precision",
-            Self::Regulariser => "the regulariser",
-        }
-    }
-}
-
-pub(super) fn ensure_not_negative<T: Real>(what: &str, values: &PerEntry<T>) -> Result {
-    values.ensure_each(what, |value| value >= T::zero(), "it must not be negative")
-}
-
 impl<T: Real> Prior<NoOperator, T> {
     /// Independent unknowns with one standard deviation, or one each. A zero holds an unknown at
     /// its mean.
@@ -87,7 +59,11 @@ impl<T: Real> Prior<NoOperator, T> {
 
 impl<A, T: Real> Prior<A, T> {
     pub(super) fn new(len: Option<usize>, spread: Spread<A, T>) -> Self {
-        Self { spread, layout: Layout::new(len), setup: Arc::default() }
+        Self {
+            spread,
+            layout: Layout::new(len),
+            setup: Arc::default(),
+        }
     }
 
     pub(super) fn of_operator<V: Vector + ?Sized>(role: Role, operator: A) -> Self
@@ -95,7 +71,11 @@ impl<A, T: Real> Prior<A, T> {
         A: LinearOperator<V>,
     {
         let shape = operator.shape();
-        let len = if role == Role::Regulariser { shape.cols } else { shape.rows };
+        let len = if role == Role::Regulariser {
+            shape.cols
+        } else {
+            shape.rows
+        };
         Self::new(Some(len), Spread::Operator(role, Arc::new(operator)))
     }
 
@@ -139,14 +119,19 @@ impl<A, T: Real> Prior<A, T> {
     where
         A: LinearOperator<V>,
     {
-        Ok(Self { setup: Arc::new(Setup::of_symmetric(role, &operator)?), ..Self::of_operator(role, operator) })
+        Ok(Self {
+            setup: Arc::new(Setup::of_symmetric(role, &operator)?),
+            ..Self::of_operator(role, operator)
+        })
     }
 
     /// The same spread around another mean: one number, or one for each unknown.
     pub fn with_mean(mut self, mean: impl Into<PerEntry<T>>) -> Result<Self> {
         let mean = mean.into();
         if let Some(len) = mean.len() {
-            self = self.with_len(len).map_err(|error| error.at("the prior mean"))?;
+            self = self
+                .with_len(len)
+                .map_err(|error| error.at("the prior mean"))?;
         }
         self.layout.mean = mean;
         let unmasked = if self.layout.masked.is_empty() {
@@ -160,7 +145,12 @@ impl<A, T: Real> Prior<A, T> {
 
     /// Says how many unknowns there are. A block needs this if nothing else gives its size.
     pub fn with_len(mut self, len: usize) -> Result<Self> {
-        ensure_len("it", len, self.layout.len.unwrap_or(len), "unknowns of the prior")?;
+        ensure_len(
+            "it",
+            len,
+            self.layout.len.unwrap_or(len),
+            "unknowns of the prior",
+        )?;
         self.layout.len = Some(len);
         Ok(self)
     }
@@ -193,7 +183,11 @@ impl<A, T: Real> Prior<A, T> {
                 Spread::Operator(role, Arc::new(Scaled::new(factor.powi(power), operator)?))
             }
         };
-        Ok(Prior { spread, layout: self.layout, setup: Arc::new(self.setup.scaled(factor)) })
+        Ok(Prior {
+            spread,
+            layout: self.layout,
+            setup: Arc::new(self.setup.scaled(factor)),
+        })
     }
 
     /// The mean m.
@@ -206,16 +200,28 @@ impl<A, T: Real> Prior<A, T> {
     where
         A: LinearOperator<[T]> + 'a,
     {
-        let spread = self.spread.map(|operator| Arc::new(Box::new(operator.clone()) as BoxedOperator<'a, [T]>));
-        Prior { spread, layout: self.layout, setup: self.setup }
+        let spread = self
+            .spread
+            .map(|operator| Arc::new(Box::new(operator.clone()) as BoxedOperator<'a, [T]>));
+        Prior {
+            spread,
+            layout: self.layout,
+            setup: self.setup,
+        }
     }
 
     pub(crate) fn erased<V: Vector<Scalar = T> + ?Sized>(&self) -> Prior<Borrowed<'_, V>, T>
     where
         A: LinearOperator<V>,
     {
-        let spread = self.spread.map(|operator| Arc::new(&**operator as Borrowed<'_, V>));
-        Prior { spread, layout: self.layout.clone(), setup: self.setup.clone() }
+        let spread = self
+            .spread
+            .map(|operator| Arc::new(&**operator as Borrowed<'_, V>));
+        Prior {
+            spread,
+            layout: self.layout.clone(),
+            setup: self.setup.clone(),
+        }
     }
 
     /// The operator that gives the spread: the factor, the covariance, the precision or the regulariser.
@@ -243,32 +249,20 @@ impl<A, T: Real> Prior<A, T> {
 
     /// Whether u gives the solver's unknown and the penalty, with no need for w or b.
     pub(crate) fn is_known_from_u(&self) -> bool {
-        !matches!(self.spread, Spread::Operator(Role::Factor | Role::Covariance, _))
-    }
-}
-
-impl<A, T: Clone> Spread<A, T> {
-    fn map<'a, B>(&'a self, function: impl FnOnce(&'a Arc<A>) -> Arc<B>) -> Spread<B, T> {
-        match self {
-            Self::Flat => Spread::Flat,
-            Self::Std(std) => Spread::Std(std.clone()),
-            Self::Operator(role, operator) => Spread::Operator(*role, function(operator)),
-        }
-    }
-
-    /// The role of the operator. Independent unknowns have a factor, and a flat prior has none.
-    pub fn role(&self) -> Option<Role> {
-        match self {
-            Self::Flat => None,
-            Self::Std(_) => Some(Role::Factor),
-            Self::Operator(role, _) => Some(*role),
-        }
+        !matches!(
+            self.spread,
+            Spread::Operator(Role::Factor | Role::Covariance, _)
+        )
     }
 }
 
 impl<A, T: Clone> Clone for Prior<A, T> {
     fn clone(&self) -> Self {
-        Self { spread: self.spread.map(Arc::clone), layout: self.layout.clone(), setup: self.setup.clone() }
+        Self {
+            spread: self.spread.map(Arc::clone),
+            layout: self.layout.clone(),
+            setup: self.setup.clone(),
+        }
     }
 }
 

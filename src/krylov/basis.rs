@@ -1,18 +1,19 @@
-//! Keeps the gradients orthogonal, as exact arithmetic would. Otherwise rounding makes the solver
-//! find the largest eigenvalues again and again.
+//! Reorthogonalisation.
 //!
-//! A basis grows while that pays and fits. Then it shrinks to the eigenvectors that have been found,
-//! which are few, and are the ones that would come back most often.
+//! Problem: rounding makes the gradients lose their orthogonality, and the solver then finds the
+//! largest eigenvalues again and again.
+//! Method: each gradient is orthogonalised against all before it, while that pays and fits. Then
+//! the basis shrinks to the Ritz vectors that have converged, since orthogonality is lost only along those.
+//! Paper: Parlett and Scott (1979), "The Lanczos algorithm with selective orthogonalization".
 
 use faer::{Mat, Side};
 
 use super::Tridiagonal;
+use super::host_rows::HostRows;
 use super::metric::Pair;
 use crate::Result;
-use crate::operator::Shape;
-use crate::operator::kernel::project_out;
-use crate::vector::parallel::blocks;
-use crate::vector::{Pool, Real, Vector, host, host_mut, norm, zeroed};
+use crate::costs::{BASIS_FREE_SHARE, BASIS_SHARE_PER_DECAY, BASIS_WRITING};
+use crate::vector::{Rows, Sum, Vector, epsilon};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct BasisLimits {
@@ -21,12 +22,6 @@ pub(crate) struct BasisLimits {
     pub iteration_work: f64,
 }
 
-/// The share of an iteration's cost that a basis may always add. Its average is half of that.
-const FREE_SHARE: f64 = 0.2;
-/// The further share for each e-folding by which the spectrum's unfound part is below its top.
-const SHARE_PER_DECAY: f64 = 0.3;
-/// Writing a vector to fresh memory takes as long as reading this many.
-const WRITING: usize = 12;
 /// A spectrum that has fallen by less than this, after this many steps, loses no orthogonality that matters.
 const FLAT_BELOW: f64 = 1.5;
 const FLAT_AFTER: usize = 6;
@@ -38,46 +33,52 @@ const MOST_EXAMINED: usize = 256;
 const FOUND_WITHIN: f64 = 64.0;
 
 /// The gradients so far, or the eigenvectors that they span, at unit length and row after row.
-pub(super) struct Basis<T: Real> {
-    duals: Vec<T>,
-    /// Empty where there is no metric.
-    primals: Vec<T>,
+pub(super) struct Basis<V: Vector + ?Sized> {
+    rows: Box<dyn Rows<V>>,
+    capacity: usize,
     count: usize,
     len: usize,
     dimension: usize,
-    coefficients: Vec<T>,
     /// The Lanczos matrix of the gradients, until the basis has shrunk.
     steps: Option<Tridiagonal>,
     iteration_work: f64,
-    spares: Pool<[T]>,
 }
 
-impl<T: Real> Basis<T> {
+impl<V: Vector + ?Sized> Basis<V> {
     /// A basis of at most `dimension` vectors that begins with `first`, if the limits make one worthwhile.
-    pub fn new<V: Vector<Scalar = T> + ?Sized>(
-        (first, length): (&Pair<V>, f64),
+    pub fn new(
+        first: &Pair<V>,
+        length: f64,
         dimension: usize,
         limits: BasisLimits,
     ) -> Result<Option<Self>> {
-        let (len, arrays) = (first.dual.len().max(1), 1 + usize::from(first.is_paired()));
+        let len = first.dual.len().max(1);
+        let arrays = 1 + usize::from(first.is_paired());
         let affordable = 4.0 * limits.iteration_work / (2 * len) as f64;
-        let capacity = (limits.bytes / size_of::<T>() / arrays / len).min(affordable as usize);
-        let too_dear = ((2 * FLAT_AFTER + WRITING) * len) as f64 > FREE_SHARE * limits.iteration_work;
-        if capacity < FEWEST || dimension == 0 || too_dear || first.dual.as_host().is_none() {
+        let capacity =
+            (limits.bytes / size_of::<V::Scalar>() / arrays / len).min(affordable as usize);
+        let too_dear = ((2 * FLAT_AFTER + BASIS_WRITING) * len) as f64
+            > BASIS_FREE_SHARE * limits.iteration_work;
+        if capacity < FEWEST || dimension == 0 || too_dear {
             return Ok(None);
         }
-        // Pages are not touched until a vector is written to them.
         let capacity = capacity.min(dimension);
+        let rows = match first.dual.as_host() {
+            Some(_) => {
+                Some(Box::new(HostRows::new(capacity, len, first.is_paired())?) as Box<dyn Rows<V>>)
+            }
+            None => first.dual.rows_like(capacity, first.is_paired())?,
+        };
+        let Some(rows) = rows else { return Ok(None) };
+        let steps = Some(Tridiagonal::default());
         let mut basis = Self {
-            duals: zeroed(capacity * len)?,
-            primals: zeroed((arrays - 1) * capacity * len)?,
+            rows,
+            capacity,
             count: 0,
             len,
             dimension,
-            coefficients: zeroed(capacity)?,
-            steps: Some(Tridiagonal::default()),
+            steps,
             iteration_work: limits.iteration_work,
-            spares: Pool::default(),
         };
         basis.push(first, length).map(|()| Some(basis))
     }
@@ -89,14 +90,17 @@ impl<T: Real> Basis<T> {
 
     /// Records a step of CG length `gamma` and gradient ratio `delta`.
     pub fn record(&mut self, gamma: f64, delta: f64) {
-        self.steps.iter_mut().for_each(|steps| steps.push_step(gamma, delta));
+        self.steps
+            .iter_mut()
+            .for_each(|steps| steps.push_step(gamma, delta));
     }
 
     /// Adds the next vector, or shrinks. The spectrum has fallen by `decay`. Successive vectors
     /// `alternate` in sign from Lanczos's if they are CG's. Returns whether the basis is still of use.
-    pub fn offer<V: Vector<Scalar = T> + ?Sized>(
+    pub fn offer(
         &mut self,
-        (vector, length): (&Pair<V>, f64),
+        vector: &Pair<V>,
+        length: f64,
         decay: f64,
         alternate: bool,
     ) -> Result<bool> {
@@ -105,61 +109,60 @@ impl<T: Real> Basis<T> {
         } else if self.is_whole() && self.has_room(decay) {
             self.push(vector, length)?;
         } else if let Some(steps) = self.steps.take() {
-            self.shrink(&steps, if alternate { -1.0 } else { 1.0 });
+            self.shrink(&steps, if alternate { -1.0 } else { 1.0 })?;
         }
         Ok(self.count > 0)
     }
 
     fn has_room(&self, decay: f64) -> bool {
-        let share = FREE_SHARE + SHARE_PER_DECAY * (decay.ln() - 1.0).max(0.0);
-        let is_flat = self.count >= FLAT_AFTER && decay < FLAT_BELOW && self.iteration_work.is_finite();
-        let cost = ((2 * self.count + WRITING) * self.len) as f64;
-        self.count < self.coefficients.len() && !is_flat && cost <= share * self.iteration_work
+        let share = BASIS_FREE_SHARE + BASIS_SHARE_PER_DECAY * (decay.ln() - 1.0).max(0.0);
+        let is_flat =
+            self.count >= FLAT_AFTER && decay < FLAT_BELOW && self.iteration_work.is_finite();
+        let cost = ((2 * self.count + BASIS_WRITING) * self.len) as f64;
+        self.count < self.capacity && !is_flat && cost <= share * self.iteration_work
     }
 
-    fn push<V: Vector<Scalar = T> + ?Sized>(&mut self, gradient: &Pair<V>, length: f64) -> Result {
-        let place = self.count * self.len..(self.count + 1) * self.len;
-        self.duals[place.clone()].axpby(1.0 / length, host(&*gradient.dual)?, 0.0);
-        if gradient.is_paired() {
-            self.primals[place].axpby(1.0 / length, host(gradient.primal())?, 0.0);
-        }
+    fn push(&mut self, gradient: &Pair<V>, length: f64) -> Result {
+        self.rows
+            .set(self.count, 1.0 / length, &gradient.dual, gradient.primal())?;
         self.count += 1;
         Ok(())
     }
 
     /// Replaces the gradients by the Ritz vectors that have converged.
-    fn shrink(&mut self, steps: &Tridiagonal, sign: f64) {
+    fn shrink(&mut self, steps: &Tridiagonal, sign: f64) -> Result {
         // A basis that spans the whole space leaves nothing but rounding to iterate on.
-        let order = if self.count < self.dimension { steps.diagonal.len().min(MOST_EXAMINED) } else { 0 };
-        let len = self.len;
+        let order = if self.count < self.dimension {
+            steps.diagonal.len().min(MOST_EXAMINED)
+        } else {
+            0
+        };
+        self.count = 0;
         let entry = |i: usize, j: usize| match i.abs_diff(j) {
             0 => steps.diagonal[i],
             1 => sign * steps.beside[i.min(j)],
             _ => 0.0,
         };
-        let eigen = (order >= FEWEST).then(|| Mat::from_fn(order, order, entry).self_adjoint_eigen(Side::Lower));
-        let Some(Ok(eigen)) = eigen else { return self.count = 0 };
-        let most = FOUND_WITHIN * T::EPSILON * steps.size() / steps.beside[order - 1];
-        let found: Vec<usize> = (0..order).filter(|&k| eigen.U()[(order - 1, k)].abs() <= most).collect();
+        let eigen = (order >= FEWEST)
+            .then(|| Mat::from_fn(order, order, entry).self_adjoint_eigen(Side::Lower));
+        let Some(Ok(eigen)) = eigen else {
+            return Ok(());
+        };
+        let most = FOUND_WITHIN * epsilon::<V>() * steps.size() / steps.beside[order - 1];
+        let found: Vec<usize> = (0..order)
+            .filter(|&k| eigen.U()[(order - 1, k)].abs() <= most)
+            .collect();
         let mixing = Mat::from_fn(order, found.len(), |i, k| eigen.U()[(i, found[k])]);
-        for rows in [&mut self.duals, &mut self.primals].into_iter().filter(|rows| !rows.is_empty()) {
-            for strip in blocks(0..if found.is_empty() { 0 } else { len }, 512) {
-                let mixed = Mat::from_fn(strip.len(), order, |j, i| rows[i * len + strip.start + j].as_f64()) * &mixing;
-                for (k, row) in rows.chunks_mut(len).take(found.len()).enumerate() {
-                    row[strip.clone()].iter_mut().zip(mixed.col_as_slice(k)).for_each(|(out, &new)| *out = T::of(new));
-                }
-            }
-            rows.truncate(found.len() * len);
-            rows.shrink_to_fit();
-        }
         self.count = found.len();
+        if found.is_empty() {
+            Ok(())
+        } else {
+            self.rows.mix(mixing.as_ref())
+        }
     }
 
     /// Removes from `dual` what rounding has left in it of the basis. Returns the length of that.
-    pub fn orthogonalise<V: Vector<Scalar = T> + ?Sized>(&mut self, dual: &mut V) -> Result<f64> {
-        let primals = if self.primals.is_empty() { &self.duals } else { &self.primals };
-        let (shape, coefficients) = (Shape::new(self.count, self.len), &mut self.coefficients[..self.count]);
-        project_out(shape, [primals, &self.duals], coefficients, host_mut(dual)?, &self.spares)?;
-        norm(&*coefficients)
+    pub fn orthogonalise(&mut self, dual: &mut V) -> Result<Sum> {
+        self.rows.project_out(self.count, dual)
     }
 }

@@ -1,19 +1,16 @@
-//! LSQR (Paige and Saunders, 1982): Golub–Kahan bidiagonalisation of [B; L], with a metric on each
-//! side. It takes the steps of CG on the normal equations without squaring the condition number.
+//! LSQR.
+//!
+//! Problem: minimise ‖y − Bx‖²_M + ‖Lx‖².
+//! Method: Golub–Kahan bidiagonalisation of [B; L], with a metric on each side, and a QR factorisation
+//! of the bidiagonal by plane rotations. It takes the steps of CG on the normal equations, without
+//! squaring the condition number. The names α, β, ρ, φ, c and s are the paper's.
+//! Paper: Paige and Saunders (1982), "LSQR: an algorithm for sparse linear equations and sparse least squares".
 
+use super::correction::{Correction, Turn};
 use super::equations::Equations;
 use super::metric::Pair;
-use super::monitor::{Correction, Turn};
-use super::{Options, Outcome, Solver, System, solve};
 use crate::Result;
 use crate::vector::Vector;
-
-/// Solves a least-squares [`System`] by LSQR.
-///
-/// Not converging is an error, whose [`last_outcome`](crate::Error::last_outcome) is the last iterate.
-pub fn lsqr<V: Vector + ?Sized>(system: System<'_, V>, options: Options<'_>) -> Result<Outcome<V>> {
-    solve(&system, Solver::Lsqr, &options.limits)?.into_outcome()
-}
 
 /// Fits d to the measured residual, which is the first u. The gradient is the first v.
 ///
@@ -26,22 +23,31 @@ pub(super) async fn iterate<V: Vector + ?Sized>(
 ) -> Result {
     // From zero, a unit penalty has no residual, and one more rotation replaces its block of u.
     let damped = correction.starts_from_zero() && equations.has_unit_penalty();
-    let (mut h, mut z) = (equations.zeros()?, v.dual.zeros_like(v.dual.len())?);
-    let (mut u_length, mut v_length) = (correction.initial.residual, correction.initial.gradient.value);
+    let mut h = equations.zeros()?;
+    let mut z = v.dual.zeros_like(v.dual.len())?;
+    let mut u_length = correction.initial.residual;
+    let mut v_length = correction.initial.gradient.value;
     let mut alpha = v_length / u_length;
-    let (mut rho_bar, mut phi_bar, mut psi, mut h_share) = (alpha, u_length, 0.0f64, 0.0);
+    let mut rho_bar = alpha;
+    let mut phi_bar = u_length;
+    let mut psi = 0.0f64;
+    let mut h_share = 0.0;
     loop {
-        let ([fit, penalty], z_scale) = equations.step(v, alpha * v_length / u_length, &mut z, !damped).await?;
+        let ([fit, penalty], z_scale) = equations
+            .step(v, alpha * v_length / u_length, &mut z, !damped)
+            .await?;
         u_length = (fit + penalty).sqrt();
         let beta = u_length / v_length;
 
         if damped {
             let rho_damped = rho_bar.hypot(1.0);
             psi = psi.hypot(phi_bar / rho_damped);
-            (phi_bar, rho_bar) = (phi_bar * rho_bar / rho_damped, rho_damped);
+            phi_bar = phi_bar * rho_bar / rho_damped;
+            rho_bar = rho_damped;
         }
         let rho = rho_bar.hypot(beta);
-        let (c, s) = (rho_bar / rho, beta / rho);
+        let c = rho_bar / rho;
+        let s = beta / rho;
         let z_share = if beta > 0.0 { z_scale / u_length } else { 0.0 };
         let turn = Turn {
             direction: (1.0 / v_length, h_share),
@@ -51,12 +57,17 @@ pub(super) async fn iterate<V: Vector + ?Sized>(
         let square = correction.turn([&mut h, v], &z, turn)?;
         phi_bar *= s;
 
-        let length = correction.next_gradient(equations, v, (square, &z)).await?;
-        (alpha, v_length) = (length.value, length.value);
-        (rho_bar, h_share) = (-c * alpha, -s * alpha / rho);
+        let length = correction.next_gradient(equations, v, square, &z).await?;
+        alpha = length.value;
+        v_length = length.value;
+        rho_bar = -c * alpha;
+        h_share = -s * alpha / rho;
 
         let gradient = length.times((phi_bar * c).abs());
-        if !correction.advance(equations, rho.powi(-2), gradient, phi_bar.hypot(psi))? {
+        if !correction
+            .advance(equations, rho.powi(-2), gradient, phi_bar.hypot(psi))
+            .await?
+        {
             return Ok(());
         }
     }

@@ -4,17 +4,10 @@
 //! squared length is ⟨x, x̂⟩. Neither K⁻¹ nor a root of K is needed, and K may be singular.
 
 use crate::Result;
+use crate::copy::copy_borrowing;
 use crate::error::ensure;
-use crate::operator::lockstep::Operand;
-use crate::vector::{Space, Vector, dot, epsilon, norm, weighted_dot};
-
-impl<V: Vector + ?Sized> Copy for Metric<'_, V> {}
-
-impl<V: Vector + ?Sized> Clone for Metric<'_, V> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
+use crate::krylov::batch::Operand;
+use crate::vector::{Dot, Space, Sum, Vector, epsilon, norm};
 
 pub(crate) struct Metric<'a, V: Vector + ?Sized> {
     pub operand: Operand<'a, V>,
@@ -33,7 +26,10 @@ pub(crate) struct Pair<V: Vector + ?Sized> {
 
 impl<V: Vector + ?Sized> Pair<V> {
     pub(super) fn zeros(like: &V, len: usize, paired: bool) -> Result<Self> {
-        Ok(Self { dual: like.zeros_like(len)?, primal: paired.then(|| like.zeros_like(len)).transpose()? })
+        Ok(Self {
+            dual: like.zeros_like(len)?,
+            primal: paired.then(|| like.zeros_like(len)).transpose()?,
+        })
     }
 
     pub fn primal(&self) -> &V {
@@ -45,12 +41,6 @@ impl<V: Vector + ?Sized> Pair<V> {
         std::iter::once(&mut *self.dual).chain(self.primal.as_deref_mut())
     }
 
-    /// x̂ and x.
-    pub fn into_both(self) -> Result<(V::Owned, V::Owned)> {
-        let primal = self.primal.map_or_else(|| crate::vector::scaled(1.0, &*self.dual), Ok)?;
-        Ok((self.dual, primal))
-    }
-
     pub(super) fn is_paired(&self) -> bool {
         self.primal.is_some()
     }
@@ -58,14 +48,20 @@ impl<V: Vector + ?Sized> Pair<V> {
     /// Makes room for a primal of its own, or gives that up.
     pub(super) fn set_paired(&mut self, paired: bool) -> Result {
         if paired != self.is_paired() {
-            self.primal = paired.then(|| self.dual.zeros_like(self.dual.len())).transpose()?;
+            self.primal = paired
+                .then(|| self.dual.zeros_like(self.dual.len()))
+                .transpose()?;
         }
         Ok(())
     }
 
-    /// A single vector takes the primal of a pair, which is how a preconditioner steers it.
+    /// A single vector takes the primal of a pair, which is how a preconditioner acts on it.
     pub(super) fn axpby(&mut self, a: f64, x: &Self, b: f64) {
-        let source = if self.is_paired() { &x.dual } else { x.primal() };
+        let source = if self.is_paired() {
+            &x.dual
+        } else {
+            x.primal()
+        };
         self.dual.axpby(a, source, b);
         if let Some(primal) = &mut self.primal {
             primal.axpby(a, x.primal(), b);
@@ -73,12 +69,17 @@ impl<V: Vector + ?Sized> Pair<V> {
     }
 
     /// `axpby`, and then this process's part of ⟨x, x̂⟩.
-    pub(super) fn axpby_square(&mut self, a: f64, x: &Self, b: f64) -> Result<f64> {
+    pub(super) fn axpby_square(&mut self, a: f64, x: &Self, b: f64) -> Result<Sum> {
         if !self.is_paired() {
-            return self.dual.axpby_square(a, x.primal(), b);
+            return self.dual.queue_axpby_square(a, x.primal(), b);
         }
         self.axpby(a, x, b);
-        dot(self.primal(), &self.dual)
+        self.square()
+    }
+
+    /// This process's part of ⟨x, x̂⟩.
+    pub(super) fn square(&self) -> Result<Sum> {
+        V::queue_dot(Dot::of(self.primal(), &self.dual))
     }
 
     pub(super) fn scale(&mut self, a: f64) {
@@ -87,7 +88,7 @@ impl<V: Vector + ?Sized> Pair<V> {
     }
 
     /// Sets x ← K·x̂.
-    pub(super) async fn raise(&mut self, metric: Option<&Metric<'_, V>>) -> Result {
+    pub(super) async fn apply_metric(&mut self, metric: Option<&Metric<'_, V>>) -> Result {
         match (metric, &mut self.primal) {
             (Some(metric), Some(primal)) => metric.operand.apply(&self.dual, primal).await,
             _ => Ok(()),
@@ -95,10 +96,16 @@ impl<V: Vector + ?Sized> Pair<V> {
     }
 
     /// This process's parts of ⟨x, x̂⟩ and of the sum that its rounding error is proportional to.
-    pub(super) fn squares(&self, metric: Option<&Metric<'_, V>>) -> Result<[f64; 2]> {
+    pub(super) fn squares(&self, metric: Option<&Metric<'_, V>>) -> Result<[Sum; 2]> {
         let magnitudes = metric.and_then(|metric| metric.magnitudes);
-        let gross = magnitudes.map_or(Ok(0.0), |_| weighted_dot(&*self.dual, &self.dual, magnitudes))?;
-        Ok([dot(self.primal(), &self.dual)?, gross])
+        let gross = |_| {
+            V::queue_dot(Dot {
+                x: &self.dual,
+                y: &self.dual,
+                weights: magnitudes,
+            })
+        };
+        Ok([self.square()?, magnitudes.map_or(Ok(Sum::ZERO), gross)?])
     }
 }
 
@@ -124,15 +131,23 @@ impl Length {
         if let Some(metric) = metric
             && square < -4.0 * metric.stored_epsilon * gross
         {
-            ensure_only_rounding(square, (&*pair.dual, pair.primal()), space, metric.name)?;
+            ensure_only_rounding(square, &*pair.dual, pair.primal(), space, metric.name)?;
         }
         let tau = 4.0 * epsilon::<V>() * gross;
         let value = square.max(0.0).sqrt();
-        Ok(Self { value, noise: tau.max(-square).max(0.0).sqrt(), plain: value })
+        Ok(Self {
+            value,
+            noise: tau.max(-square).max(0.0).sqrt(),
+            plain: value,
+        })
     }
 
     pub fn times(self, factor: f64) -> Self {
-        Self { value: factor * self.value, noise: factor * self.noise, plain: factor * self.plain }
+        Self {
+            value: factor * self.value,
+            noise: factor * self.noise,
+            plain: factor * self.plain,
+        }
     }
 
     /// About the length that the vector would have if none of it lay in the null space.
@@ -159,7 +174,8 @@ pub(super) fn ensure_no_overflow(sum: f64) -> Result {
 /// Accepts a negative ⟨x, Mx⟩ only if rounding explains it. Collective.
 pub(super) fn ensure_only_rounding<V: Vector + ?Sized>(
     square: f64,
-    (x, product): (&V, &V),
+    x: &V,
+    product: &V,
     space: &Space<'_>,
     name: &str,
 ) -> Result {
@@ -171,3 +187,5 @@ pub(super) fn ensure_only_rounding<V: Vector + ?Sized>(
     );
     Ok(())
 }
+
+copy_borrowing!(Metric);

@@ -5,16 +5,9 @@ use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::{Accuracy, Stop};
+use super::{Accuracy, Stop, Tolerance};
 use crate::Result;
 use crate::debug::debug_as;
-use crate::error::ensure;
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Tolerance {
-    Relative(f64),
-    PosteriorStd(f64),
-}
 
 type Observer<'a> = Rc<dyn Fn(&Progress<'_>) -> ControlFlow<()> + 'a>;
 
@@ -59,24 +52,31 @@ pub(crate) struct Limits<'a> {
 impl<'a> Limits<'a> {
     /// What is left once `iterations` more are done.
     pub fn after(&self, iterations: usize) -> Self {
-        Self { done: self.done + iterations, ..self.clone() }
+        Self {
+            done: self.done + iterations,
+            ..self.clone()
+        }
     }
 
     /// The limit of the user's that allows no step after `iterations`, leaving the clock aside.
     pub fn reached(&self, iterations: usize) -> Option<Stop> {
-        let is_reached = |limit: Option<usize>| limit.is_some_and(|limit| self.done + iterations >= limit);
+        let is_reached =
+            |limit: Option<usize>| limit.is_some_and(|limit| self.done + iterations >= limit);
         is_reached(self.iteration_budget)
             .then_some(Stop::IterationBudget)
             .or(is_reached(self.cap).then_some(Stop::IterationCap))
     }
 
     pub fn is_late(&self) -> bool {
-        self.time_budget.is_some_and(|budget| self.elapsed() >= budget)
+        self.time_budget
+            .is_some_and(|budget| self.elapsed() >= budget)
     }
 
     /// The same with this process's clock.
     pub fn interruption(&self, iterations: usize) -> Option<Stop> {
-        self.is_late().then_some(Stop::TimeBudget).or(self.reached(iterations))
+        self.is_late()
+            .then_some(Stop::TimeBudget)
+            .or(self.reached(iterations))
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -84,53 +84,40 @@ impl<'a> Limits<'a> {
     }
 
     /// Returns whether the observer asks to stop.
-    pub fn tell_observer(&self, iterations: usize, accuracy: Accuracy, iterate: &dyn Fn() -> Result<Vec<f64>>) -> bool {
+    pub fn tell_observer(
+        &self,
+        iterations: usize,
+        accuracy: Accuracy,
+        iterate: &dyn Fn() -> Result<Vec<f64>>,
+    ) -> bool {
         self.observer.as_ref().is_some_and(|observer| {
-            observer(&Progress { iteration: self.done + iterations, accuracy, elapsed: self.elapsed(), iterate })
-                .is_break()
+            observer(&Progress {
+                iteration: self.done + iterations,
+                accuracy,
+                elapsed: self.elapsed(),
+                iterate,
+            })
+            .is_break()
         })
     }
 
     /// Limits for a solve that serves another. Its observer sees the other's `accuracy`, and `iterate` of its own.
-    pub fn showing(self, accuracy: Option<Accuracy>, iterate: impl Fn(Vec<f64>) -> Vec<f64> + 'a) -> Self {
+    pub fn showing(
+        self,
+        accuracy: Option<Accuracy>,
+        iterate: impl Fn(Vec<f64>) -> Vec<f64> + 'a,
+    ) -> Self {
         let observer = self.observer.clone().map(|observer| -> Observer<'a> {
             Rc::new(move |own| {
                 let iterate = &|| own.iterate().map(&iterate);
-                observer(&Progress { accuracy: accuracy.unwrap_or(own.accuracy), iterate, ..*own })
+                observer(&Progress {
+                    accuracy: accuracy.unwrap_or(own.accuracy),
+                    iterate,
+                    ..*own
+                })
             })
         });
         Self { observer, ..self }
-    }
-}
-
-impl Tolerance {
-    /// The relative tolerance in force, for numbers with this ε.
-    pub fn relative(set: Option<Self>, epsilon: f64) -> f64 {
-        match set {
-            Some(Self::Relative(tolerance)) => tolerance,
-            _ if epsilon > f64::EPSILON => 1e-3,
-            _ => 1e-6,
-        }
-    }
-
-    pub fn is_met(set: Option<Self>, accuracy: Accuracy, epsilon: f64) -> bool {
-        match set {
-            Some(Self::PosteriorStd(count)) => accuracy.bound().is_some_and(|bound| bound <= count),
-            _ => accuracy.relative() <= Self::relative(set, epsilon),
-        }
-    }
-
-    pub fn validate(set: Option<Self>, has_bound: bool) -> Result {
-        let Some(tolerance @ (Self::Relative(value) | Self::PosteriorStd(value))) = set else { return Ok(()) };
-        ensure!(value.is_finite(), NotFinite, "the tolerance is {value}; it must be finite and positive");
-        ensure!(value > 0.0, InvalidInput, "the tolerance is {value}; it must be positive");
-        ensure!(
-            has_bound || matches!(tolerance, Self::Relative(_)),
-            Unsupported,
-            "a tolerance in posterior standard deviations needs an error bound, and these inputs give only an \
-             estimate; set a relative tolerance"
-        );
-        Ok(())
     }
 }
 

@@ -10,8 +10,9 @@ use super::group::Group;
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::ensure;
+use crate::matrix::{Source, Sparse, ensure_finite_entries, sparse_times_dense};
 use crate::operator::{
-    Dense, Entries, Fused, LinearOperator, Origin, Shape, Source, Sparse, Terms, ensure_finite_entries, work_of,
+    Entries, Fused, LinearOperator, Multiple, Shape, StoredMatrix, Structure, Terms, work_of,
 };
 use crate::vector::{Pool, Real, Vector, zeroed};
 
@@ -48,7 +49,8 @@ impl<S, M: Source<S>, F: Fn(usize) -> usize + Sync> Source<S> for Renumbered<'_,
     }
 
     fn for_rows(&self, rows: Range<usize>, mut visit: impl FnMut(usize, usize, S)) {
-        self.matrix.for_rows(rows, |i, j, value| visit(i, (self.number)(j), value));
+        self.matrix
+            .for_rows(rows, |i, j, value| visit(i, (self.number)(j), value));
     }
 
     fn count_rows(&self, add: impl FnMut(usize, usize)) {
@@ -58,23 +60,42 @@ impl<S, M: Source<S>, F: Fn(usize) -> usize + Sync> Source<S> for Renumbered<'_,
 
 /// The columns that have entries, and the matrix over those alone.
 fn compressed<T: Real>(matrix: &impl Source<T>) -> Result<(Vec<usize>, Sparse<T>)> {
-    let (Shape { rows, cols }, mut touched) = (matrix.shape(), Vec::new());
+    let Shape { rows, cols } = matrix.shape();
+    let mut touched = Vec::new();
     // A table of all columns is quicker, and is allowed where the entries outnumber them.
     if cols <= matrix.count() {
         let mut numbers = zeroed::<u32>(cols)?;
-        matrix.for_rows(0..rows, |_, j, _| numbers.get_mut(j).into_iter().for_each(|number| *number = 1));
+        matrix.for_rows(0..rows, |_, j, _| {
+            numbers
+                .get_mut(j)
+                .into_iter()
+                .for_each(|number| *number = 1)
+        });
         touched.extend((0..cols).filter(|&j| numbers[j] == 1));
-        touched.iter().enumerate().for_each(|(number, &j)| numbers[j] = number as u32);
+        touched
+            .iter()
+            .enumerate()
+            .for_each(|(number, &j)| numbers[j] = number as u32);
         // A column that does not exist keeps a number that the builder refuses.
         let number = |j: usize| numbers.get(j).map_or(usize::MAX, |&number| number as usize);
-        return Sparse::of_source(&Renumbered { matrix, cols: touched.len(), number }).map(|local| (touched, local));
+        return Sparse::of_source(&Renumbered {
+            matrix,
+            cols: touched.len(),
+            number,
+        })
+        .map(|local| (touched, local));
     }
     matrix.for_rows(0..rows, |_, j, _| touched.push(j));
     touched.retain(|&j| j < cols);
     touched.sort_unstable();
     touched.dedup();
     let number = |j| touched.binary_search(&j).unwrap_or(usize::MAX);
-    Sparse::of_source(&Renumbered { matrix, cols: touched.len(), number }).map(|local| (touched, local))
+    Sparse::of_source(&Renumbered {
+        matrix,
+        cols: touched.len(),
+        number,
+    })
+    .map(|local| (touched, local))
 }
 
 impl<'c, T: Real> SplitSparse<'c, T> {
@@ -82,32 +103,67 @@ impl<'c, T: Real> SplitSparse<'c, T> {
     /// slices follow each other in the order of the ranks. Collective.
     pub fn new<I: SpIndex, P: SpIndex>(
         communicator: &'c impl Communicator,
-        rows: &CsMatBase<T, I, impl Deref<Target = [P]>, impl Deref<Target = [I]>, impl Deref<Target = [T]>, P>,
+        rows: &CsMatBase<
+            T,
+            I,
+            impl Deref<Target = [P]>,
+            impl Deref<Target = [I]>,
+            impl Deref<Target = [T]>,
+            P,
+        >,
         held: usize,
     ) -> Result<Self> {
         let group = Group::new(communicator)?;
         let (local, from, to) = group.together(|| {
             let offsets = group.offsets(held)?;
-            let (given, total) = (rows.cols(), offsets[group.size()]);
-            ensure!(given == total, Shape, "the rows have {given} columns, but the ranks hold {total} unknowns in all");
-            ensure!(u32::try_from(held).is_ok(), Unsupported, "a rank holds more than 2³² unknowns; use more ranks");
+            let given = rows.cols();
+            let total = offsets[group.size()];
+            ensure!(
+                given == total,
+                Shape,
+                "the rows have {given} columns, but the ranks hold {total} unknowns in all"
+            );
+            ensure!(
+                u32::try_from(held).is_ok(),
+                Unsupported,
+                "a rank holds more than 2³² unknowns; use more ranks"
+            );
             ensure_finite_entries(&rows.view())?;
             let (touched, local) = compressed(&rows.view())?;
             let start_of = |rank: usize| touched.partition_point(|&j| j < offsets[rank]);
-            let from: Vec<_> = (0..group.size()).map(|rank| start_of(rank)..start_of(rank + 1)).collect();
+            let from: Vec<_> = (0..group.size())
+                .map(|rank| start_of(rank)..start_of(rank + 1))
+                .collect();
             let within = |(rank, part): (usize, &Range<usize>)| {
-                touched[part.clone()].iter().map(|j| (j - offsets[rank]) as u32).collect()
+                touched[part.clone()]
+                    .iter()
+                    .map(|j| (j - offsets[rank]) as u32)
+                    .collect()
             };
             let wanted: Vec<Vec<u32>> = from.iter().enumerate().map(within).collect();
 
             let mut counts = vec![0; group.size()];
             group.open_exchange(0, 0)?;
-            group.ranks()?.all_to_all_into(&wanted.iter().map(Vec::len).collect::<Vec<_>>()[..], &mut counts[..]);
+            group.ranks()?.all_to_all_into(
+                &wanted.iter().map(Vec::len).collect::<Vec<_>>()[..],
+                &mut counts[..],
+            );
             let mut to: Vec<Vec<u32>> = counts.into_iter().map(|count| vec![0; count]).collect();
-            swap(&group, wanted.iter().map(Vec::as_slice), to.iter_mut().map(Vec::as_mut_slice))?;
+            swap(
+                &group,
+                wanted.iter().map(Vec::as_slice),
+                to.iter_mut().map(Vec::as_mut_slice),
+            )?;
             Ok((local, from, to))
         })?;
-        Ok(Self { group, local, held, from, to, spares: Pool::default() })
+        Ok(Self {
+            group,
+            local,
+            held,
+            from,
+            to,
+            spares: Pool::default(),
+        })
     }
 
     /// What this rank has sent so far. Not collective.
@@ -126,7 +182,10 @@ impl<'c, T: Real> SplitSparse<'c, T> {
     /// Lends `work` the touched entries of a vector, of which `x` is this rank's slice.
     fn gathered(&self, x: &[T], work: impl FnOnce(&[T]) -> Result) -> Result {
         self.spares.with(x, self.packed_len(), |packed| {
-            packed.iter_mut().zip(self.to.iter().flatten()).for_each(|(out, &entry)| *out = x[entry as usize]);
+            packed
+                .iter_mut()
+                .zip(self.to.iter().flatten())
+                .for_each(|(out, &entry)| *out = x[entry as usize]);
             self.spares.with(x, self.touched(), |touched| {
                 swap(
                     &self.group,
@@ -146,20 +205,28 @@ impl<'c, T: Real> SplitSparse<'c, T> {
             cut(packed, self.to.iter().map(Vec::len)),
         )?;
         x.fill(S::zero());
-        packed.iter().zip(self.to.iter().flatten()).for_each(|(&part, &entry)| x[entry as usize] += part);
+        packed
+            .iter()
+            .zip(self.to.iter().flatten())
+            .for_each(|(&part, &entry)| x[entry as usize] += part);
         Ok(())
     }
 
     fn scattered(&self, x: &mut [T], work: impl FnOnce(&mut [T]) -> Result) -> Result {
         self.spares.with(&[], self.touched(), |touched| {
             work(touched)?;
-            self.spares.with(&[], self.packed_len(), |packed| self.scatter(touched, packed, x))
+            self.spares.with(&[], self.packed_len(), |packed| {
+                self.scatter(touched, packed, x)
+            })
         })
     }
 }
 
 /// Consecutive parts of `values` with these lengths.
-fn cut<S>(mut values: &mut [S], lens: impl Iterator<Item = usize>) -> impl Iterator<Item = &mut [S]> {
+fn cut<S>(
+    mut values: &mut [S],
+    lens: impl Iterator<Item = usize>,
+) -> impl Iterator<Item = &mut [S]> {
     lens.map(move |len| values.split_off_mut(..len).unwrap_or_default())
 }
 
@@ -208,19 +275,54 @@ impl<T: Real> LinearOperator<[T]> for SplitSparse<'_, T> {
 
     fn apply_fused(&self, step: Fused<'_, [T]>) -> Result {
         step.ensure_fits(self.shape())?;
-        let Fused { v, alpha, u, weights, z, scratch } = step;
-        self.gathered(v, |v| self.scattered(z, |z| self.local.apply_fused(Fused { v, alpha, u, weights, z, scratch })))
+        let Fused {
+            v,
+            alpha,
+            u,
+            weights,
+            z,
+            scratch,
+        } = step;
+        self.gathered(v, |v| {
+            self.scattered(z, |z| {
+                self.local.apply_fused(Fused {
+                    v,
+                    alpha,
+                    u,
+                    weights,
+                    z,
+                    scratch,
+                })
+            })
+        })
     }
 
-    fn column_squares(&self, weights: Option<&[T]>) -> Result<Option<Vec<f64>>> {
-        let (touched, mut squares) = (self.local.column_squares(weights)?.unwrap_or_default(), vec![0.0; self.held]);
+    fn structure(&self) -> Structure<'_, [T]> {
+        Structure::Stored(self)
+    }
+}
+
+impl<T: Real> StoredMatrix<T> for SplitSparse<'_, T> {
+    fn bytes(&self) -> f64 {
+        self.local.bytes()
+    }
+
+    fn work_per_product(&self) -> f64 {
+        work_of(&self.local) + 4.0 * self.touched() as f64
+    }
+
+    fn weighted_column_squares(&self, weights: Option<&[T]>) -> Result<Vec<f64>> {
+        let touched = self.local.weighted_column_squares(weights)?;
+        let mut squares = vec![0.0; self.held];
         self.scatter(&touched, &mut vec![0.0; self.packed_len()], &mut squares)?;
-        Ok(Some(squares))
+        Ok(squares)
     }
 
     /// Each rank gets the rows of the factor that it touches on the others, and no more.
-    fn times_dense(&self, factor: &dyn LinearOperator<[T]>) -> Result<Option<Dense<'static, T>>> {
-        let (me, rows, width) = (self.group.rank(), self.shape().rows, factor.shape().cols);
+    fn times_split_factor(&self, factor: Multiple<'_, T>) -> Result<Option<Vec<T>>> {
+        let me = self.group.rank();
+        let rows = self.shape().rows;
+        let width = factor.matrix.width();
         let elsewhere = |rank: usize, len: usize| if rank == me { 0 } else { len * width };
         let lent: Vec<u32> = self
             .to
@@ -231,15 +333,30 @@ impl<T: Real> LinearOperator<[T]> for SplitSparse<'_, T> {
             .copied()
             .collect();
         let picked = Terms::collect(lent.len(), |add| {
-            lent.iter().enumerate().for_each(|(k, &entry)| add(k, entry as usize, T::one()))
+            lent.iter()
+                .enumerate()
+                .for_each(|(k, &entry)| add(k, entry as usize, T::one()))
         });
-        let (own, mut borrowed) = (&self.from[me], zeroed::<T>((self.touched() - self.from[me].len()) * width)?);
-        let Some(mut outgoing) = picked.times(factor)? else { return Ok(None) };
+        let own = &self.from[me];
+        let mut borrowed = zeroed::<T>((self.touched() - self.from[me].len()) * width)?;
+        let mut outgoing = sparse_times_dense(&picked, factor)?;
         swap(
             &self.group,
-            cut(&mut outgoing, self.to.iter().enumerate().map(|(rank, entries)| elsewhere(rank, entries.len())))
-                .map(|part| &*part),
-            cut(&mut borrowed, self.from.iter().enumerate().map(|(rank, part)| elsewhere(rank, part.len()))),
+            cut(
+                &mut outgoing,
+                self.to
+                    .iter()
+                    .enumerate()
+                    .map(|(rank, entries)| elsewhere(rank, entries.len())),
+            )
+            .map(|part| &*part),
+            cut(
+                &mut borrowed,
+                self.from
+                    .iter()
+                    .enumerate()
+                    .map(|(rank, part)| elsewhere(rank, part.len())),
+            ),
         )?;
 
         let mine = Terms::collect(rows, |add| {
@@ -249,22 +366,14 @@ impl<T: Real> LinearOperator<[T]> for SplitSparse<'_, T> {
                 }
             });
         });
-        let Some(mut product) = mine.times(factor)? else { return Ok(None) };
+        let mut product = sparse_times_dense(&mine, factor)?;
         self.local.for_each(0..rows, &mut |i, j, value| {
             if !own.contains(&j) {
                 let row = if j < own.start { j } else { j - own.len() };
                 product[i * width..][..width].axpby(value, &borrowed[row * width..][..width], 1.0);
             }
         });
-        Ok(Some(Dense::of_products(Shape::new(rows, width), product)))
-    }
-
-    fn work(&self) -> Option<f64> {
-        Some(work_of(&self.local) + 4.0 * self.touched() as f64)
-    }
-
-    fn origin(&self) -> Origin<'_, [T]> {
-        Origin::Library
+        Ok(Some(product))
     }
 }
 

@@ -1,7 +1,6 @@
 //! Operators on slices, for code that is written for any storage.
 
-use super::kernel::Borrower;
-use super::{Fused, LinearOperator, Origin, Shape};
+use super::{Fused, LinearOperator, Shape, Structure};
 use crate::Result;
 use crate::vector::{Vector, host, host_mut};
 
@@ -9,7 +8,8 @@ use crate::vector::{Vector, host, host_mut};
 pub(crate) struct Hosted<G>(pub G);
 
 fn on_host<'a, V: Vector + ?Sized>(step: &'a mut Fused<'_, V>) -> Result<Fused<'a, [V::Scalar]>> {
-    let (v, weights) = (host(step.v)?, step.weights.map(host).transpose()?);
+    let v = host(step.v)?;
+    let weights = step.weights.map(host).transpose()?;
     Ok(Fused {
         v,
         alpha: step.alpha,
@@ -25,8 +25,17 @@ fn with_slices<V: Vector + ?Sized>(
     outputs: &mut [&mut V],
     product: impl FnOnce(&[&[V::Scalar]], &mut [&mut [V::Scalar]]) -> Result,
 ) -> Result {
-    let inputs = inputs.iter().map(|input| host(*input)).collect::<Result<Vec<_>>>()?;
-    product(&inputs, &mut outputs.iter_mut().map(|output| host_mut(*output)).collect::<Result<Vec<_>>>()?)
+    let inputs = inputs
+        .iter()
+        .map(|input| host(*input))
+        .collect::<Result<Vec<_>>>()?;
+    product(
+        &inputs,
+        &mut outputs
+            .iter_mut()
+            .map(|output| host_mut(*output))
+            .collect::<Result<Vec<_>>>()?,
+    )
 }
 
 impl<V: Vector + ?Sized, G: LinearOperator<[V::Scalar]>> LinearOperator<V> for Hosted<G> {
@@ -55,22 +64,14 @@ impl<V: Vector + ?Sized, G: LinearOperator<[V::Scalar]>> LinearOperator<V> for H
     }
 
     fn apply_fused_block(&self, steps: &mut [Fused<'_, V>]) -> Result {
-        self.0.apply_fused_block(&mut steps.iter_mut().map(on_host).collect::<Result<Vec<_>>>()?)
+        self.0
+            .apply_fused_block(&mut steps.iter_mut().map(on_host).collect::<Result<Vec<_>>>()?)
     }
 
-    fn work(&self) -> Option<f64> {
-        self.0.work()
-    }
-
-    fn column_squares(&self, weights: Option<&V>) -> Result<Option<Vec<f64>>> {
-        self.0.column_squares(weights.map(host).transpose()?)
-    }
-
-    fn lend_kernel(&self, borrower: Borrower<'_, V::Scalar>) {
-        self.0.lend_kernel(borrower);
-    }
-
-    fn origin(&self) -> Origin<'_, V> {
-        Origin::Library
+    fn structure(&self) -> Structure<'_, V> {
+        match self.0.structure() {
+            Structure::Stored(matrix) => Structure::Stored(matrix),
+            _ => Structure::Library,
+        }
     }
 }

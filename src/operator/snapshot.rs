@@ -5,8 +5,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::check::ensure_finite_output;
-use super::{LinearOperator, Shape};
+use super::{LinearOperator, Shape, product};
 use crate::Result;
 use crate::error::ensure;
 use crate::vector::{PerEntry, Probes, Real, Space, Vector, epsilon, host_view};
@@ -40,7 +39,11 @@ impl<T: Real> Snapshot<T> {
         like: &V,
     ) -> Result<Self> {
         static SNAPSHOTS: AtomicU64 = AtomicU64::new(0);
-        let largest = input_sizes.values().iter().copied().fold(f64::MIN_POSITIVE, f64::max);
+        let largest = input_sizes
+            .values()
+            .iter()
+            .copied()
+            .fold(f64::MIN_POSITIVE, f64::max);
         let mut snapshot = Self {
             id: SNAPSHOTS.fetch_add(1, Ordering::Relaxed),
             shape: operator.shape(),
@@ -59,8 +62,13 @@ impl<T: Real> Snapshot<T> {
         space: &Space<'_>,
         threshold: Threshold,
     ) -> Result<bool> {
-        let (now, then) = (operator.shape(), self.shape);
-        ensure!(now == then, Shape, "it was {then} and is now {now}; an operator must keep its shape");
+        let now = operator.shape();
+        let then = self.shape;
+        ensure!(
+            now == then,
+            Shape,
+            "it was {then} and is now {now}; an operator must keep its shape"
+        );
         has_another_image(operator, &*self.input(like)?, &self.image, space, threshold)
     }
 
@@ -91,19 +99,21 @@ pub(crate) fn has_another_image<V: Vector + ?Sized>(
         return Ok(false);
     }
     let jitter = gaps(&now, &host_view(&*image_of(operator, input)?)?, space)?;
-    Ok(change.iter().zip(jitter).any(|(&change, jitter)| change > least.max(BEYOND_JITTER * jitter)))
+    Ok(change
+        .iter()
+        .zip(jitter)
+        .any(|(&change, jitter)| change > least.max(BEYOND_JITTER * jitter)))
 }
 
 fn image_of<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>, input: &V) -> Result<V::Owned> {
-    let mut image = input.zeros_like(operator.shape().rows)?;
-    let result = operator.apply(input, &mut image).and_then(|()| ensure_finite_output("apply", &*image));
-    result.map_err(|error| error.at("on a test vector")).map(|()| image)
+    product(operator, input).map_err(|error| error.at("on a test vector"))
 }
 
 /// The largest gap relative to its own entry, which sees rows in small units, and relative to the
 /// largest entry, which the jitter of an entry that cancels cannot hide.
 fn gaps<T: Real>(a: &[T], b: &[T], space: &Space<'_>) -> Result<[f64; 2]> {
-    let (mut relative, mut absolute) = (0.0f64, 0.0f64);
+    let mut relative = 0.0f64;
+    let mut absolute = 0.0f64;
     for (a, b) in a.iter().zip(b).filter(|(a, b)| a != b) {
         let gap = (a.as_f64() - b.as_f64()).abs();
         relative = relative.max(gap / a.abs().max(b.abs()).as_f64());

@@ -9,7 +9,8 @@ use crate::gaussian::{Drawer, NoiseWeights, Role};
 use crate::krylov::Options;
 use crate::operator::matrices::{block_product, block_width};
 use crate::operator::{Shape, Transpose};
-use crate::problem::{Choices, Erased};
+use crate::problem::Erased;
+use crate::solve::Choices;
 use crate::vector::{Real, Vector};
 
 pub(super) struct Model<'a, T: Real> {
@@ -18,7 +19,8 @@ pub(super) struct Model<'a, T: Real> {
     pub limits: Limits,
     /// Whether the noise is a robust fit's, for which nothing that the problem has kept holds.
     pub is_reweighted: bool,
-    is_determined: Cell<bool>,
+    /// Whether the data are known to determine all that the prior leaves free.
+    pub is_determined: Cell<bool>,
 }
 
 pub(super) fn slices<T>(vectors: &[Vec<T>]) -> Vec<&[T]> {
@@ -27,7 +29,13 @@ pub(super) fn slices<T>(vectors: &[Vec<T>]) -> Vec<&[T]> {
 
 impl<'a, T: Real> Model<'a, T> {
     pub fn new(problem: Erased<'a, [T]>, missing: Vec<bool>) -> Self {
-        Self { problem, missing, limits: Limits::default(), is_reweighted: false, is_determined: Cell::new(false) }
+        Self {
+            problem,
+            missing,
+            limits: Limits::default(),
+            is_reweighted: false,
+            is_determined: Cell::new(false),
+        }
     }
 
     pub fn shape(&self) -> Shape {
@@ -35,7 +43,9 @@ impl<'a, T: Real> Model<'a, T> {
     }
 
     pub fn kept(&self) -> Vec<usize> {
-        (0..self.missing.len()).filter(|&row| !self.missing[row]).collect()
+        (0..self.missing.len())
+            .filter(|&row| !self.missing[row])
+            .collect()
     }
 
     pub fn is_complete(&self) -> bool {
@@ -54,22 +64,31 @@ impl<'a, T: Real> Model<'a, T> {
 
     /// The cells of the flat blocks, in order.
     pub fn flat_cells(&self) -> Vec<usize> {
-        self.problem.prior.layout.flat_blocks().flat_map(|block| block.cells.clone()).collect()
+        self.problem
+            .prior
+            .layout
+            .flat_blocks()
+            .flat_map(|block| block.cells.clone())
+            .collect()
     }
 
     pub fn options(&self) -> Options<'_, Choices<'_>> {
         let mut options = Options::<Choices<'_>>::new().innovation();
         options.choices.budget = self.limits.budget;
-        options.choices.missing.flags = (!self.is_complete()).then_some(&self.missing[..]);
+        options.choices.reading.missing.flags = (!self.is_complete()).then_some(&self.missing[..]);
         // A solve with a strength of its own neither uses nor keeps the problem's set-up.
-        options.choices.strength = self.is_reweighted.then_some(1.0);
+        options.choices.reading.strength = self.is_reweighted.then_some(1.0);
         options
     }
 
     pub fn weights(&self) -> Result<NoiseWeights<'_, [T]>> {
-        let shares = (!self.is_complete())
-            .then(|| self.missing.iter().map(|&missing| T::of((!missing).into())).collect::<Vec<_>>());
-        self.problem.noise_weights(shares.as_deref())
+        let observation_weights = (!self.is_complete()).then(|| {
+            self.missing
+                .iter()
+                .map(|&missing| T::of((!missing).into()))
+                .collect::<Vec<_>>()
+        });
+        self.problem.noise_weights(observation_weights.as_deref())
     }
 
     /// How many random vectors to work on at once.
@@ -79,7 +98,8 @@ impl<'a, T: Real> Model<'a, T> {
 
     /// Whether some directions have no prior.
     pub fn is_improper(&self) -> bool {
-        self.problem.prior.has_flat_part() || self.problem.prior.spread.role() == Some(Role::Regulariser)
+        self.problem.prior.has_flat_part()
+            || self.problem.prior.spread.role() == Some(Role::Regulariser)
     }
 
     /// Refuses a split problem, for `what` cannot be computed from one process's part.
@@ -94,44 +114,40 @@ impl<'a, T: Real> Model<'a, T> {
 
     /// K·y′, which is u − m.
     pub fn gain(&self, ys: &[Vec<T>]) -> Result<Vec<Vec<T>>> {
-        self.problem.responses(&slices(ys), false, &self.options())
-    }
-
-    pub fn covariance_times(&self, vs: &[&[T]]) -> Result<Vec<Vec<T>>> {
-        self.ensure_determined()?;
-        self.problem.responses(vs, true, &self.options())
+        self.problem
+            .increments(&slices(ys), false, &self.options(), &|_| false)
     }
 
     /// GᵀΣ⁻¹·y.
-    pub fn pulls(&self, ys: &[Vec<T>]) -> Result<Vec<Vec<T>>> {
+    pub fn adjoint_residuals(&self, ys: &[Vec<T>]) -> Result<Vec<Vec<T>>> {
         let weights = self.weights()?;
         let weigh = |y: &Vec<T>| {
             let mut weighted = weights.weigh(&crate::vector::scaled(weights.gain, &y[..])?)?;
             weighted.scale(weights.gain);
             Ok(weighted)
         };
-        block_product::<[T]>(&Transpose::new(self.problem.forward), &ys.iter().map(weigh).collect::<Result<Vec<_>>>()?)
+        block_product::<[T]>(
+            &Transpose::new(self.problem.forward),
+            &ys.iter().map(weigh).collect::<Result<Vec<_>>>()?,
+        )
     }
 
     /// `field` with zeros in the flat blocks, or in the others.
     pub fn without(&self, flat: bool, mut field: Vec<T>) -> Vec<T> {
         let blocks = self.problem.prior.layout.blocks.iter();
-        blocks.filter(|block| block.flat == flat).for_each(|block| field[block.cells.clone()].fill(T::zero()));
+        blocks
+            .filter(|block| block.flat == flat)
+            .for_each(|block| field[block.cells.clone()].fill(T::zero()));
         field
-    }
-
-    /// Fails unless the data determine all that the prior leaves free. Only a success is remembered.
-    pub fn ensure_determined(&self) -> Result {
-        if self.is_improper() && !self.is_determined.get() {
-            super::determined::ensure_determined(self)?;
-            self.is_determined.set(true);
-        }
-        Ok(())
     }
 
     pub fn noise_drawer(&self) -> Result<Drawer<'_, T>> {
         let rows = self.shape().rows;
-        Drawer::of_noise(&self.problem.noise, rows, self.limits.for_draws(rows, self.room()?))
+        Drawer::of_noise(
+            &self.problem.noise,
+            rows,
+            self.limits.for_draws(rows, self.room()?),
+        )
     }
 }
 

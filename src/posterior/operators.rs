@@ -4,12 +4,18 @@ use super::model::Model;
 use crate::Result;
 use crate::error::ensure_len;
 use crate::operator::matrices::block_product;
-use crate::operator::{LinearOperator, Origin, Shape};
-use crate::vector::{Real, ensure_finite};
+use crate::operator::{LinearOperator, Shape, Structure};
+use crate::vector::{Real, compiled, ensure_finite};
 
 pub(super) struct Covariance<'m, 'a, T: Real>(pub &'m Model<'a, T>);
 
 pub(super) struct Resolution<'m, 'a, T: Real>(pub &'m Model<'a, T>);
+
+pub(super) fn covariance_times<T: Real>(model: &Model<'_, T>, vs: &[&[T]]) -> Result<Vec<Vec<T>>> {
+    compiled!([T]: fn(&Model<'_, T>, &[&[T]]) -> Result<Vec<Vec<T>>> = super::determined::covariance_times)(
+        model, vs,
+    )
+}
 
 /// Checks a block, and fills its outputs with what `product` returns.
 fn deliver<T: Real>(
@@ -21,10 +27,14 @@ fn deliver<T: Real>(
     model.problem.ensure_unchanged()?;
     let len = model.shape().cols;
     ensure_len("the block of outputs", ys.len(), xs.len(), "inputs")?;
-    xs.iter()
-        .zip(ys.iter())
-        .try_for_each(|(x, y)| Shape::new(len, len).ensure_fits(*x, y).and_then(|()| ensure_finite("the vector", x)))?;
-    ys.iter_mut().zip(product()?).for_each(|(y, result)| y.copy_from_slice(&result));
+    xs.iter().zip(ys.iter()).try_for_each(|(x, y)| {
+        Shape::new(len, len)
+            .ensure_fits(*x, y)
+            .and_then(|()| ensure_finite("the vector", x))
+    })?;
+    ys.iter_mut()
+        .zip(product()?)
+        .for_each(|(y, result)| y.copy_from_slice(&result));
     Ok(())
 }
 
@@ -40,8 +50,8 @@ macro_rules! by_blocks {
         fn apply_transpose(&self, y: &[T], x: &mut [T]) -> Result {
             self.apply_transpose_block(&[y], &mut [x])
         }
-        fn origin(&self) -> Origin<'_, [T]> {
-            Origin::Library
+        fn structure(&self) -> Structure<'_, [T]> {
+            Structure::Library
         }
     };
 }
@@ -50,7 +60,7 @@ impl<T: Real> LinearOperator<[T]> for Covariance<'_, '_, T> {
     by_blocks!();
 
     fn apply_block(&self, xs: &[&[T]], ys: &mut [&mut [T]]) -> Result {
-        deliver(self.0, xs, ys, || self.0.covariance_times(xs))
+        deliver(self.0, xs, ys, || covariance_times(self.0, xs))
     }
 
     fn apply_transpose_block(&self, ys: &[&[T]], xs: &mut [&mut [T]]) -> Result {
@@ -63,13 +73,22 @@ impl<T: Real> LinearOperator<[T]> for Resolution<'_, '_, T> {
 
     fn apply_block(&self, xs: &[&[T]], ys: &mut [&mut [T]]) -> Result {
         let owned = || xs.iter().map(|x| x.to_vec()).collect::<Vec<_>>();
-        deliver(self.0, xs, ys, || self.0.gain(&block_product::<[T]>(self.0.problem.forward, &owned())?))
+        let gain = compiled!([T]: fn(&Model<'_, T>, &[Vec<T>]) -> Result<Vec<Vec<T>>> = |model, ys| model.gain(ys));
+        deliver(self.0, xs, ys, || {
+            gain(
+                self.0,
+                &block_product::<[T]>(self.0.problem.forward, &owned())?,
+            )
+        })
     }
 
     fn apply_transpose_block(&self, ys: &[&[T]], xs: &mut [&mut [T]]) -> Result {
         let model = self.0;
         deliver(self.0, ys, xs, || {
-            model.pulls(&block_product::<[T]>(model.problem.forward, &model.covariance_times(ys)?)?)
+            model.adjoint_residuals(&block_product::<[T]>(
+                model.problem.forward,
+                &covariance_times(model, ys)?,
+            )?)
         })
     }
 }

@@ -4,7 +4,8 @@
 use std::array::from_fn;
 
 use super::parallel::{for_chunks, reduce_chunks, sum_over_chunks, vectorised};
-use super::{Dot, Real, Vector};
+use super::real::ByPrecision;
+use super::{Dot, Instances, Real, Vector};
 use crate::Result;
 use crate::error::{ensure_len, fail};
 
@@ -25,15 +26,30 @@ impl<T: Real> Vector for [T] {
 
     fn dots<const N: usize>(terms: [Dot<'_, Self>; N]) -> Result<[f64; N]> {
         let len = terms.first().map_or(0, |term| term.x.len());
-        for vector in terms.iter().flat_map(|term| [Some(term.x), Some(term.y), term.weights]).flatten() {
-            ensure_len("a vector in a dot product", vector.len(), len, "entries of the first")?;
+        for vector in terms
+            .iter()
+            .flat_map(|term| [Some(term.x), Some(term.y), term.weights])
+            .flatten()
+        {
+            ensure_len(
+                "a vector in a dot product",
+                vector.len(),
+                len,
+                "entries of the first",
+            )?;
         }
         let leaf = |range: std::ops::Range<usize>| {
             terms.each_ref().map(|Dot { x, y, weights }| {
-                dot(&x[range.clone()], &y[range.clone()], weights.map(|weights| &weights[range.clone()]))
+                dot(
+                    &x[range.clone()],
+                    &y[range.clone()],
+                    weights.map(|weights| &weights[range.clone()]),
+                )
             })
         };
-        Ok(reduce_chunks(len, &leaf, |left, right| from_fn(|k| left[k] + right[k])))
+        Ok(reduce_chunks(len, &leaf, |left, right| {
+            from_fn(|k| left[k] + right[k])
+        }))
     }
 
     fn axpby(&mut self, a: f64, x: &Self, b: f64) {
@@ -51,7 +67,11 @@ impl<T: Real> Vector for [T] {
             }
             vectorised(
                 #[inline(always)]
-                move || chunk.iter_mut().for_each(|entry| *entry = T::of(a * entry.as_f64())),
+                move || {
+                    chunk
+                        .iter_mut()
+                        .for_each(|entry| *entry = T::of(a * entry.as_f64()))
+                },
             );
         });
     }
@@ -65,7 +85,11 @@ impl<T: Real> Vector for [T] {
         let leaf = |range: std::ops::Range<usize>| {
             vectorised(
                 #[inline(always)]
-                || self[range].iter().fold(0, |most, entry| entry.as_f64().abs().to_bits().max(most)),
+                || {
+                    self[range]
+                        .iter()
+                        .fold(0, |most, entry| entry.as_f64().abs().to_bits().max(most))
+                },
             )
         };
         Ok(f64::from_bits(reduce_chunks(self.len(), &leaf, u64::max)))
@@ -84,8 +108,15 @@ impl<T: Real> Vector for [T] {
     }
 
     fn axpby_square(&mut self, a: f64, x: &Self, b: f64) -> Result<f64> {
-        ensure_len("a vector in a sum", x.len(), self.len(), "entries of the other")?;
-        let [square] = update_together([self], x, move |[old], x| [a * x + if b == 0.0 { 0.0 } else { b * old }]);
+        ensure_len(
+            "a vector in a sum",
+            x.len(),
+            self.len(),
+            "entries of the other",
+        )?;
+        let [square] = update_together([self], x, move |[old], x| {
+            [a * x + if b == 0.0 { 0.0 } else { b * old }]
+        });
         Ok(square)
     }
 
@@ -96,10 +127,30 @@ impl<T: Real> Vector for [T] {
     fn as_host_mut(&mut self) -> Option<&mut [T]> {
         Some(self)
     }
+
+    fn instance<I: Instances>() -> I::Of<Self> {
+        struct OfSlices<I>(I);
+        impl<I: Instances> ByPrecision for OfSlices<I> {
+            type Of<S: Real> = I::Of<[S]>;
+
+            fn of_f64() -> Self::Of<f64> {
+                I::of_f64()
+            }
+            fn of_f32() -> Self::Of<f32> {
+                I::of_f32()
+            }
+        }
+        T::pick::<OfSlices<I>>()
+    }
 }
 
 /// outᵢ ← formula(outᵢ, xᵢ, yᵢ).
-fn combine<T: Real>(out: &mut [T], x: &[T], y: &[T], formula: impl Fn(f64, f64, f64) -> f64 + Sync + Copy) {
+fn combine<T: Real>(
+    out: &mut [T],
+    x: &[T],
+    y: &[T],
+    formula: impl Fn(f64, f64, f64) -> f64 + Sync + Copy,
+) {
     let len = out.len().min(x.len()).min(y.len());
     for_chunks(&mut out[..len], |range, chunk| {
         vectorised(
@@ -126,10 +177,13 @@ pub(crate) fn update_together<T: Real, const N: usize>(
         let mut sums = vectorised(
             #[inline(always)]
             || {
-                let (outs, mut sums) =
-                    (outs.each_mut().map(|out| &mut out.as_chunks_mut::<WIDTH>().0[..x.len()]), [[0.0; WIDTH]; N]);
+                let outs = outs
+                    .each_mut()
+                    .map(|out| &mut out.as_chunks_mut::<WIDTH>().0[..x.len()]);
+                let mut sums = [[0.0; WIDTH]; N];
                 for step in 0..x.len() {
-                    let (mut entries, x): ([[T; WIDTH]; N], _) = (from_fn(|k| outs[k][step]), x[step]);
+                    let (mut entries, x): ([[T; WIDTH]; N], _) =
+                        (from_fn(|k| outs[k][step]), x[step]);
                     for lane in 0..WIDTH {
                         let new = formula(from_fn(|k| entries[k][lane].as_f64()), x[lane].as_f64());
                         for k in 0..N {
@@ -143,7 +197,10 @@ pub(crate) fn update_together<T: Real, const N: usize>(
             },
         );
         for (i, x) in (x.len() * WIDTH..).zip(x_tail) {
-            for (k, new) in formula(from_fn(|k| outs[k][i].as_f64()), x.as_f64()).into_iter().enumerate() {
+            for (k, new) in formula(from_fn(|k| outs[k][i].as_f64()), x.as_f64())
+                .into_iter()
+                .enumerate()
+            {
                 outs[k][i] = T::of(new);
                 sums[k] += outs[k][i].as_f64().powi(2);
             }
@@ -164,8 +221,9 @@ fn dot<T: Real>(x: &[T], y: &[T], weights: Option<&[T]>) -> f64 {
 
 #[inline(always)]
 fn sum_terms<T: Real>(x: &[T], y: &[T], z: &[T], term: impl Fn(f64, f64, f64) -> f64) -> f64 {
-    let ((x, x_tail), (y, y_tail), (z, z_tail)) =
-        (x.as_chunks::<LANES>(), y.as_chunks::<LANES>(), z.as_chunks::<LANES>());
+    let (x, x_tail) = x.as_chunks::<LANES>();
+    let (y, y_tail) = y.as_chunks::<LANES>();
+    let (z, z_tail) = z.as_chunks::<LANES>();
     let mut sums = [0.0; LANES];
     for ((x, y), z) in x.iter().zip(y).zip(z) {
         for lane in 0..LANES {
@@ -173,7 +231,9 @@ fn sum_terms<T: Real>(x: &[T], y: &[T], z: &[T], term: impl Fn(f64, f64, f64) ->
         }
     }
     let tail = x_tail.iter().zip(y_tail).zip(z_tail);
-    tail.fold(sum_lanes(sums), |sum, ((x, y), z)| sum + term(x.as_f64(), y.as_f64(), z.as_f64()))
+    tail.fold(sum_lanes(sums), |sum, ((x, y), z)| {
+        sum + term(x.as_f64(), y.as_f64(), z.as_f64())
+    })
 }
 
 /// Adds up partial sums. Inlined, it makes the compiler narrow the SIMD of the loop that fills them.
@@ -200,7 +260,20 @@ pub(crate) fn first_not_finite<T: Real>(values: &[T]) -> Option<usize> {
 /// Refuses an input that holds a NaN or an infinity.
 pub(crate) fn ensure_finite<T: Real>(what: &str, values: &[T]) -> Result {
     if let Some(index) = first_not_finite(values) {
-        fail!(NotFinite, "{what} is {} at index {index}; every entry must be finite", values[index]);
+        fail!(
+            NotFinite,
+            "{what} is {} at index {index}; every entry must be finite",
+            values[index]
+        );
+    }
+    Ok(())
+}
+
+/// Refuses a NaN or an infinity that `method` returned.
+pub(crate) fn ensure_finite_output<V: Vector + ?Sized>(method: &str, output: &V) -> Result {
+    if !output.max_abs()?.is_finite() {
+        ensure_finite(&format!("the output of `{method}`"), &output.to_host()?)?;
+        fail!(NotFinite, "the output of `{method}` is not finite");
     }
     Ok(())
 }

@@ -11,7 +11,16 @@ mod sealed {
 
 /// `f32` or `f64`.
 pub trait Real:
-    sealed::Sealed + num_traits::Float + bytemuck::Pod + AddAssign + Default + Debug + Display + LowerExp + Send + Sync
+    sealed::Sealed
+    + num_traits::Float
+    + bytemuck::Pod
+    + AddAssign
+    + Default
+    + Debug
+    + Display
+    + LowerExp
+    + Send
+    + Sync
 {
     /// The gap between 1 and the next larger number.
     const EPSILON: f64;
@@ -19,6 +28,17 @@ pub trait Real:
     fn of(value: f64) -> Self;
     /// The same number as an `f64`.
     fn as_f64(self) -> f64;
+    /// The one of two values that belongs to this type.
+    #[doc(hidden)]
+    fn pick<P: ByPrecision>() -> P::Of<Self>;
+}
+
+/// One value for each of the two types, whose own type may depend on that.
+pub trait ByPrecision {
+    type Of<T: Real>;
+
+    fn of_f64() -> Self::Of<f64>;
+    fn of_f32() -> Self::Of<f32>;
 }
 
 impl Real for f32 {
@@ -31,6 +51,9 @@ impl Real for f32 {
     fn as_f64(self) -> f64 {
         self.into()
     }
+    fn pick<P: ByPrecision>() -> P::Of<Self> {
+        P::of_f32()
+    }
 }
 
 impl Real for f64 {
@@ -42,6 +65,9 @@ impl Real for f64 {
     #[inline(always)]
     fn as_f64(self) -> f64 {
         self
+    }
+    fn pick<P: ByPrecision>() -> P::Of<Self> {
+        P::of_f64()
     }
 }
 
@@ -64,7 +90,11 @@ pub(crate) fn convert<S: Real, T: Real>(values: &[S]) -> Vec<T> {
 
 /// A unit that brings `magnitude` near 1 without rounding anything; 1 where there is none.
 pub(crate) fn power_of_two_near(magnitude: f64) -> f64 {
-    if magnitude > 0.0 && magnitude.is_finite() { magnitude.log2().round().clamp(-1000.0, 1000.0).exp2() } else { 1.0 }
+    if magnitude > 0.0 && magnitude.is_finite() {
+        magnitude.log2().round().clamp(-1000.0, 1000.0).exp2()
+    } else {
+        1.0
+    }
 }
 
 /// Whether `value` is the `marker` of a gap, which may be NaN.

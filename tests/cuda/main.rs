@@ -2,9 +2,15 @@
 //! `WEIGHTSPACE_REQUIRE_GPU` is set.
 
 mod cases;
+#[cfg(feature = "cli")]
+mod command_line;
 mod differential;
 mod failures;
 mod matrices;
+#[cfg(feature = "cli")]
+#[allow(dead_code, reason = "the host's suite uses the rest")]
+#[path = "../suite/session.rs"]
+mod session;
 mod solves;
 #[allow(dead_code, unused_imports, reason = "the host's suite uses the rest")]
 #[path = "../suite/support/mod.rs"]
@@ -23,10 +29,18 @@ fn on_gpu(test: impl FnOnce(Device)) {
     match Device::new(0) {
         Ok(gpu) => test(gpu),
         Err(error) => {
-            assert!(std::env::var_os("WEIGHTSPACE_REQUIRE_GPU").is_none(), "{error}");
+            assert!(
+                std::env::var_os("WEIGHTSPACE_REQUIRE_GPU").is_none(),
+                "{error}"
+            );
             let thread = std::thread::current();
             // The harness hides what `eprintln` writes in a test that passes.
-            writeln!(std::io::stderr(), "SKIPPED {}: {error}", thread.name().unwrap_or("a test")).unwrap();
+            writeln!(
+                std::io::stderr(),
+                "SKIPPED {}: {error}",
+                thread.name().unwrap_or("a test")
+            )
+            .unwrap();
         }
     }
 }

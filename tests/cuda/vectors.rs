@@ -12,7 +12,8 @@ const LENGTHS: [usize; 7] = [0, 1, 255, 256, 257, 300_001, 9_000_001];
 fn primitives_agree<T: Real>(gpu: Device) {
     let mut random = Random::new(1);
     for len in LENGTHS {
-        let [x, y, mut host] = [(); 3].map(|()| random.vec(len).into_iter().map(T::of).collect::<Vec<T>>());
+        let [x, y, mut host] =
+            [(); 3].map(|()| random.vec(len).into_iter().map(T::of).collect::<Vec<T>>());
         let [gpu_x, gpu_y, mut device] = [&x, &y, &host].map(|host| gpu.vector(host).unwrap());
         assert!(device.to_host().unwrap() == host, "the round trip of {len}");
 
@@ -25,12 +26,23 @@ fn primitives_agree<T: Real>(gpu: Device) {
         assert!(device.to_host().unwrap() == host, "the sums of {len}");
         assert_eq!(device.max_abs().unwrap(), host.max_abs().unwrap());
 
-        let weighted = Dot { x: &gpu_x, y: &gpu_y, weights: Some(&device) };
+        let weighted = Dot {
+            x: &gpu_x,
+            y: &gpu_y,
+            weights: Some(&device),
+        };
         let found = DeviceVector::dots([Dot::of(&gpu_x, &gpu_y), weighted]).unwrap();
-        let weighted = Dot { x: &x[..], y: &y[..], weights: Some(&host[..]) };
+        let weighted = Dot {
+            x: &x[..],
+            y: &y[..],
+            weights: Some(&host[..]),
+        };
         let expected = Vector::dots([Dot::of(&x[..], &y[..]), weighted]).unwrap();
         for (found, expected) in found.into_iter().zip(expected) {
-            assert!((found - expected).abs() <= 1e-14 * (len as f64).sqrt(), "{found} is not {expected} at {len}");
+            assert!(
+                (found - expected).abs() <= 1e-14 * (len as f64).sqrt(),
+                "{found} is not {expected} at {len}"
+            );
         }
 
         host.set_product(&x, &y);
@@ -59,7 +71,10 @@ fn a_nan_is_found_anywhere_and_a_zero_factor_clears_it() {
             host[place] = -f64::NAN;
             let [mut added, mut scaled] = [(); 2].map(|()| gpu.vector(&host).unwrap());
             assert!(added.max_abs().unwrap().is_nan());
-            assert_eq!(added.axpby_square(2.0, &ones, 0.0).unwrap(), 4.0 * 300_001.0);
+            assert_eq!(
+                added.axpby_square(2.0, &ones, 0.0).unwrap(),
+                4.0 * 300_001.0
+            );
             scaled.scale(0.0);
             assert_eq!(scaled.max_abs().unwrap(), 0.0);
         }
@@ -70,6 +85,9 @@ fn a_nan_is_found_anywhere_and_a_zero_factor_clears_it() {
 fn squares_of_f32_are_summed_in_f64() {
     on_gpu(|gpu| {
         let x = gpu.vector(&[2f32.powi(100); 3]).unwrap();
-        assert_eq!(DeviceVector::dots([Dot::of(&x, &x)]).unwrap(), [3.0 * 2f64.powi(200)]);
+        assert_eq!(
+            DeviceVector::dots([Dot::of(&x, &x)]).unwrap(),
+            [3.0 * 2f64.powi(200)]
+        );
     });
 }

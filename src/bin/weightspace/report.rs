@@ -23,11 +23,14 @@ pub struct Run<'a> {
 }
 
 fn as_json(report: &Report) -> Value {
-    let (bound, relative) = (report.accuracy.bound(), report.accuracy.relative());
+    let bound = report.accuracy.bound();
+    let relative = report.accuracy.relative();
     json!({
         "converged": report.stop.converged(),
         "stop": report.stop.to_string(),
         "method": report.method.to_string().to_lowercase(),
+        "preconditioner": report.preconditioning.to_string(),
+        "rank": report.rank,
         "form": report.form.to_string(),
         "iterations": report.iterations,
         "error_bound": bound.map(|_| relative),
@@ -54,30 +57,43 @@ impl Run<'_> {
     /// The column that is furthest from its answer.
     fn worst(&self) -> &Report {
         let distance = |report: &Report| (!report.stop.converged(), report.accuracy.relative());
-        self.reports().fold(
-            self.solutions[0].report(),
-            |worst, report| if distance(report) > distance(worst) { report } else { worst },
-        )
+        self.reports()
+            .fold(self.solutions[0].report(), |worst, report| {
+                if distance(report) > distance(worst) {
+                    report
+                } else {
+                    worst
+                }
+            })
     }
 
     pub fn write(&self, path: &Path) -> Result {
-        let (mut report, Seconds { read, setup, solve }) = (as_json(self.worst()), &self.seconds);
+        let mut report = as_json(self.worst());
+        let Seconds { read, setup, solve } = &self.seconds;
         report["iterations"] = json!(self.reports().map(|report| report.iterations).max());
         report["seconds"] = json!({ "read": read, "setup": setup, "solve": solve });
         report["columns"] = self.reports().map(as_json).collect();
         if let Some(scale) = self.prior_scale {
             report["prior_scale"] = json!(scale);
         }
-        Ok(weightspace::io::write_atomically(path, |file| writeln!(file, "{report:#}"))?)
+        Ok(weightspace::io::write_atomically(path, |file| {
+            writeln!(file, "{report:#}")
+        })?)
     }
 
     pub fn summary(&self, arguments: &Arguments) -> String {
         let mut lines = Vec::new();
         if self.solutions.len() > 1 {
-            lines.push(format!("solved  {} columns; the least accurate is:", self.solutions.len()));
+            lines.push(format!(
+                "solved  {} columns; the least accurate is:",
+                self.solutions.len()
+            ));
         }
         lines.push(self.worst().to_string());
-        lines.extend(self.prior_scale.map(|scale| format!("prior   its std was multiplied by {scale:.4e}")));
+        lines.extend(
+            self.prior_scale
+                .map(|scale| format!("prior   its std was multiplied by {scale:.4e}")),
+        );
         if arguments.start.is_some() && !self.reports().all(|report| report.warm_start) {
             lines.push(
                 "start   set aside: it was no better than the prior mean, or could have changed the answer".into(),

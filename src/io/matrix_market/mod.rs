@@ -13,7 +13,7 @@ use super::contents::{Contents, SparseEntries};
 use super::{Array, Values};
 use crate::Result;
 use crate::error::{ensure, fail};
-use crate::operator::{Piece, Triplets};
+use crate::matrix::{Piece, Triplets};
 use crate::vector::zeroed;
 use blocks::Blocks;
 use body::Parsed;
@@ -22,39 +22,66 @@ use header::{Header, Symmetry};
 pub(super) fn read(text: impl Read + Send, missing: Option<f64>) -> Result<Contents> {
     let mut blocks = Blocks::new(text);
     let (header, first) = Header::read(&mut blocks)?;
-    let (failed, found) = (AtomicBool::new(false), AtomicUsize::new(0));
-    let goes_on = |_: &_| !failed.load(Ordering::Relaxed) && found.load(Ordering::Relaxed) <= header.entries;
+    let failed = AtomicBool::new(false);
+    let found = AtomicUsize::new(0);
+    let goes_on =
+        |_: &_| !failed.load(Ordering::Relaxed) && found.load(Ordering::Relaxed) <= header.entries;
     let parse = |(index, block): (usize, Result<Vec<u8>>)| {
         let parsed = block.map(|block| Parsed::new(&block, &header, missing));
-        found.fetch_add(parsed.as_ref().map_or(0, |parsed| parsed.count), Ordering::Relaxed);
-        failed.fetch_or(parsed.as_ref().map_or(true, |parsed| parsed.fault.is_some()), Ordering::Relaxed);
+        found.fetch_add(
+            parsed.as_ref().map_or(0, |parsed| parsed.count),
+            Ordering::Relaxed,
+        );
+        failed.fetch_or(
+            parsed
+                .as_ref()
+                .map_or(true, |parsed| parsed.fault.is_some()),
+            Ordering::Relaxed,
+        );
         (index, parsed)
     };
-    let blocks = std::iter::once(Ok(first)).chain(blocks).take_while(goes_on).enumerate();
+    let blocks = std::iter::once(Ok(first))
+        .chain(blocks)
+        .take_while(goes_on)
+        .enumerate();
     let mut parts: Vec<_> = blocks.par_bridge().map(parse).collect();
     parts.sort_by_key(|part| part.0);
     let parts = in_order(parts.into_iter().map(|part| part.1), &header)?;
     if header.sparse {
-        let pieces = parts.into_par_iter().map(|part| Piece::new(part.entries)).collect();
-        return Ok(Contents::Sparse(SparseEntries::Listed(Triplets { shape: header.shape, pieces })));
+        let pieces = parts
+            .into_par_iter()
+            .map(|part| Piece::new(part.entries))
+            .collect();
+        return Ok(Contents::Sparse(SparseEntries::Listed(Triplets {
+            shape: header.shape,
+            pieces,
+        })));
     }
     dense(parts.into_iter().flat_map(|part| part.values), &header).map(Contents::Dense)
 }
 
 /// Applies the rules that span blocks, and gives each fault its line in the file.
 fn in_order(parts: impl Iterator<Item = Result<Parsed>>, header: &Header) -> Result<Vec<Parsed>> {
-    let (mut checked, mut lines, mut count, mut triangles) = (Vec::new(), header.lines, 0, [None; 2]);
+    let mut checked = Vec::new();
+    let mut lines = header.lines;
+    let mut count = 0;
+    let mut triangles = [None; 2];
     let declared = header.entries;
     for part in parts {
         let mut part = part.map_err(|error| error.at(format!("after line {lines}")))?;
         if count + part.count > declared {
             let line = lines + part.line_of(declared - count);
-            fail!(InvalidFile, "line {line}: more entries than the {declared} that line {} declares", header.lines);
+            fail!(
+                InvalidFile,
+                "line {line}: more entries than the {declared} that line {} declares",
+                header.lines
+            );
         }
         if let Some(fault) = part.fault.take() {
             return Err(fault.at(format!("line {}", lines + part.lines)));
         }
-        triangles = [0, 1].map(|side| triangles[side].or(part.triangles[side].map(|line| lines + line)));
+        triangles =
+            [0, 1].map(|side| triangles[side].or(part.triangles[side].map(|line| lines + line)));
         if let [Some(lower), Some(upper)] = triangles {
             fail!(
                 InvalidFile,
@@ -63,31 +90,55 @@ fn in_order(parts: impl Iterator<Item = Result<Parsed>>, header: &Header) -> Res
                 lower.max(upper)
             );
         }
-        (lines, count) = (lines + part.lines, count + part.count);
+        lines = lines + part.lines;
+        count = count + part.count;
         checked.push(part);
     }
-    ensure!(count == declared, InvalidFile, "line {lines}: the file ends after {count} of its {declared} entries");
+    ensure!(
+        count == declared,
+        InvalidFile,
+        "line {lines}: the file ends after {count} of its {declared} entries"
+    );
     Ok(checked)
 }
 
 fn dense(mut stored: impl Iterator<Item = f64>, header: &Header) -> Result<Array> {
-    let (rows, cols) = (header.shape.rows, header.shape.cols);
+    let rows = header.shape.rows;
+    let cols = header.shape.cols;
     let mut values = zeroed::<f64>(rows * cols)?;
     if header.symmetry == Symmetry::General {
-        values.iter_mut().zip(stored).for_each(|(value, stored)| *value = stored);
+        values
+            .iter_mut()
+            .zip(stored)
+            .for_each(|(value, stored)| *value = stored);
     } else {
         let skew = header.symmetry == Symmetry::Skew;
         for j in 0..cols {
             for (i, value) in (j + usize::from(skew)..rows).zip(&mut stored) {
-                (values[j * rows + i], values[i * rows + j]) = (value, if skew { -value } else { value });
+                values[j * rows + i] = value;
+                values[i * rows + j] = if skew { -value } else { value };
             }
         }
     }
-    Ok(Array { shape: vec![rows, cols], fortran_order: true, values: Values::F64(values) })
+    Ok(Array {
+        shape: vec![rows, cols],
+        fortran_order: true,
+        values: Values::F64(values),
+    })
 }
 
 /// Writes `values`, column after column.
-pub(super) fn write(rows: usize, cols: usize, values: &[f64], file: &mut dyn Write) -> io::Result<()> {
-    writeln!(file, "%%MatrixMarket matrix array real general\n{rows} {cols}")?;
-    values.iter().try_for_each(|value| writeln!(file, "{value:?}"))
+pub(super) fn write(
+    rows: usize,
+    cols: usize,
+    values: &[f64],
+    file: &mut dyn Write,
+) -> io::Result<()> {
+    writeln!(
+        file,
+        "%%MatrixMarket matrix array real general\n{rows} {cols}"
+    )?;
+    values
+        .iter()
+        .try_for_each(|value| writeln!(file, "{value:?}"))
 }
