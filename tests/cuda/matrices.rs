@@ -92,12 +92,12 @@ fn assert_products<T: Real>(gpu: Device, matrix: &DeviceMatrix<T>, triplets: &[T
         );
     }
 
-    let mut listed = vec![0.0; rows];
-    matrix
-        .entries()
-        .unwrap()
-        .for_each(0..rows + 1, &mut |i, j, entry| listed[i] += entry * v[j]);
-    assert_same("entries", cast(&listed), &image);
+    // An ensemble has none, as on the host.
+    if let Some(entries) = matrix.entries() {
+        let mut listed = vec![0.0; rows];
+        entries.for_each(0..rows + 1, &mut |i, j, entry| listed[i] += entry * v[j]);
+        assert_same("entries", cast(&listed), &image);
+    }
 }
 
 #[test]

@@ -151,10 +151,7 @@ fn an_ensemble_of_f32_members_is_multiplied_out() {
                 .unwrap();
             assert_near(solution.w().unwrap(), expected.w().unwrap(), 1e-6);
             assert_near(solution.u(), expected.u(), 1e-6);
-            assert_eq!(
-                solution.report().preconditioning == Preconditioning::Cholesky,
-                budget > 0
-            );
+            assert_eq!(solution.report().method == Method::Cholesky, budget > 0);
         }
     });
 }
@@ -240,7 +237,7 @@ fn an_iteration_waits_for_the_device_twice() {
                         ControlFlow::Break(())
                     }
                 });
-                device.solve_with(&y, options).unwrap_err();
+                device.solve_with(&y, options).unwrap();
                 let waits: Vec<_> = counts
                     .borrow()
                     .windows(2)
