@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use rayon::prelude::*;
 use weightspace::{Accuracy, Choices, Form, Method, Options, Problem, Solution, Stop};
 
 use super::case::{Case, Operator, Random};
@@ -14,11 +15,14 @@ const TOLERANCE: f64 = 1e-6;
 const ESTIMATE_SLACK: f64 = 10.0;
 
 /// A way to solve, or `None` if it does not take this problem.
-pub type Solve<'a> = &'a dyn Fn(
+pub type Solve<'a> = &'a (
+        dyn Fn(
     &Problem<Operator, Operator, Operator>,
     &[f64],
     Options<'_, Choices<'_>>,
-) -> Option<weightspace::Result<Solution>>;
+) -> Option<weightspace::Result<Solution>>
+            + Sync
+    );
 
 /// What is wrong with a solution, converged or not.
 fn fault_of(case: &Case, truth: &Truth, solution: &Solution) -> Option<String> {
@@ -167,8 +171,10 @@ pub fn assert_no_faults(solve: Solve<'_>) -> BTreeMap<String, usize> {
         .expect("DIFFERENTIAL_SEEDS is a range, such as 0..20000");
     let mut endings = BTreeMap::<String, usize>::new();
     let mut faults = Vec::new();
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
-        match run(seed, solve) {
+    let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
+    let ended: Vec<_> = seeds.into_par_iter().map(|seed| run(seed, solve)).collect();
+    for ended in ended {
+        match ended {
             Ok(ending) => *endings.entry(ending).or_default() += 1,
             Err(fault) => faults.push(fault),
         }
