@@ -34,13 +34,9 @@ fn on_gpu(test: impl FnOnce(Device)) {
                 "{error}"
             );
             let thread = std::thread::current();
+            let line = format!("SKIPPED {}: {error}\n", thread.name().unwrap_or("a test"));
             // The harness hides what `eprintln` writes in a test that passes.
-            writeln!(
-                std::io::stderr(),
-                "SKIPPED {}: {error}",
-                thread.name().unwrap_or("a test")
-            )
-            .unwrap();
+            std::io::stderr().write_all(line.as_bytes()).unwrap();
         }
     }
 }
