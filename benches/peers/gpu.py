@@ -65,7 +65,7 @@ class Peer:
         transpose = self.transpose if stored else matrix.T
         y = cupy.asarray(workload.ys[0])
         if workload.members is not None:
-            y -= matrix @ self.mean
+            y = y - matrix @ self.mean
             matrix = matrix @ self.factor
             transpose = cupy.ascontiguousarray(matrix.T) if stored else matrix.T
         rows, cols = matrix.shape
