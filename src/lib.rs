@@ -2,6 +2,8 @@
 
 mod copy;
 mod costs;
+#[cfg(feature = "cuda")]
+pub mod cuda;
 mod debug;
 mod direct;
 mod error;

@@ -9,13 +9,11 @@
 use faer::{Mat, Side};
 
 use super::Tridiagonal;
+use super::host_rows::HostRows;
 use super::metric::Pair;
 use crate::Result;
 use crate::costs::{BASIS_FREE_SHARE, BASIS_SHARE_PER_DECAY, BASIS_WRITING};
-use crate::matrix::project_out;
-use crate::operator::Shape;
-use crate::vector::parallel::blocks;
-use crate::vector::{Pool, Real, Vector, host, host_mut, norm, zeroed};
+use crate::vector::{Rows, Sum, Vector, epsilon};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct BasisLimits {
@@ -35,23 +33,20 @@ const MOST_EXAMINED: usize = 256;
 const FOUND_WITHIN: f64 = 64.0;
 
 /// The gradients so far, or the eigenvectors that they span, at unit length and row after row.
-pub(super) struct Basis<T: Real> {
-    duals: Vec<T>,
-    /// Empty where there is no metric.
-    primals: Vec<T>,
+pub(super) struct Basis<V: Vector + ?Sized> {
+    rows: Box<dyn Rows<V>>,
+    capacity: usize,
     count: usize,
     len: usize,
     dimension: usize,
-    coefficients: Vec<T>,
     /// The Lanczos matrix of the gradients, until the basis has shrunk.
     steps: Option<Tridiagonal>,
     iteration_work: f64,
-    spares: Pool<[T]>,
 }
 
-impl<T: Real> Basis<T> {
+impl<V: Vector + ?Sized> Basis<V> {
     /// A basis of at most `dimension` vectors that begins with `first`, if the limits make one worthwhile.
-    pub fn new<V: Vector<Scalar = T> + ?Sized>(
+    pub fn new(
         first: &Pair<V>,
         length: f64,
         dimension: usize,
@@ -60,24 +55,30 @@ impl<T: Real> Basis<T> {
         let len = first.dual.len().max(1);
         let arrays = 1 + usize::from(first.is_paired());
         let affordable = 4.0 * limits.iteration_work / (2 * len) as f64;
-        let capacity = (limits.bytes / size_of::<T>() / arrays / len).min(affordable as usize);
+        let capacity =
+            (limits.bytes / size_of::<V::Scalar>() / arrays / len).min(affordable as usize);
         let too_dear = ((2 * FLAT_AFTER + BASIS_WRITING) * len) as f64
             > BASIS_FREE_SHARE * limits.iteration_work;
-        if capacity < FEWEST || dimension == 0 || too_dear || first.dual.as_host().is_none() {
+        if capacity < FEWEST || dimension == 0 || too_dear {
             return Ok(None);
         }
-        // Pages are not touched until a vector is written to them.
         let capacity = capacity.min(dimension);
+        let rows = match first.dual.as_host() {
+            Some(_) => {
+                Some(Box::new(HostRows::new(capacity, len, first.is_paired())?) as Box<dyn Rows<V>>)
+            }
+            None => first.dual.rows_like(capacity, first.is_paired())?,
+        };
+        let Some(rows) = rows else { return Ok(None) };
+        let steps = Some(Tridiagonal::default());
         let mut basis = Self {
-            duals: zeroed(capacity * len)?,
-            primals: zeroed((arrays - 1) * capacity * len)?,
+            rows,
+            capacity,
             count: 0,
             len,
             dimension,
-            coefficients: zeroed(capacity)?,
-            steps: Some(Tridiagonal::default()),
+            steps,
             iteration_work: limits.iteration_work,
-            spares: Pool::default(),
         };
         basis.push(first, length).map(|()| Some(basis))
     }
@@ -96,7 +97,7 @@ impl<T: Real> Basis<T> {
 
     /// Adds the next vector, or shrinks. The spectrum has fallen by `decay`. Successive vectors
     /// `alternate` in sign from Lanczos's if they are CG's. Returns whether the basis is still of use.
-    pub fn offer<V: Vector<Scalar = T> + ?Sized>(
+    pub fn offer(
         &mut self,
         vector: &Pair<V>,
         length: f64,
@@ -108,7 +109,7 @@ impl<T: Real> Basis<T> {
         } else if self.is_whole() && self.has_room(decay) {
             self.push(vector, length)?;
         } else if let Some(steps) = self.steps.take() {
-            self.shrink(&steps, if alternate { -1.0 } else { 1.0 });
+            self.shrink(&steps, if alternate { -1.0 } else { 1.0 })?;
         }
         Ok(self.count > 0)
     }
@@ -118,28 +119,25 @@ impl<T: Real> Basis<T> {
         let is_flat =
             self.count >= FLAT_AFTER && decay < FLAT_BELOW && self.iteration_work.is_finite();
         let cost = ((2 * self.count + BASIS_WRITING) * self.len) as f64;
-        self.count < self.coefficients.len() && !is_flat && cost <= share * self.iteration_work
+        self.count < self.capacity && !is_flat && cost <= share * self.iteration_work
     }
 
-    fn push<V: Vector<Scalar = T> + ?Sized>(&mut self, gradient: &Pair<V>, length: f64) -> Result {
-        let place = self.count * self.len..(self.count + 1) * self.len;
-        self.duals[place.clone()].axpby(1.0 / length, host(&*gradient.dual)?, 0.0);
-        if gradient.is_paired() {
-            self.primals[place].axpby(1.0 / length, host(gradient.primal())?, 0.0);
-        }
+    fn push(&mut self, gradient: &Pair<V>, length: f64) -> Result {
+        self.rows
+            .set(self.count, 1.0 / length, &gradient.dual, gradient.primal())?;
         self.count += 1;
         Ok(())
     }
 
     /// Replaces the gradients by the Ritz vectors that have converged.
-    fn shrink(&mut self, steps: &Tridiagonal, sign: f64) {
+    fn shrink(&mut self, steps: &Tridiagonal, sign: f64) -> Result {
         // A basis that spans the whole space leaves nothing but rounding to iterate on.
         let order = if self.count < self.dimension {
             steps.diagonal.len().min(MOST_EXAMINED)
         } else {
             0
         };
-        let len = self.len;
+        self.count = 0;
         let entry = |i: usize, j: usize| match i.abs_diff(j) {
             0 => steps.diagonal[i],
             1 => sign * steps.beside[i.min(j)],
@@ -148,57 +146,31 @@ impl<T: Real> Basis<T> {
         let eigen = (order >= FEWEST)
             .then(|| Mat::from_fn(order, order, entry).self_adjoint_eigen(Side::Lower));
         let Some(Ok(eigen)) = eigen else {
-            return self.count = 0;
+            return Ok(());
         };
-        let most = FOUND_WITHIN * T::EPSILON * steps.size() / steps.beside[order - 1];
+        let most = FOUND_WITHIN * epsilon::<V>() * steps.size() / steps.beside[order - 1];
         let found: Vec<usize> = (0..order)
             .filter(|&k| eigen.U()[(order - 1, k)].abs() <= most)
             .collect();
         let mixing = Mat::from_fn(order, found.len(), |i, k| eigen.U()[(i, found[k])]);
-        for rows in [&mut self.duals, &mut self.primals]
-            .into_iter()
-            .filter(|rows| !rows.is_empty())
-        {
-            for strip in blocks(0..if found.is_empty() { 0 } else { len }, 512) {
-                let mixed = Mat::from_fn(strip.len(), order, |j, i| {
-                    rows[i * len + strip.start + j].as_f64()
-                }) * &mixing;
-                for (k, row) in rows.chunks_mut(len).take(found.len()).enumerate() {
-                    row[strip.clone()]
-                        .iter_mut()
-                        .zip(mixed.col_as_slice(k))
-                        .for_each(|(out, &new)| *out = T::of(new));
-                }
-            }
-            rows.truncate(found.len() * len);
-            rows.shrink_to_fit();
-        }
         self.count = found.len();
+        if found.is_empty() {
+            Ok(())
+        } else {
+            self.rows.mix(mixing.as_ref())
+        }
     }
 
     /// Removes from `dual` what rounding has left in it of the basis. Returns the length of that.
-    pub fn orthogonalise<V: Vector<Scalar = T> + ?Sized>(&mut self, dual: &mut V) -> Result<f64> {
-        let primals = if self.primals.is_empty() {
-            &self.duals
-        } else {
-            &self.primals
-        };
-        let shape = Shape::new(self.count, self.len);
-        let coefficients = &mut self.coefficients[..self.count];
-        project_out(
-            shape,
-            [primals, &self.duals],
-            coefficients,
-            host_mut(dual)?,
-            &self.spares,
-        )?;
-        norm(&*coefficients)
+    pub fn orthogonalise(&mut self, dual: &mut V) -> Result<Sum> {
+        self.rows.project_out(self.count, dual)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::vector::norm;
 
     const LEN: usize = 64;
 
@@ -208,7 +180,7 @@ mod tests {
         pair
     }
 
-    fn begin(first: &[f64], capacity: usize) -> Option<Basis<f64>> {
+    fn begin(first: &[f64], capacity: usize) -> Option<Basis<[f64]>> {
         let limits = BasisLimits {
             bytes: 8 * LEN * capacity,
             iteration_work: f64::INFINITY,
@@ -228,7 +200,13 @@ mod tests {
 
         let mut vector = vec![0.0; LEN];
         vector[..3].copy_from_slice(&[3.0, 7.0, 4.0]);
-        assert_eq!(basis.orthogonalise(&mut vector[..]).unwrap(), 5.0);
+        assert_eq!(
+            basis
+                .orthogonalise(&mut vector[..])
+                .and_then(Sum::get)
+                .unwrap(),
+            5.0
+        );
         assert_eq!(vector[..3], [0.0, 7.0, 0.0]);
     }
 
@@ -262,7 +240,10 @@ mod tests {
             assert!(basis.offer(&pair(&gradient), length, 1e5, true).unwrap());
         }
         for k in 0..LEN {
-            let removed = basis.orthogonalise(&mut unit(k)[..]).unwrap();
+            let removed = basis
+                .orthogonalise(&mut unit(k)[..])
+                .and_then(Sum::get)
+                .unwrap();
             assert!((removed - f64::from(k < 2)).abs() < 1e-9, "{k}: {removed}");
         }
     }

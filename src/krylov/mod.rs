@@ -19,6 +19,7 @@ mod correction;
 mod equations;
 mod equilibrate;
 mod forecast;
+mod host_rows;
 mod inverse;
 mod lanczos;
 mod lsqr;

@@ -2,7 +2,8 @@
 
 use crate::Result;
 use crate::error::{ensure_len, fail};
-use crate::vector::{Real, first_not_finite, is_marker};
+use crate::vector::parallel::for_chunks;
+use crate::vector::{Real, first_not_finite, is_marker, zeroed};
 
 /// How the user declares observations missing.
 #[derive(Clone, Copy, Default)]
@@ -49,10 +50,10 @@ impl<T: Real> Observations<T> {
         } else {
             Vec::new()
         };
-        let mut observations = Self {
-            values: y.to_vec(),
-            missing,
-        };
+        // On all threads: beside a solve on a device, one thread's copy of a long y would take the longest.
+        let mut values = zeroed(rows)?;
+        for_chunks(&mut values, |rows, values| values.copy_from_slice(&y[rows]));
+        let mut observations = Self { values, missing };
         observations.clear_missing();
         if let Some(row) = first_not_finite(&observations.values) {
             fail!(
