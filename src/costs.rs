@@ -23,13 +23,6 @@ pub const PRODUCT_FORMED_UP_TO: usize = 4;
 /// Reading only the observed rows of A pays while it has this many rows for each entry of G.
 pub const ROWS_SKIPPED_FROM: usize = 8;
 
-// Vectors on a device.
-
-/// A GPU reads this many entries while the cores beside it read one,
-const DEVICE_SPEED: f64 = 30.0;
-/// and the launches and waits of an iteration take as long as this much work on the host.
-const DEVICE_OVERHEAD: f64 = 2e5;
-
 // Solves that run together.
 
 pub const WIDEST_BATCH: usize = 64;
@@ -106,11 +99,6 @@ pub mod posterior {
 /// The cost of an iteration whose products cost `work`, on vectors of `len` in all.
 pub fn of_iteration(work: f64, len: usize) -> f64 {
     work + 3.0 * len as f64 + OVERHEAD
-}
-
-/// The work that the host could do while a device runs such an `iteration`. Factorisations run on the host.
-pub fn on_device(iteration: f64) -> f64 {
-    iteration / DEVICE_SPEED + DEVICE_OVERHEAD
 }
 
 /// The cost of so many multiply-adds in dense matrix products.

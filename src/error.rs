@@ -43,14 +43,12 @@ pub enum ErrorKind {
     User,
     /// An operator's optional method, such as `apply_block`, `entries` or `diagonal`, disagrees with its `apply`.
     Inconsistent,
-    /// A GPU is missing, is out of memory, or has failed.
-    Device,
 }
 
 #[cfg(feature = "mpi")]
 impl ErrorKind {
     /// The kinds that one rank can pass to another.
-    pub(crate) const ALL: [Self; 16] = [
+    pub(crate) const ALL: [Self; 15] = [
         Self::Shape,
         Self::NotFinite,
         Self::InvalidInput,
@@ -66,7 +64,6 @@ impl ErrorKind {
         Self::InvalidFile,
         Self::User,
         Self::Inconsistent,
-        Self::Device,
     ];
 }
 

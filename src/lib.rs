@@ -2,8 +2,6 @@
 
 mod copy;
 mod costs;
-#[cfg(feature = "cuda")]
-pub mod cuda;
 mod debug;
 mod direct;
 mod error;

@@ -17,9 +17,7 @@ use crate::gaussian::{Role, Spread, once};
 use crate::krylov::Solved;
 use crate::matrix::{Dense, Observed, sparse_times_dense};
 use crate::model::LinearModel;
-use crate::operator::{
-    Entries, Hosted, Shape, SharedOperator, Terms, dense_of, resident_of, stored_of,
-};
+use crate::operator::{Entries, Hosted, Shape, SharedOperator, Terms, dense_of, stored_of};
 use crate::vector::Vector;
 
 pub(super) const RULES: Rules = Rules {
@@ -96,7 +94,7 @@ fn observed_factor<'a, V: Vector + ?Sized>(
     let spaces = &model.spaces;
     let cells = model.forward.shape().cols;
     let shape = Shape::new(model.forward.shape().rows, factor.shape().cols);
-    let dense = dense_of(**factor);
+    let dense = dense_of(**factor).filter(|_| model.like.as_host().is_some());
     let is_sparse =
         |entries: &&dyn Entries| entries.stored() <= PRODUCT_FORMED_UP_TO.saturating_mul(cells);
     let entries = model
@@ -112,17 +110,9 @@ fn observed_factor<'a, V: Vector + ?Sized>(
     };
 
     let bytes = shape.rows as f64 * shape.cols as f64 * size_of::<V::Scalar>() as f64;
-    let fits = bytes <= budget && spaces.observations.total() <= spaces.state.total();
-    let pays = spaces.everywhere(dense.is_some() && fits)?;
-    // A device forms it in about the time of a product with A, so the problem does not keep it.
-    if let (Some(forward), Some(factor)) = (resident_of(model.forward), resident_of(**factor)) {
-        let formed = if fits && entries.is_some() {
-            forward.times(factor)?
-        } else {
-            None
-        };
-        return Ok(formed.map(|formed| (Rc::from(formed), bytes)));
-    }
+    let pays = spaces.everywhere(
+        dense.is_some() && bytes <= budget && spaces.observations.total() <= spaces.state.total(),
+    )?;
     let Some(dense) = dense else { return Ok(None) };
     let form = || {
         let rows = match (entries, stored_of(model.forward)) {

@@ -6,8 +6,6 @@ mod ensemble;
 mod examine;
 mod layout;
 mod low_rank;
-#[cfg(feature = "cuda")]
-mod moved;
 mod noise;
 mod noise_kind;
 mod noise_setup;

@@ -9,11 +9,13 @@
 use faer::{Mat, Side};
 
 use super::Tridiagonal;
-use super::host_rows::HostRows;
 use super::metric::Pair;
 use crate::Result;
 use crate::costs::{BASIS_FREE_SHARE, BASIS_SHARE_PER_DECAY, BASIS_WRITING};
-use crate::vector::{Rows, Sum, Vector, epsilon};
+use crate::matrix::project_out;
+use crate::operator::Shape;
+use crate::vector::parallel::blocks;
+use crate::vector::{Pool, Real, Vector, host, host_mut, norm, zeroed};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct BasisLimits {
@@ -33,20 +35,23 @@ const MOST_EXAMINED: usize = 256;
 const FOUND_WITHIN: f64 = 64.0;
 
 /// The gradients so far, or the eigenvectors that they span, at unit length and row after row.
-pub(super) struct Basis<V: Vector + ?Sized> {
-    rows: Box<dyn Rows<V>>,
-    capacity: usize,
+pub(super) struct Basis<T: Real> {
+    duals: Vec<T>,
+    /// Empty where there is no metric.
+    primals: Vec<T>,
     count: usize,
     len: usize,
     dimension: usize,
+    coefficients: Vec<T>,
     /// The Lanczos matrix of the gradients, until the basis has shrunk.
     steps: Option<Tridiagonal>,
     iteration_work: f64,
+    spares: Pool<[T]>,
 }
 
-impl<V: Vector + ?Sized> Basis<V> {
+impl<T: Real> Basis<T> {
     /// A basis of at most `dimension` vectors that begins with `first`, if the limits make one worthwhile.
-    pub fn new(
+    pub fn new<V: Vector<Scalar = T> + ?Sized>(
         first: &Pair<V>,
         length: f64,
         dimension: usize,
@@ -55,30 +60,24 @@ impl<V: Vector + ?Sized> Basis<V> {
         let len = first.dual.len().max(1);
         let arrays = 1 + usize::from(first.is_paired());
         let affordable = 4.0 * limits.iteration_work / (2 * len) as f64;
-        let capacity =
-            (limits.bytes / size_of::<V::Scalar>() / arrays / len).min(affordable as usize);
+        let capacity = (limits.bytes / size_of::<T>() / arrays / len).min(affordable as usize);
         let too_dear = ((2 * FLAT_AFTER + BASIS_WRITING) * len) as f64
             > BASIS_FREE_SHARE * limits.iteration_work;
-        if capacity < FEWEST || dimension == 0 || too_dear {
+        if capacity < FEWEST || dimension == 0 || too_dear || first.dual.as_host().is_none() {
             return Ok(None);
         }
+        // Pages are not touched until a vector is written to them.
         let capacity = capacity.min(dimension);
-        let rows = match first.dual.as_host() {
-            Some(_) => {
-                Some(Box::new(HostRows::new(capacity, len, first.is_paired())?) as Box<dyn Rows<V>>)
-            }
-            None => first.dual.rows_like(capacity, first.is_paired())?,
-        };
-        let Some(rows) = rows else { return Ok(None) };
-        let steps = Some(Tridiagonal::default());
         let mut basis = Self {
-            rows,
-            capacity,
+            duals: zeroed(capacity * len)?,
+            primals: zeroed((arrays - 1) * capacity * len)?,
             count: 0,
             len,
             dimension,
-            steps,
+            coefficients: zeroed(capacity)?,
+            steps: Some(Tridiagonal::default()),
             iteration_work: limits.iteration_work,
+            spares: Pool::default(),
         };
         basis.push(first, length).map(|()| Some(basis))
     }
@@ -97,7 +96,7 @@ impl<V: Vector + ?Sized> Basis<V> {
 
     /// Adds the next vector, or shrinks. The spectrum has fallen by `decay`. Successive vectors
     /// `alternate` in sign from Lanczos's if they are CG's. Returns whether the basis is still of use.
-    pub fn offer(
+    pub fn offer<V: Vector<Scalar = T> + ?Sized>(
         &mut self,
         vector: &Pair<V>,
         length: f64,
@@ -109,7 +108,7 @@ impl<V: Vector + ?Sized> Basis<V> {
         } else if self.is_whole() && self.has_room(decay) {
             self.push(vector, length)?;
         } else if let Some(steps) = self.steps.take() {
-            self.shrink(&steps, if alternate { -1.0 } else { 1.0 })?;
+            self.shrink(&steps, if alternate { -1.0 } else { 1.0 });
         }
         Ok(self.count > 0)
     }
@@ -119,25 +118,28 @@ impl<V: Vector + ?Sized> Basis<V> {
         let is_flat =
             self.count >= FLAT_AFTER && decay < FLAT_BELOW && self.iteration_work.is_finite();
         let cost = ((2 * self.count + BASIS_WRITING) * self.len) as f64;
-        self.count < self.capacity && !is_flat && cost <= share * self.iteration_work
+        self.count < self.coefficients.len() && !is_flat && cost <= share * self.iteration_work
     }
 
-    fn push(&mut self, gradient: &Pair<V>, length: f64) -> Result {
-        self.rows
-            .set(self.count, 1.0 / length, &gradient.dual, gradient.primal())?;
+    fn push<V: Vector<Scalar = T> + ?Sized>(&mut self, gradient: &Pair<V>, length: f64) -> Result {
+        let place = self.count * self.len..(self.count + 1) * self.len;
+        self.duals[place.clone()].axpby(1.0 / length, host(&*gradient.dual)?, 0.0);
+        if gradient.is_paired() {
+            self.primals[place].axpby(1.0 / length, host(gradient.primal())?, 0.0);
+        }
         self.count += 1;
         Ok(())
     }
 
     /// Replaces the gradients by the Ritz vectors that have converged.
-    fn shrink(&mut self, steps: &Tridiagonal, sign: f64) -> Result {
+    fn shrink(&mut self, steps: &Tridiagonal, sign: f64) {
         // A basis that spans the whole space leaves nothing but rounding to iterate on.
         let order = if self.count < self.dimension {
             steps.diagonal.len().min(MOST_EXAMINED)
         } else {
             0
         };
-        self.count = 0;
+        let len = self.len;
         let entry = |i: usize, j: usize| match i.abs_diff(j) {
             0 => steps.diagonal[i],
             1 => sign * steps.beside[i.min(j)],
@@ -146,31 +148,57 @@ impl<V: Vector + ?Sized> Basis<V> {
         let eigen = (order >= FEWEST)
             .then(|| Mat::from_fn(order, order, entry).self_adjoint_eigen(Side::Lower));
         let Some(Ok(eigen)) = eigen else {
-            return Ok(());
+            return self.count = 0;
         };
-        let most = FOUND_WITHIN * epsilon::<V>() * steps.size() / steps.beside[order - 1];
+        let most = FOUND_WITHIN * T::EPSILON * steps.size() / steps.beside[order - 1];
         let found: Vec<usize> = (0..order)
             .filter(|&k| eigen.U()[(order - 1, k)].abs() <= most)
             .collect();
         let mixing = Mat::from_fn(order, found.len(), |i, k| eigen.U()[(i, found[k])]);
-        self.count = found.len();
-        if found.is_empty() {
-            Ok(())
-        } else {
-            self.rows.mix(mixing.as_ref())
+        for rows in [&mut self.duals, &mut self.primals]
+            .into_iter()
+            .filter(|rows| !rows.is_empty())
+        {
+            for strip in blocks(0..if found.is_empty() { 0 } else { len }, 512) {
+                let mixed = Mat::from_fn(strip.len(), order, |j, i| {
+                    rows[i * len + strip.start + j].as_f64()
+                }) * &mixing;
+                for (k, row) in rows.chunks_mut(len).take(found.len()).enumerate() {
+                    row[strip.clone()]
+                        .iter_mut()
+                        .zip(mixed.col_as_slice(k))
+                        .for_each(|(out, &new)| *out = T::of(new));
+                }
+            }
+            rows.truncate(found.len() * len);
+            rows.shrink_to_fit();
         }
+        self.count = found.len();
     }
 
     /// Removes from `dual` what rounding has left in it of the basis. Returns the length of that.
-    pub fn orthogonalise(&mut self, dual: &mut V) -> Result<Sum> {
-        self.rows.project_out(self.count, dual)
+    pub fn orthogonalise<V: Vector<Scalar = T> + ?Sized>(&mut self, dual: &mut V) -> Result<f64> {
+        let primals = if self.primals.is_empty() {
+            &self.duals
+        } else {
+            &self.primals
+        };
+        let shape = Shape::new(self.count, self.len);
+        let coefficients = &mut self.coefficients[..self.count];
+        project_out(
+            shape,
+            [primals, &self.duals],
+            coefficients,
+            host_mut(dual)?,
+            &self.spares,
+        )?;
+        norm(&*coefficients)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::vector::norm;
 
     const LEN: usize = 64;
 
@@ -180,7 +208,7 @@ mod tests {
         pair
     }
 
-    fn begin(first: &[f64], capacity: usize) -> Option<Basis<[f64]>> {
+    fn begin(first: &[f64], capacity: usize) -> Option<Basis<f64>> {
         let limits = BasisLimits {
             bytes: 8 * LEN * capacity,
             iteration_work: f64::INFINITY,
@@ -200,13 +228,7 @@ mod tests {
 
         let mut vector = vec![0.0; LEN];
         vector[..3].copy_from_slice(&[3.0, 7.0, 4.0]);
-        assert_eq!(
-            basis
-                .orthogonalise(&mut vector[..])
-                .and_then(Sum::get)
-                .unwrap(),
-            5.0
-        );
+        assert_eq!(basis.orthogonalise(&mut vector[..]).unwrap(), 5.0);
         assert_eq!(vector[..3], [0.0, 7.0, 0.0]);
     }
 
@@ -240,10 +262,7 @@ mod tests {
             assert!(basis.offer(&pair(&gradient), length, 1e5, true).unwrap());
         }
         for k in 0..LEN {
-            let removed = basis
-                .orthogonalise(&mut unit(k)[..])
-                .and_then(Sum::get)
-                .unwrap();
+            let removed = basis.orthogonalise(&mut unit(k)[..]).unwrap();
             assert!((removed - f64::from(k < 2)).abs() < 1e-9, "{k}: {removed}");
         }
     }

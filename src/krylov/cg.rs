@@ -32,7 +32,7 @@ pub(super) async fn iterate<V: Vector + ?Sized>(
         correction.take(gamma, &p)?;
         objective = (objective - gamma * g_square).max(0.0);
 
-        let square = g.dual.queue_axpby_square(-gamma, &q, 1.0)?;
+        let square = g.dual.axpby_square(-gamma, &q, 1.0)?;
         let length = correction.next_gradient(equations, g, square, &q).await?;
         if !correction
             .advance(equations, gamma, length, objective.sqrt())

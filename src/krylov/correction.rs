@@ -10,7 +10,7 @@ use super::stopping::{Family, RecurrenceBound, Rule, Sizes};
 use super::{BasisLimits, Forecast, Kind, Shift, System};
 use crate::Result;
 use crate::error::fail;
-use crate::vector::{Dot, Sum, Vector, host, scaled, update_together};
+use crate::vector::{Vector, dot, host, scaled, update_together};
 
 /// h ← a·v + b·h for `direction` (a, b); d ← d + `step`·h; and v ← a·z + b·v for `gradient` (a, b).
 #[derive(Clone, Copy)]
@@ -30,11 +30,9 @@ pub(super) struct Correction<'r, 'a, 'o, V: Vector + ?Sized> {
     pub recurrence: RecurrenceBound,
     x: Option<&'r Pair<V>>,
     /// This process's parts of ‖d‖², and of the last step's square if the rule needs that.
-    squares: [Sum; 2],
-    /// The latter, over all processes.
-    step_square: f64,
+    squares: [f64; 2],
     lanczos: Lanczos,
-    basis: Option<Basis<V>>,
+    basis: Option<Basis<V::Scalar>>,
     removed: f64,
     /// Only the first run of a solve has one.
     forecaster: Option<Forecaster>,
@@ -77,8 +75,7 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
             sizes: initial,
             recurrence,
             x,
-            squares: [Sum::ZERO; 2],
-            step_square: 0.0,
+            squares: [0.0; 2],
             lanczos,
             basis,
             removed: 0.0,
@@ -95,18 +92,17 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
     pub fn take(&mut self, step: f64, direction: &Pair<V>) -> Result {
         let Rule { preconditioned, .. } = self.monitor.rule;
         let wanted = preconditioned.is_some() && !self.monitor.rule.has_bound();
-        let square = || V::queue_dot(Dot::of(direction.primal(), direction.primal()));
         let step_square = if wanted {
-            square()?.map(move |square| step * step * square)
+            step * step * dot(direction.primal(), direction.primal())?
         } else {
-            Sum::ZERO
+            0.0
         };
         self.squares = [self.d.axpby_square(step, direction, 1.0)?, step_square];
         Ok(())
     }
 
     /// All of LSQR's vector updates, in one pass where it can be. Returns this process's part of ⟨v̂, v̂⟩.
-    pub fn turn(&mut self, [h, v]: [&mut Pair<V>; 2], z: &V, turn: Turn) -> Result<Sum> {
+    pub fn turn(&mut self, [h, v]: [&mut Pair<V>; 2], z: &V, turn: Turn) -> Result<f64> {
         if !v.is_paired()
             && let [Some(h), Some(d), Some(v)] =
                 [&mut *h, &mut self.d, &mut *v].map(|pair| pair.dual.as_host_mut())
@@ -120,13 +116,12 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
                         turn.gradient.0 * z + turn.gradient.1 * v,
                     ]
                 });
-            self.squares = [Sum::Known(d_square), Sum::ZERO];
-            return Ok(Sum::Known(v_square));
+            self.squares = [d_square, 0.0];
+            return Ok(v_square);
         }
         h.axpby(turn.direction.0, v, turn.direction.1);
         self.take(turn.step, h)?;
-        v.dual
-            .queue_axpby_square(turn.gradient.0, z, turn.gradient.1)
+        v.dual.axpby_square(turn.gradient.0, z, turn.gradient.1)
     }
 
     /// Sets the primal of `pair`, whose dual has just been made from `z` and has this `square`, and
@@ -135,50 +130,35 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
         &mut self,
         equations: &Equations<'_, V>,
         pair: &mut Pair<V>,
-        square: Sum,
+        square: f64,
         z: &V,
     ) -> Result<Length> {
         let (removed, known) = match &mut self.basis {
             Some(basis) => (basis.orthogonalise(&mut *pair.dual)?, None),
-            None => (Sum::ZERO, Some(square)),
+            None => (0.0, Some(square)),
         };
         let d = &self.d;
         let observation = self.monitor.rule.family == Family::Observation;
-        let dx = self.x.map_or(Ok(Sum::ZERO), |x| {
-            V::queue_dot(Dot::of(d.primal(), &x.dual))
-        })?;
+        let dx = self.x.map_or(Ok(0.0), |x| dot(d.primal(), &x.dual))?;
         let along = |x: Option<&Pair<V>>| {
             x.filter(|_| observation)
-                .map_or(Ok(Sum::ZERO), |x| equations.along_data(x.primal()))
+                .map_or(Ok(0.0), |x| equations.along_data(x.primal()))
         };
-        let [dd, step] = std::mem::replace(&mut self.squares, [Sum::ZERO; 2]);
-        let [observer, clock] = self.monitor.shared_votes().map(Sum::Known);
+        let [dd, step] = self.squares;
+        let [observer, clock] = self.monitor.shared_votes();
         let others = [
             dd,
             step,
             dx,
-            along(self.x)?,
-            along(Some(d))?,
+            along(self.x)? - along(Some(d))?,
             removed,
             observer,
             clock,
         ];
         let measured = equations.length_beside(pair, known, others, 2).await;
-        let (
-            length,
-            [
-                dd,
-                step,
-                dx,
-                x_along_data,
-                d_along_data,
-                removed,
-                observer,
-                clock,
-            ],
-        ) = measured.map_err(|error| equations.blame(z, error))?;
-        let along_data = x_along_data - d_along_data;
-        self.step_square = step;
+        let (length, [dd, step, dx, along_data, removed, observer, clock]) =
+            measured.map_err(|error| equations.blame(z, error))?;
+        self.squares[1] = step;
         self.monitor.agree([observer, clock]);
         // CG removes it from the gradient itself, and LSQR from Bᵀu for a unit u.
         self.removed = if self.monitor.rule.drifts {
@@ -244,7 +224,7 @@ impl<'r, 'a, 'o, V: Vector + ?Sized> Correction<'r, 'a, 'o, V> {
         self.sizes.misfit = residual;
         if rule.preconditioned.is_some() {
             // The step's square over its square in H is one term of the trace of H⁻¹.
-            rule.spectrum.inverse += self.step_square / (gamma * before * before);
+            rule.spectrum.inverse += self.squares[1] / (gamma * before * before);
             self.recurrence.radau = rule.by_gradient(gradient);
         } else {
             rule.spectrum.largest = rule.spectrum.largest.max(self.lanczos.largest);

@@ -7,7 +7,7 @@ use super::{Kind, Penalty, Preconditioner, Shift, System, Weighting};
 use crate::Result;
 use crate::krylov::batch::Operand;
 use crate::operator::Identity;
-use crate::vector::{Dot, Probes, Sum, Vector, dot, epsilon, power_of_two_near};
+use crate::vector::{Dot, Probes, Vector, dot, epsilon, power_of_two_near};
 
 /// The penalty's block of the operator [B; L] and of u.
 enum PenaltyBlock<'a, V: Vector + ?Sized> {
@@ -70,8 +70,9 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
         );
         let free_scale = free_scale && system.right.in_penalty.is_none();
         let mut gradient = free_scale.then(|| data.zeros_like(cols)).transpose()?;
-        let square = fit.apply_adjoint(gradient.as_deref_mut()).await?;
-        let [square] = system.rows.sum([fit.square(square)?])?;
+        let [square] = system
+            .rows
+            .sum([fit.apply_adjoint(gradient.as_deref_mut()).await?])?;
         let data_norm = fit.settle(square, &system.rows)?.sqrt();
         let factor = match (&system.kind, gradient) {
             (Kind::Symmetric(Shift::AtLeast(least)), _) => 1.0 / least,
@@ -200,17 +201,17 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
         let (penalty, z_scale) = if with_penalty {
             (self.step_penalty(v, alpha, z).await?, 1.0)
         } else {
-            (Sum::ZERO, self.fit.z_scale())
+            (0.0, self.fit.z_scale())
         };
         Ok((self.settle(fit, penalty)?, z_scale))
     }
 
     /// Adds the penalty's part to the z that the fit left, which then lacks no factor.
-    async fn step_penalty(&mut self, v: &Pair<V>, alpha: f64, z: &mut V) -> Result<Sum> {
-        let (square, scale, adjoint): (Sum, f64, &V) = match &mut self.penalty {
+    async fn step_penalty(&mut self, v: &Pair<V>, alpha: f64, z: &mut V) -> Result<f64> {
+        let (square, scale, adjoint): (f64, f64, &V) = match &mut self.penalty {
             PenaltyBlock::None => {
                 z.scale(self.fit.z_scale());
-                return Ok(Sum::ZERO);
+                return Ok(0.0);
             }
             PenaltyBlock::Rows { block, z } => {
                 (block.step(v.primal(), alpha, z).await?, block.z_scale(), z)
@@ -222,19 +223,14 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
             } => {
                 u.axpby(1.0, v, -alpha);
                 masked.set_product(mask, &u.dual);
-                (V::queue_dot(Dot::of(u.primal(), masked))?, 1.0, masked)
+                (dot(u.primal(), masked)?, 1.0, masked)
             }
         };
         z.axpby(scale, adjoint, self.fit.z_scale());
         Ok(square)
     }
 
-    fn settle(&self, fit: Sum, penalty: Sum) -> Result<[f64; 2]> {
-        let fit = self.fit.square(fit)?;
-        let penalty = match &self.penalty {
-            PenaltyBlock::Rows { block, .. } => block.square(penalty)?,
-            _ => penalty.get()?,
-        };
+    fn settle(&self, fit: f64, penalty: f64) -> Result<[f64; 2]> {
         let System { rows, cols, .. } = self.system;
         let [fit, penalty] = rows.sum_beside(fit, cols, penalty)?;
         let penalty = match &self.penalty {
@@ -257,7 +253,7 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
             }
             let fit = self.fit.step(p.primal(), 0.0, q).await?;
             q.axpby(1.0, &p.dual, self.fit.z_scale());
-            return Ok(self.settle(fit, p.square()?)?.iter().sum());
+            return Ok(self.settle(fit, dot(p.primal(), &p.dual)?)?.iter().sum());
         };
         self.fit.apply(p.primal(), q).await?;
         match shift {
@@ -280,7 +276,7 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
         let x = x.or(zero.as_ref());
         let mut sizes = Sizes::default();
         if let Some(x) = x {
-            let [square, gross] = cols.sum(Sum::get_all(x.squares(metric)?)?)?;
+            let [square, gross] = cols.sum(x.squares(metric)?)?;
             sizes.iterate = square.max(0.0).sqrt();
             sizes.gross = gross.sqrt();
         }
@@ -359,29 +355,28 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
     pub async fn length_beside<const N: usize>(
         &self,
         pair: &mut Pair<V>,
-        known: Option<Sum>,
-        others: [Sum; N],
+        known: Option<f64>,
+        others: [f64; N],
         votes: usize,
     ) -> Result<(Length, [f64; N])> {
         let preconditioning = self.preconditioning();
         let cols = &self.system.cols;
         pair.set_paired(preconditioning.is_some())?;
         pair.apply_metric(preconditioning.as_ref()).await?;
-        let plain = match known {
-            _ if self.system.metric.is_some() => Sum::ZERO,
-            Some(known) => known,
-            None => V::queue_dot(Dot::of(&pair.dual, &pair.dual))?,
+        let plain = if self.system.metric.is_some() {
+            0.0
+        } else {
+            known.map_or_else(|| dot(&*pair.dual, &pair.dual), Ok)?
         };
-        let in_metric = preconditioning
-            .as_ref()
-            .map(|metric| pair.squares(Some(metric)))
-            .transpose()?;
-        let plain = plain.get()?;
-        let [square, gross] = in_metric.map_or(Ok([plain, 0.0]), Sum::get_all)?;
+        let [square, gross] = if preconditioning.is_some() {
+            pair.squares(preconditioning.as_ref())?
+        } else {
+            [plain, 0.0]
+        };
         let mut sums = [0.0; 12];
         let sums = &mut sums[..3 + N];
         sums[..3].copy_from_slice(&[square, gross, plain]);
-        sums[3..].copy_from_slice(&Sum::get_all(others)?);
+        sums[3..].copy_from_slice(&others);
         cols.sum_with_votes(sums, 3 + N - votes)?;
         let mut length = Length::new([sums[0], sums[1]], pair, preconditioning.as_ref(), cols)?;
         if self.preconditioner.is_some() {
@@ -392,9 +387,8 @@ impl<'a, V: Vector + ?Sized> Equations<'a, V> {
     }
 
     /// This process's part of ⟨x, y⟩ for the working data y of a symmetric system.
-    pub fn along_data(&self, x: &V) -> Result<Sum> {
-        let unit = self.data_unit;
-        Ok(V::queue_dot(Dot::of(x, self.system.right.data))?.map(move |dot| dot / unit))
+    pub fn along_data(&self, x: &V) -> Result<f64> {
+        Ok(dot(x, self.system.right.data)? / self.data_unit)
     }
 
     /// ‖H‖ from one step of the power method, for solves that do not reveal it.

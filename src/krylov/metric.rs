@@ -7,7 +7,7 @@ use crate::Result;
 use crate::copy::copy_borrowing;
 use crate::error::ensure;
 use crate::krylov::batch::Operand;
-use crate::vector::{Dot, Space, Sum, Vector, epsilon, norm};
+use crate::vector::{Space, Vector, dot, epsilon, norm, weighted_dot};
 
 pub(crate) struct Metric<'a, V: Vector + ?Sized> {
     pub operand: Operand<'a, V>,
@@ -69,17 +69,12 @@ impl<V: Vector + ?Sized> Pair<V> {
     }
 
     /// `axpby`, and then this process's part of ⟨x, x̂⟩.
-    pub(super) fn axpby_square(&mut self, a: f64, x: &Self, b: f64) -> Result<Sum> {
+    pub(super) fn axpby_square(&mut self, a: f64, x: &Self, b: f64) -> Result<f64> {
         if !self.is_paired() {
-            return self.dual.queue_axpby_square(a, x.primal(), b);
+            return self.dual.axpby_square(a, x.primal(), b);
         }
         self.axpby(a, x, b);
-        self.square()
-    }
-
-    /// This process's part of ⟨x, x̂⟩.
-    pub(super) fn square(&self) -> Result<Sum> {
-        V::queue_dot(Dot::of(self.primal(), &self.dual))
+        dot(self.primal(), &self.dual)
     }
 
     pub(super) fn scale(&mut self, a: f64) {
@@ -96,16 +91,12 @@ impl<V: Vector + ?Sized> Pair<V> {
     }
 
     /// This process's parts of ⟨x, x̂⟩ and of the sum that its rounding error is proportional to.
-    pub(super) fn squares(&self, metric: Option<&Metric<'_, V>>) -> Result<[Sum; 2]> {
+    pub(super) fn squares(&self, metric: Option<&Metric<'_, V>>) -> Result<[f64; 2]> {
         let magnitudes = metric.and_then(|metric| metric.magnitudes);
-        let gross = |_| {
-            V::queue_dot(Dot {
-                x: &self.dual,
-                y: &self.dual,
-                weights: magnitudes,
-            })
-        };
-        Ok([self.square()?, magnitudes.map_or(Ok(Sum::ZERO), gross)?])
+        let gross = magnitudes.map_or(Ok(0.0), |_| {
+            weighted_dot(&*self.dual, &self.dual, magnitudes)
+        })?;
+        Ok([dot(self.primal(), &self.dual)?, gross])
     }
 }
 

@@ -19,7 +19,6 @@ mod correction;
 mod equations;
 mod equilibrate;
 mod forecast;
-mod host_rows;
 mod inverse;
 mod lanczos;
 mod lsqr;

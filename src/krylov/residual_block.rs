@@ -5,7 +5,7 @@ use super::metric::{ensure_no_overflow, ensure_only_rounding};
 use crate::Result;
 use crate::krylov::batch::Operand;
 use crate::vector::ensure_finite_output;
-use crate::vector::{Dot, Space, Sum, Vector, epsilon};
+use crate::vector::{Space, Vector, dot, epsilon, weighted_dot};
 
 /// B is the operand times a factor. An ordinary factor is folded into the scalars, which saves two
 /// passes over the unknown. One so extreme that the products could overflow scales the vectors.
@@ -65,8 +65,8 @@ impl<'a, V: Vector + ?Sized> ResidualBlock<'a, V> {
             .await
     }
 
-    /// u ← B·v − αu and z ← BᵀM·u. Queues the sum for `square`.
-    pub async fn step(&mut self, v: &V, alpha: f64, z: &mut V) -> Result<Sum> {
+    /// u ← B·v − αu and z ← BᵀM·u. Returns this process's part of ‖u‖²_M.
+    pub async fn step(&mut self, v: &V, alpha: f64, z: &mut V) -> Result<f64> {
         let v = scaled_input(&mut self.extreme, v);
         let Weighting::Diagonal(weights) = self.weighting else {
             self.operand.apply(v, &mut self.scratch).await?;
@@ -76,16 +76,11 @@ impl<'a, V: Vector + ?Sized> ResidualBlock<'a, V> {
         self.operand
             .apply_fused(v, alpha, &mut self.u, &mut self.scratch, weights, z)
             .await?;
-        self.scale_output(Some(z));
-        V::queue_dot(Dot {
-            x: &self.u,
-            y: &self.u,
-            weights,
-        })
+        self.finish(weighted_dot(&*self.u, &self.u, weights)?, Some(z))
     }
 
-    /// z ← BᵀM·u, if wanted. Queues the sum for `square`.
-    pub async fn apply_adjoint(&mut self, mut z: Option<&mut V>) -> Result<Sum> {
+    /// z ← BᵀM·u, if wanted. Returns this process's part of ‖u‖²_M.
+    pub async fn apply_adjoint(&mut self, mut z: Option<&mut V>) -> Result<f64> {
         match self.weighting {
             Weighting::Diagonal(None) => {}
             Weighting::Diagonal(Some(weights)) => self.scratch.set_product(weights, &self.u),
@@ -99,22 +94,16 @@ impl<'a, V: Vector + ?Sized> ResidualBlock<'a, V> {
         if let Some(z) = &mut z {
             self.operand.apply_transpose(weighted, z).await?;
         }
-        self.scale_output(z);
-        V::queue_dot(Dot::of(&self.u, weighted))
+        self.finish(dot(&*self.u, weighted)?, z)
     }
 
-    fn scale_output(&self, z: Option<&mut V>) {
-        if let (Some(z), Some((factor, _))) = (z, &self.extreme) {
-            z.scale(*factor);
-        }
-    }
-
-    /// This process's part of ‖u‖²_M, from the `sum` that the last product queued.
-    pub fn square(&self, sum: Sum) -> Result<f64> {
-        let square = sum.get()?;
+    fn finish(&self, square: f64, z: Option<&mut V>) -> Result<f64> {
         if !square.is_finite() {
             ensure_finite_output("apply", &*self.u).map_err(|error| error.at(self.name))?;
         }
+        z.zip(self.extreme.as_ref())
+            .into_iter()
+            .for_each(|(z, (factor, _))| z.scale(*factor));
         Ok(self.z_scale() * square)
     }
 

@@ -2,8 +2,7 @@
 
 use crate::Result;
 use crate::error::{ensure_len, fail};
-use crate::vector::parallel::for_chunks;
-use crate::vector::{Real, first_not_finite, is_marker, zeroed};
+use crate::vector::{Real, first_not_finite, is_marker};
 
 /// How the user declares observations missing.
 #[derive(Clone, Copy, Default)]
@@ -50,10 +49,10 @@ impl<T: Real> Observations<T> {
         } else {
             Vec::new()
         };
-        // On all threads: beside a solve on a device, one thread's copy of a long y would take the longest.
-        let mut values = zeroed(rows)?;
-        for_chunks(&mut values, |rows, values| values.copy_from_slice(&y[rows]));
-        let mut observations = Self { values, missing };
+        let mut observations = Self {
+            values: y.to_vec(),
+            missing,
+        };
         observations.clear_missing();
         if let Some(row) = first_not_finite(&observations.values) {
             fail!(

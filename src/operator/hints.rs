@@ -1,7 +1,7 @@
 //! What the library can learn of any operator without a product: from its structure, and from its hints.
 
 use super::entries::for_valid_entries;
-use super::{Entries, LinearOperator, Multiple, ResidentMatrix, StoredMatrix, Structure, Terms};
+use super::{Entries, LinearOperator, Multiple, StoredMatrix, Structure, Terms};
 use crate::Result;
 use crate::vector::Vector;
 
@@ -18,10 +18,7 @@ pub(crate) fn stored_of<V: Vector + ?Sized>(
         Structure::Scaled(factor, inner) => {
             stored_of(inner).map(|(scale, matrix)| (factor * scale, matrix))
         }
-        Structure::Opaque(_)
-        | Structure::Library
-        | Structure::Resident(_)
-        | Structure::Parts(_) => None,
+        Structure::Opaque(_) | Structure::Library | Structure::Parts(_) => None,
     }
 }
 
@@ -34,18 +31,8 @@ pub(crate) fn dense_of<V: Vector + ?Sized>(
     (scale.abs().log2().abs() < WIDEST_SCALE).then_some(Multiple { scale, matrix })
 }
 
-/// The matrix on a device that `operator` is.
-pub(crate) fn resident_of<V: Vector + ?Sized>(
-    operator: &dyn LinearOperator<V>,
-) -> Option<&dyn ResidentMatrix<V>> {
-    match operator.structure().unwrapped() {
-        Structure::Resident(matrix) => Some(matrix),
-        _ => None,
-    }
-}
-
 pub(crate) fn is_dense<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>) -> bool {
-    dense_of(operator).is_some() || resident_of(operator).is_some_and(ResidentMatrix::is_dense)
+    dense_of(operator).is_some()
 }
 
 /// The cost of one product, in dense entries read: stated, counted, or summed over the parts.
@@ -66,10 +53,9 @@ pub(crate) fn work_of<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>) -> f
 
 /// The memory of the stored matrices in an operator.
 pub(crate) fn bytes_of<V: Vector + ?Sized>(operator: &dyn LinearOperator<V>) -> f64 {
-    match (stored_of(operator), resident_of(operator)) {
-        (Some((_, matrix)), _) => matrix.bytes(),
-        (_, Some(matrix)) => matrix.bytes(),
-        _ => operator
+    match stored_of(operator) {
+        Some((_, matrix)) => matrix.bytes(),
+        None => operator
             .structure()
             .parts()
             .map(|(_, part)| bytes_of(part))

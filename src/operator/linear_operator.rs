@@ -1,9 +1,6 @@
 //! The trait that every forward operator, covariance and factor implements.
 
-use std::any::Any;
 use std::fmt;
-
-use faer::Mat;
 
 use super::provided::{Implementor, Optional, is_only_asked};
 use super::{Entries, Fused, Shape, StoredMatrix};
@@ -152,8 +149,6 @@ pub enum Structure<'a, V: Vector + ?Sized = [f64]> {
     Library,
     /// The same, from a matrix whose rows can be read.
     Stored(&'a dyn StoredMatrix<V::Scalar>),
-    /// The same, from a matrix on a device.
-    Resident(&'a dyn ResidentMatrix<V>),
     /// The same matrix as this operator.
     Wraps(&'a dyn LinearOperator<V>),
     /// The same, with a transpose that may be off by this much.
@@ -168,21 +163,6 @@ pub enum Structure<'a, V: Vector + ?Sized = [f64]> {
 pub trait Composite<V: Vector + ?Sized> {
     /// `None` past the last.
     fn part(&self, index: usize) -> Option<Part<'_, V>>;
-}
-
-/// A matrix A of the library's own, on a device. `cuda/` holds the implementation.
-pub trait ResidentMatrix<V: Vector + ?Sized>: Any {
-    /// The memory that its entries take.
-    fn bytes(&self) -> f64;
-
-    /// Whether it is a dense matrix or an ensemble.
-    fn is_dense(&self) -> bool;
-
-    /// The lower triangle of AᵀDA in `f64`, if A is dense.
-    fn gram(&self, weights: Option<&V>) -> Result<Option<Mat<f64>>>;
-
-    /// A·`factor` as a stored matrix, if A is sparse and the factor is dense.
-    fn times(&self, factor: &dyn ResidentMatrix<V>) -> Result<Option<Box<dyn LinearOperator<V>>>>;
 }
 
 /// An operator within another, and its name in messages.
@@ -235,7 +215,7 @@ impl<'a, V: Vector + ?Sized> Structure<'a, V> {
     pub(crate) fn involves_user(&self) -> bool {
         match self {
             Self::Opaque(_) | Self::Inexact(..) => true,
-            Self::Library | Self::Stored(_) | Self::Resident(_) => false,
+            Self::Library | Self::Stored(_) => false,
             Self::Wraps(inner) | Self::Scaled(_, inner) => inner.structure().involves_user(),
             Self::Parts(whole) => Self::Parts(*whole)
                 .parts()

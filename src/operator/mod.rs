@@ -33,16 +33,13 @@ pub use entries::Entries;
 pub(crate) use entries::Terms;
 pub use fused::Fused;
 pub(crate) use hints::{
-    bytes_of, dense_of, diagonal_of, is_dense, resident_of, row_squares_of, stored_of,
-    valid_entries, work_of,
+    bytes_of, dense_of, diagonal_of, is_dense, row_squares_of, stored_of, valid_entries, work_of,
 };
 pub(crate) use hosted::Hosted;
 pub(crate) use internal::{ByProducts, Counted, OnHost, Summed, Weights, masked};
 pub use kronecker::Kronecker;
 pub use linear_operator::LinearOperator;
-pub(crate) use linear_operator::{
-    Composite, Part, PartName, ResidentMatrix, SharedOperator, Structure,
-};
+pub(crate) use linear_operator::{Composite, Part, PartName, SharedOperator, Structure};
 pub(crate) use matrices::{product, to_matrix};
 pub use pointers::InexactAdjoint;
 #[cfg(feature = "mpi")]

@@ -1,7 +1,5 @@
 //! What a stored matrix can do beyond products. `matrix/` holds the implementations.
 
-use std::ops::Range;
-
 use faer::{Mat, MatRef};
 
 use crate::Result;
@@ -33,14 +31,6 @@ pub trait StoredMatrix<T: Real> {
 pub trait DenseMatrix<T: Real>: Sync {
     /// The number of columns.
     fn width(&self) -> usize;
-
-    /// Shows `visit` a block of the entries.
-    fn with_block(
-        &self,
-        rows: Range<usize>,
-        columns: Range<usize>,
-        visit: &mut dyn FnMut(MatRef<'_, f64>),
-    );
 
     /// The lower triangle of AᵀDA.
     fn gram(&self, weights: Option<&[T]>) -> Result<Mat<f64>>;

@@ -194,16 +194,16 @@ fn shifted_factor(mut matrix: Mat<f64>, rounding: f64) -> Option<Lower> {
 fn dense_fit<V: Vector + ?Sized>(hessian: &Hessian<'_, V>) -> Result<(Mat<f64>, f64)> {
     let order = hessian.order();
     let width = hessian.width()?;
-    let streamed = hessian.streamed_gram()?;
-    let rounding = hessian.spaces.observations.max(if streamed.is_some() {
-        f64::EPSILON
-    } else {
-        epsilon::<V>()
-    })?;
+    let streamed = hessian.streamed();
+    let rounding = hessian
+        .spaces
+        .observations
+        .max(streamed.map_or(epsilon::<V>(), |_| f64::EPSILON))?;
     let local = match streamed {
-        Some((mut gram, scale)) => {
+        Some(dense) => {
+            let mut gram = dense.matrix.gram(hessian.weights()?.as_deref())?;
             let scales: Vec<f64> = (0..order)
-                .map(|j| scale * hessian.column_scale(j))
+                .map(|j| dense.scale * hessian.column_scale(j))
                 .collect();
             scale_both_sides(&mut gram, &scales);
             gram

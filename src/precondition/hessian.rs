@@ -18,7 +18,7 @@ use crate::operator::matrices::{
     block_product, block_width, by_blocks, from_columns, times_matrix, upload_columns,
 };
 use crate::operator::{Fused, LinearOperator, LowRank, Multiple, Shape, Transpose};
-use crate::operator::{bytes_of, dense_of, is_dense, resident_of, work_of};
+use crate::operator::{bytes_of, dense_of, is_dense, work_of};
 use crate::vector::{Probes, Real, Vector, convert, host_view};
 
 /// A Gram matrix is streamed in the matrix's own units, which B's may differ from by 2 to this power.
@@ -135,34 +135,10 @@ impl<'a, V: Vector + ?Sized> Hessian<'a, V> {
             .collect())
     }
 
-    /// Whether one pass over the rows of a dense matrix gives BᵀMB.
-    pub fn streams(&self) -> bool {
-        let is_in_range = self.scale.log2().abs() < WIDEST_SCALE;
-        is_dense(&self.operators.stored) && self.has_diagonal_weighting() && is_in_range
-    }
-
-    /// That matrix, if it is on the host.
+    /// The dense matrix whose rows give BᵀMB in one pass, if there is one.
     pub fn streamed(&self) -> Option<Multiple<'a, V::Scalar>> {
-        dense_of(&self.operators.stored).filter(|_| self.streams())
-    }
-
-    /// The lower triangle of AᵀMA for that matrix A, and the factor that A lacks.
-    pub fn streamed_gram(&self) -> Result<Option<(Mat<f64>, f64)>> {
-        if let Some(dense) = self.streamed() {
-            return Ok(Some((
-                dense.matrix.gram(self.weights()?.as_deref())?,
-                dense.scale,
-            )));
-        }
-        match (
-            resident_of(&self.operators.stored).filter(|_| self.streams()),
-            self.weighting,
-        ) {
-            (Some(matrix), Weighting::Diagonal(weights)) => {
-                Ok(matrix.gram(weights)?.map(|gram| (gram, 1.0)))
-            }
-            _ => Ok(None),
-        }
+        let is_in_range = self.scale.log2().abs() < WIDEST_SCALE;
+        dense_of(&self.operators.stored).filter(|_| self.has_diagonal_weighting() && is_in_range)
     }
 
     /// The same for BBᵀ. That reads columns, which only a matrix in memory has at hand.
@@ -205,22 +181,13 @@ impl<'a, V: Vector + ?Sized> Hessian<'a, V> {
             entries,
             stored.entries().is_some(),
         ))?;
-        let is_on_host = self.like.as_host().is_some();
-        // A device takes the vectors of a block one by one.
-        let per_column = if is_on_host { per_column } else { 1.0 };
         let streaming =
             |side: f64| costs::of_streamed_gram(iteration, shape.rows as f64 * order, side);
-        let forming = observations.max(if self.streams() {
-            streaming(order)
-        } else {
-            order * per_column
-        })?;
+        let forming = observations.max(
+            self.streamed()
+                .map_or(order * per_column, |_| streaming(order)),
+        )?;
         let streaming_dual = self.streamed_by_columns().map(|_| streaming(rows));
-        let iteration = if is_on_host {
-            iteration
-        } else {
-            costs::on_device(iteration)
-        };
         Ok(Costs {
             iteration,
             rows,

@@ -41,10 +41,6 @@ impl<V: Vector + ?Sized> Candidate<V> for Kind {
         else {
             return Ok(None);
         };
-        // It is applied on the host, where every iteration would have to bring its vector.
-        if hessian.like.as_host().is_none() {
-            return Ok(None);
-        }
         let most = most_rank(hessian, room).min(costs.order.min(costs.rows) / 4.0);
         let ranks = (6..12)
             .map(|power| f64::from(1 << power))

@@ -147,7 +147,7 @@ impl<'a, V: Vector + ?Sized> Strategy<'a, V> {
         let is_small = hessian.order().min(hessian.spaces.observations.total()) <= AT_ONCE_ORDER;
         if is_small
             && !hessian.operators.space.is_split()
-            && hessian.spaces.everywhere(hessian.streams())?
+            && hessian.spaces.everywhere(hessian.streamed().is_some())?
         {
             let affordable = if hessian.operators.is_formed {
                 2.0 * AT_ONCE_UP_TO

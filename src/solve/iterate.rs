@@ -82,14 +82,15 @@ impl<V: Vector + ?Sized> Iteration<'_, '_, V> {
         let Request { batch, choices, .. } = self.request;
         let is_served = self.form.rules().may_precondition
             && matches!(system.kind, Kind::LeastSquares(Penalty::Unit));
+        let is_on_host = batch.model.like.as_host().is_some();
         let is_named = choices.acceleration.names_a_preconditioner();
-        if is_named && (!is_served || choices.preconditioner.is_some()) {
+        if is_named && (!is_served || !is_on_host || choices.preconditioner.is_some()) {
             choices.ensure_no_preconditioner(self.form)?;
         }
         let setting = Setting {
             acceleration: choices.acceleration,
             given: choices.preconditioner.as_ref(),
-            store: is_served.then_some(&batch.learnt.preconditioners),
+            store: (is_served && is_on_host).then_some(&batch.learnt.preconditioners),
             solves: batch.solves,
             width: batch.width,
         };

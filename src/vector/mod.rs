@@ -12,10 +12,8 @@ mod per_entry;
 mod pool;
 mod probes;
 mod real;
-mod rows;
 mod space;
 mod storage;
-mod sum;
 
 pub(crate) use compiled::compiled;
 pub(crate) use host::{
@@ -31,10 +29,8 @@ pub(crate) use pool::Pool;
 pub(crate) use probes::Probes;
 pub use real::{Real, Widen};
 pub(crate) use real::{convert, is_marker, power_of_two_near, spread_of};
-pub(crate) use rows::Rows;
 pub use space::{Communicator, Space};
 pub use storage::{Dot, Vector};
 pub(crate) use storage::{
     Instances, dot, epsilon, host, host_mut, host_view, length, norm, scaled, weighted_dot,
 };
-pub(crate) use sum::Sum;

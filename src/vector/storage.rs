@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::DerefMut;
 
-use super::{Real, Rows, Sum, power_of_two_near};
+use super::{Real, power_of_two_near};
 use crate::Result;
 use crate::debug::debug_as;
 
@@ -49,22 +49,7 @@ pub trait Vector: 'static {
         self.axpby(a, x, b);
         dot(self, self)
     }
-    /// One of the [`dots`](Self::dots), without waiting for it.
-    #[doc(hidden)]
-    fn queue_dot(term: Dot<'_, Self>) -> Result<Sum> {
-        Self::dots([term]).map(|[dot]| Sum::Known(dot))
-    }
-    /// [`axpby_square`](Self::axpby_square), without waiting for it.
-    #[doc(hidden)]
-    fn queue_axpby_square(&mut self, a: f64, x: &Self, b: f64) -> Result<Sum> {
-        self.axpby_square(a, x, b).map(Sum::Known)
-    }
-    /// Room for `count` vectors like this one, or pairs of them, if storage off the host can keep a basis.
-    #[doc(hidden)]
-    fn rows_like(&self, _count: usize, _paired: bool) -> Result<Option<Box<dyn Rows<Self>>>> {
-        Ok(None)
-    }
-    /// The entries, if they are in host memory. That saves copies, and allows re-orthogonalisation.
+    /// The entries, if they are in host memory. Only then are iterations saved automatically.
     fn as_host(&self) -> Option<&[Self::Scalar]> {
         None
     }

@@ -8,7 +8,7 @@ use rand::{Rng, SeedableRng};
 use weightspace::operator::{Closures, Dense, Sparse};
 use weightspace::{BoxedOperator, LinearOperator, Noise, Prior, Result};
 
-use super::exact::Exact;
+use crate::exact::Exact;
 
 pub type Operator = BoxedOperator<'static>;
 

@@ -2,8 +2,8 @@
 
 use faer::{Mat, Side, concat};
 
-use super::case::Case;
-use super::exact::Exact;
+use crate::case::Case;
+use crate::exact::Exact;
 
 /// Added to H, so that the answer is the shortest of those that fit equally well.
 const VANISHING: f64 = 1e-250;

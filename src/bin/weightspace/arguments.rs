@@ -192,9 +192,6 @@ pub struct Arguments {
     /// The number of threads [default: all]
     #[arg(long, value_name = "N", help_heading = "Solver", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
-    /// Where the solve runs. CUDA_VISIBLE_DEVICES chooses among GPUs
-    #[arg(long, value_enum, default_value = "cpu", help_heading = "Solver")]
-    pub device: DeviceName,
 
     /// Choose a factor on the prior's std from the data
     #[arg(
@@ -255,12 +252,6 @@ const NOT_ENSEMBLE: [&str; 5] = [
     "regulariser",
     "no_prior",
 ];
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum DeviceName {
-    Cpu,
-    Cuda,
-}
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum MethodName {

@@ -1,7 +1,6 @@
 //! The program `weightspace`: from files to the answer. See docs/command-line.md.
 
 mod arguments;
-mod device;
 mod fields;
 mod inputs;
 mod labels;

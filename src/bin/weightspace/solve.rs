@@ -8,7 +8,6 @@ use weightspace::io::{self, Array};
 use weightspace::{Choices, Method, Options, Solution, Stop};
 
 use crate::arguments::{Arguments, MethodName};
-use crate::device::{self, Placed};
 use crate::inputs::{AnyProblem, Inputs};
 use crate::labels::{Axis, are_positions};
 use crate::progress::Bar;
@@ -24,7 +23,6 @@ enum Start {
 pub fn run(arguments: &Arguments) -> Result {
     outputs::check(arguments)?;
     prepare_process(arguments)?;
-    device::check(arguments.device)?;
     let mut clock = Instant::now();
     let mut lap = || {
         std::mem::replace(&mut clock, Instant::now())
@@ -40,11 +38,10 @@ pub fn run(arguments: &Arguments) -> Result {
     if let Some(scale) = prior_scale {
         problem = problem.with_prior(inputs.prior(arguments, scale)?)?;
     }
-    let placed = Placed::new(&problem, arguments.device)?;
     let setup = lap();
 
     let histories = RefCell::new(vec![Vec::new(); inputs.data.len()]);
-    let solutions = solve(arguments, &placed, &inputs.data, &start, &histories)?;
+    let solutions = solve(arguments, &problem, &inputs.data, &start, &histories)?;
     let run = Run {
         solutions: &solutions,
         prior_scale,
@@ -122,7 +119,7 @@ pub fn data_options<'a>(arguments: &Arguments) -> Options<'a, Choices<'a>> {
 /// Each column's solution or last iterate. `histories` receives each iteration's error.
 fn solve(
     arguments: &Arguments,
-    problem: &Placed<'_, '_>,
+    problem: &AnyProblem<'_>,
     data: &[Vec<f64>],
     start: &Start,
     histories: &RefCell<Vec<Vec<f64>>>,

@@ -1,7 +1,5 @@
 //! The products of a stored matrix, from those of its format.
 
-use std::ops::Range;
-
 use faer::{Mat, MatRef};
 
 use super::lanes::{FEWEST_TO_SHARE, Interleaved, most_lanes};
@@ -211,17 +209,6 @@ fn on_dense_rows<T: Real, R>(
 impl<T: Real, M: OnThreads<Scalar = T>> DenseMatrix<T> for M {
     fn width(&self) -> usize {
         self.on_threads(|matrix| matrix.kernel.shape().cols)
-    }
-
-    fn with_block(
-        &self,
-        rows: Range<usize>,
-        columns: Range<usize>,
-        visit: &mut dyn FnMut(MatRef<'_, f64>),
-    ) {
-        on_dense_rows(self, |dense| {
-            visit(dense.tile(rows, columns, &mut Vec::new()))
-        });
     }
 
     fn gram(&self, weights: Option<&[T]>) -> Result<Mat<f64>> {

@@ -6,7 +6,7 @@ use crate::direct::wide::{self, Wide};
 use crate::krylov::{Penalty, Weighting};
 use crate::operator::LinearOperator;
 use crate::precondition::Hessian;
-use crate::vector::{Probes, Real, Vector, epsilon, host_view};
+use crate::vector::{Probes, Real, Vector, epsilon, host};
 
 /// The right-hand side of one solve.
 pub(super) struct RightHandSide {
@@ -134,7 +134,7 @@ impl<'a, V: Vector + ?Sized> Objective<'a, V> {
         let weighted = match self.hessian.weighting {
             Weighting::Diagonal(None) => residual.clone(),
             Weighting::Diagonal(Some(weights)) => {
-                let weights = host_view(weights)?;
+                let weights = host(weights)?;
                 residual.clone().times(|i| weights[i].as_f64())
             }
             Weighting::Full(precision, _) => arithmetic.product(precision, &residual, false)?,
@@ -155,7 +155,7 @@ impl<'a, V: Vector + ?Sized> Objective<'a, V> {
             Penalty::None => x.clone().times(|_| 0.0),
             Penalty::Unit => x.clone(),
             Penalty::Masked(mask) => {
-                let mask = host_view(mask)?;
+                let mask = host(mask)?;
                 x.clone().times(|j| mask[j].as_f64())
             }
             Penalty::Precision(q) => arithmetic.product(q, x, false)?,

@@ -138,7 +138,7 @@ fn factored_form<V: Vector + ?Sized>(request: &Request<'_, '_, V>, form: Form) -
         Some(Role::Covariance) => Form::Pseudoinverse,
         _ => Some(form).filter(|form| form.rules().may_factor)?,
     };
-    let is_possible = model.spaces.group.is_none();
+    let is_possible = model.spaces.group.is_none() && model.like.as_host().is_some();
     let is_allowed = request.choices.form.is_none_or(|named| named == own)
         && request.choices.leave_iterations_open();
     (is_possible && is_allowed).then_some(own)
@@ -147,15 +147,10 @@ fn factored_form<V: Vector + ?Sized>(request: &Request<'_, '_, V>, form: Form) -
 fn iteration_work<V: Vector + ?Sized>(request: &Request<'_, '_, V>) -> f64 {
     let model = request.data.model;
     let shape = model.forward.shape();
-    let work = costs::of_iteration(
+    costs::of_iteration(
         work_of(model.forward) + model.prior_work(),
         shape.rows + shape.cols,
-    );
-    if model.like.as_host().is_some() {
-        work
-    } else {
-        costs::on_device(work)
-    }
+    )
 }
 
 fn allowance<V: Vector + ?Sized>(request: &Request<'_, '_, V>, effort: Effort) -> Allowance {
