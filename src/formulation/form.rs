@@ -69,7 +69,8 @@ mod tests {
                     role,
                     has_flat_part: flags & 1 != 0 || role.is_none(),
                     has_positive_std: flags & 2 != 0 && role == Some(Factor),
-                    avoids_noise_inverse: flags & 4 != 0,
+                    // A flat part rules that out.
+                    avoids_noise_inverse: flags & 5 == 4,
                 };
                 let rules = Form::ALL.iter().map(|form| form.rules());
                 let defaults: Vec<_> = rules.filter(|rules| (rules.is_default)(inputs)).collect();

@@ -22,8 +22,9 @@ use crate::vector::{Probes, Real, Vector, norm};
 
 /// The error of a sample, in posterior standard deviations of any linear function of it.
 const SAMPLE_ERROR: f64 = 1e-2;
-/// The bound that serves where rounding allows no better. An independent error of this size adds 3% to a std.
-const WORST_SAMPLE_ERROR: f64 = 0.25;
+/// The bound that serves where rounding allows no better. Such a bound is about ten times the error,
+/// and even an independent error of its full size would add 12% to a std.
+const WORST_SAMPLE_ERROR: f64 = 0.5;
 
 pub(super) struct Sampler<'m, 'a, T: Real> {
     model: &'m Model<'a, T>,

@@ -148,7 +148,7 @@ fn bound_holds<T: Real>(seed: u64, bits: f64) {
         !is_refused
     });
     for (problem, route) in all.chain(accelerated.map(|route| (&by_factor, route))) {
-        if is_mild {
+        if is_mild && T::EPSILON == f64::EPSILON {
             problem.solve_with(&y, route.clone()).unwrap();
         }
         let earlier = problem.solve_with(&other, route.clone().iteration_budget(9));

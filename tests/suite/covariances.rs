@@ -210,11 +210,17 @@ fn a_negative_direction_that_the_probe_misses_is_caught_in_the_solve() {
     let spectrum: Vec<f64> = (0..400)
         .map(|k| if k == 0 { -1e-4 } else { f64::from(k) / 400.0 })
         .collect();
+    // The negative direction mixes two cells, as the probe would find one that is a cell of its own.
+    let reflect = |x: &mut [f64]| {
+        (x[0], x[399]) = (0.6 * x[0] + 0.8 * x[399], 0.8 * x[0] - 0.6 * x[399]);
+    };
     let covariance = Closures::symmetric(400, |x: &[f64], y: &mut [f64]| {
+        y.copy_from_slice(x);
+        reflect(y);
         y.iter_mut()
-            .zip(x)
             .zip(&spectrum)
-            .for_each(|((y, x), value)| *y = value * x);
+            .for_each(|(y, value)| *y *= value);
+        reflect(y);
         Ok(())
     });
     let problem = Problem::new(
