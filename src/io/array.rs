@@ -118,7 +118,7 @@ impl Array {
                 index.len() - 1 - step
             };
             index[axis] = offset % self.shape[axis];
-            offset = offset / self.shape[axis];
+            offset /= self.shape[axis];
         }
         index
     }

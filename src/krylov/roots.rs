@@ -23,6 +23,9 @@ const STEP: f64 = 0.5;
 /// The products of a semidefinite operator with a block of vectors.
 pub(crate) type Products<'a, T> = &'a dyn Fn(&[Vec<T>]) -> Result<Vec<Vec<T>>>;
 
+/// A Lanczos matrix, and the figures that have settled on it.
+type Settled = (Tridiagonal, Vec<f64>);
+
 /// Which root to take, and how far down the spectrum it must be right.
 #[derive(Clone, Copy)]
 pub(crate) struct Power {
@@ -105,7 +108,7 @@ fn settle<T: Real>(
     resolved: impl Fn(&Tridiagonal) -> bool,
     figures: impl Fn(&Tridiagonal) -> Vec<f64>,
     tolerance: f64,
-) -> Result<Option<Vec<(Tridiagonal, Vec<f64>)>>> {
+) -> Result<Option<Vec<Settled>>> {
     let mut runs = starts
         .iter()
         .map(|start| Recurrence::new(start))
@@ -165,7 +168,7 @@ impl Power {
         products: Products<'_, T>,
         zs: &[Vec<T>],
         most_steps: usize,
-    ) -> Result<Option<Vec<(Tridiagonal, Vec<f64>)>>> {
+    ) -> Result<Option<Vec<Settled>>> {
         let resolved = |matrix: &Tridiagonal| {
             let shift = self.floor.max(self.hiding_shift::<T>(matrix));
             shift > matrix.size() || matrix.residual(shift) <= RESIDUAL
@@ -190,7 +193,7 @@ pub(crate) fn settles<T: Real>(
     power: Power,
     most_steps: usize,
 ) -> Result<bool> {
-    let reaches_floor = |(matrix, _): &(Tridiagonal, Vec<f64>)| {
+    let reaches_floor = |(matrix, _): &Settled| {
         let rounding = power.hiding_shift::<T>(matrix);
         power.inverse || power.floor >= rounding || matrix.is_definite(-rounding)
     };

@@ -15,6 +15,7 @@ macro_rules! compiled {
         $crate::vector::compiled!(@pick [$scalar], Any, Pointer<Any::Scalar>, instance::<Any::Scalar>)
     }};
     ($vector:ident: $pointer:ty = $function:expr) => {{
+        #[allow(clippy::type_complexity, reason = "it spells out a signature")]
         fn instance<$vector: $crate::vector::Vector + ?Sized>() -> $pointer {
             $function
         }
@@ -22,6 +23,7 @@ macro_rules! compiled {
     }};
     (@pick $wanted:ty, $any:ident, $pointer:ty, $instance:expr) => {{
         struct Function;
+        #[allow(clippy::type_complexity, reason = "it spells out a signature")]
         impl $crate::vector::Instances for Function {
             type Of<$any: $crate::vector::Vector + ?Sized> = $pointer;
 

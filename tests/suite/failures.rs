@@ -182,7 +182,8 @@ fn a_block_that_fails_as_a_whole_fails_only_the_solve_that_is_to_blame() {
 #[test]
 fn any_one_failed_product_in_a_figure_is_an_error_and_leaves_the_problem_usable() {
     let ys = data();
-    let figures: [&dyn Fn(&AnyProblem<'_>) -> Result<Vec<f64>>; 4] = [
+    type Figure<'a> = &'a dyn Fn(&AnyProblem<'_>) -> Result<Vec<f64>>;
+    let figures: [Figure<'_>; 4] = [
         &|problem| Ok(problem.posterior(&problem.solve(&ys[0])?)?.std()?.values),
         &|problem| {
             Ok(problem

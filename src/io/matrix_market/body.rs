@@ -113,7 +113,7 @@ fn plain_entry<'a>(text: &'a [u8], header: &Header) -> Option<(Entry, &'a [u8])>
             .filter(|_| digits < 18)
         {
             value = 10 * value + usize::from(digit);
-            digits = digits + 1;
+            digits += 1;
         }
         (digits > 0 && text.get(digits)?.is_ascii_whitespace())
             .then(|| (value, after_spaces(&text[digits..])))

@@ -90,8 +90,8 @@ fn in_order(parts: impl Iterator<Item = Result<Parsed>>, header: &Header) -> Res
                 lower.max(upper)
             );
         }
-        lines = lines + part.lines;
-        count = count + part.count;
+        lines += part.lines;
+        count += part.count;
         checked.push(part);
     }
     ensure!(
