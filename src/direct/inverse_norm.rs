@@ -1,6 +1,6 @@
 //! The norm of the inverse of a factored matrix, by the power method.
 
-use faer::MatMut;
+use faer::{Mat, MatMut};
 
 use crate::vector::{Probes, Vector, length};
 
@@ -11,20 +11,33 @@ const SAFETY: f64 = 4.0;
 
 /// A limit on ‖W·x‖/‖x‖_P over all x, for the diagonal W of `weights` and the P that `solve` inverts.
 pub(crate) fn inverse_norm(solve: &dyn Fn(MatMut<'_, f64>), weights: &[f64]) -> f64 {
-    let order = weights.len();
-    let weigh = |x: &mut [f64]| {
-        x.iter_mut()
-            .zip(weights)
-            .for_each(|(x, weight)| *x *= weight)
+    inverse_norms(solve, [weights])[0]
+}
+
+/// The same for several W, which share their passes over the factor.
+pub(crate) fn inverse_norms<const N: usize>(
+    solve: &dyn Fn(MatMut<'_, f64>),
+    weights: [&[f64]; N],
+) -> [f64; N] {
+    let weigh = |x: &mut Mat<f64>| {
+        for (k, weights) in weights.iter().enumerate() {
+            let column = x.col_as_slice_mut(k).iter_mut();
+            column.zip(*weights).for_each(|(x, weight)| *x *= weight);
+        }
     };
-    let mut x: Vec<f64> = Probes::new().host(order);
+    let probe: Vec<f64> = Probes::new().host(weights[0].len());
+    let mut x = Mat::from_fn(probe.len(), N, |i, _| probe[i]);
     for _ in 0..STEPS {
-        let size = length(&x);
-        x.scale(1.0 / size);
+        for k in 0..N {
+            let column = x.col_as_slice_mut(k);
+            column.scale(1.0 / length(column));
+        }
         weigh(&mut x);
-        solve(MatMut::from_column_major_slice_mut(&mut x, order, 1));
+        solve(x.as_mut());
         weigh(&mut x);
     }
-    let norm = SAFETY * length(&x).sqrt();
-    if norm.is_nan() { f64::INFINITY } else { norm }
+    std::array::from_fn(|k| {
+        let norm = SAFETY * length(x.col_as_slice(k)).sqrt();
+        if norm.is_nan() { f64::INFINITY } else { norm }
+    })
 }

@@ -10,6 +10,9 @@ use faer::{Mat, MatMut, Par};
 
 use crate::matrix::parallelism;
 
+/// Up to this order, faer's recursion into blocks takes longer than the arithmetic of one vector.
+const SUBSTITUTED_UP_TO: usize = 48;
+
 /// A lower triangle L, with zeros above it.
 pub(crate) struct Lower(pub Mat<f64>);
 
@@ -37,8 +40,29 @@ impl Lower {
 
     /// X ← (LLᵀ)⁻¹·X.
     pub fn solve(&self, mut x: MatMut<'_, f64>) {
+        if x.ncols() == 1
+            && x.nrows() <= SUBSTITUTED_UP_TO
+            && let Some(x) = x.as_mut().col_mut(0).try_as_col_major_mut()
+        {
+            return self.substitute(x.as_slice_mut());
+        }
         solve_lower_triangular_in_place(self.0.as_ref(), x.as_mut(), Par::Seq);
         solve_upper_triangular_in_place(self.0.transpose(), x, Par::Seq);
+    }
+
+    fn substitute(&self, x: &mut [f64]) {
+        for j in 0..x.len() {
+            let column = &self.0.col_as_slice(j)[j..];
+            x[j] /= column[0];
+            let found = x[j];
+            let below = x[j + 1..].iter_mut().zip(&column[1..]);
+            below.for_each(|(x, entry)| *x -= found * entry);
+        }
+        for j in (0..x.len()).rev() {
+            let column = &self.0.col_as_slice(j)[j..];
+            let below = x[j + 1..].iter().zip(&column[1..]).rev();
+            x[j] = below.fold(x[j], |rest, (x, entry)| rest - x * entry) / column[0];
+        }
     }
 
     /// L⁻ᵀ, which is a factor of (LLᵀ)⁻¹.

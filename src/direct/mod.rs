@@ -20,7 +20,7 @@ pub(crate) use cholesky::Cholesky;
 pub(crate) use elimination::range_basis;
 pub(crate) use fitted::Fitted;
 pub(crate) use host_matrix::HostMatrix;
-pub(crate) use inverse_norm::inverse_norm;
+pub(crate) use inverse_norm::{inverse_norm, inverse_norms};
 pub(crate) use lower::Lower;
 pub use pseudoinverse::Pseudoinverse;
 pub(crate) use pseudoinverse::rounding_magnitudes;

@@ -17,17 +17,6 @@ use crate::{ErrorKind, Result};
 
 /// The best answer that any method finds, converged or not. Collective.
 pub(crate) async fn solve<V: Vector + ?Sized>(request: &Request<'_, '_, V>) -> Result<Found<V>> {
-    let mut found = by_any_method(request).await?;
-    found.answer.summary.iterations = request.iterations();
-    ensure!(
-        found.answer.increment.max_abs()?.is_finite(),
-        NotFinite,
-        "the answer overflows; use other units, or f64"
-    );
-    Ok(found)
-}
-
-async fn by_any_method<V: Vector + ?Sized>(request: &Request<'_, '_, V>) -> Result<Found<V>> {
     let model = request.data.model;
     let choices = &request.choices;
     let spares_inner_solves = request.wanted == Wanted::Everything
@@ -37,26 +26,26 @@ async fn by_any_method<V: Vector + ?Sized>(request: &Request<'_, '_, V>) -> Resu
         && choices.reading.strength.is_none();
     let (mut form, mut method) = choices.pick(model, spares_inner_solves)?;
     if method.is_factorisation() {
-        return factored::solve_as_named(request, form, method);
+        return counted(request, factored::solve_as_named(request, form, method)?);
     }
     if choices.method.is_none()
         && !request.has_bound(form)
         && let Some(found) = factored::solve(request, form, Effort::Cheap)?
     {
-        return Ok(found);
+        return counted(request, found);
     }
     if form.rules().is_symmetric {
         // Such a form squares the condition number, so rounding can stall it or make it look
         // indefinite. Inner solves cost more, and do not.
         match Box::pin(by_iterating(request, form, method, true)).await {
-            result if choices.form.is_some() => return result,
+            result if choices.form.is_some() => return counted(request, result?),
             Ok(found) if falls_short(request, &found) => {}
             Err(error) if error.kind() == ErrorKind::NotPositive => {}
-            result => return result,
+            result => return counted(request, result?),
         }
         (form, method) = choices.pick(model, false)?;
     }
-    match by_iterating(request, form, method, request.has_bound(form)).await {
+    let found = match by_iterating(request, form, method, request.has_bound(form)).await {
         Ok(found) if falls_short(request, &found) => {
             Box::pin(improved(request, found, form, method)).await
         }
@@ -70,7 +59,22 @@ async fn by_any_method<V: Vector + ?Sized>(request: &Request<'_, '_, V>) -> Resu
             factored::solve(request, form, Effort::LastResort)?.ok_or(error)
         }
         Err(error) => Err(error),
-    }
+    };
+    counted(request, found?)
+}
+
+/// What was `found`, with the iterations of all methods.
+fn counted<V: Vector + ?Sized>(
+    request: &Request<'_, '_, V>,
+    mut found: Found<V>,
+) -> Result<Found<V>> {
+    found.answer.summary.iterations = request.iterations();
+    ensure!(
+        found.answer.increment.max_abs()?.is_finite(),
+        NotFinite,
+        "the answer overflows; use other units, or f64"
+    );
+    Ok(found)
 }
 
 /// With `to_a_bound`, the run stops by the bound that H ⪰ I gives.

@@ -12,7 +12,7 @@ use faer::{Mat, MatMut};
 
 use super::objective::{Objective, RightHandSide};
 use crate::Result;
-use crate::direct::inverse_norm;
+use crate::direct::inverse_norms;
 use crate::direct::wide;
 use crate::vector::{Probes, Vector, length};
 
@@ -94,8 +94,7 @@ impl Certified {
         {
             return None;
         }
-        let scaled = inverse_norm(&solve, &lengths);
-        let plain = inverse_norm(&solve, &vec![1.0; lengths.len()]);
+        let [scaled, plain] = inverse_norms(&solve, [&lengths, &vec![1.0; lengths.len()]]);
         // Steps are rounded to `f64`, however exact the factor is.
         let error =
             f64::EPSILON * norm.sqrt() * scaled + rounding.unwrap_or(0.0) * norm * scaled * scaled;
@@ -176,19 +175,22 @@ impl Certified {
             gradient.len(),
             1,
         ));
-        let square: f64 = step
-            .iter()
-            .zip(gradient)
-            .map(|(step, gradient)| step * gradient)
-            .sum();
-        let norms = self.norms(&step, square.abs().sqrt());
+        let norms = self.norms_of_step(&step, gradient);
         (step, norms)
+    }
+
+    fn norms_of_step(&self, step: &[f64], gradient: &[f64]) -> Norms {
+        let terms = step.iter().zip(gradient);
+        let square: f64 = terms.map(|(step, gradient)| step * gradient).sum();
+        self.norms(step, square.abs().sqrt())
     }
 
     /// The step that a gradient's rounding could hide, from samples of that rounding.
     pub fn hidden_step(&self, samples: &Mat<f64>) -> Norms {
+        let mut steps = samples.clone();
+        (self.solve)(steps.as_mut());
         let steps: Vec<Norms> = (0..samples.ncols())
-            .map(|k| self.step(samples.col_as_slice(k)).1)
+            .map(|k| self.norms_of_step(steps.col_as_slice(k), samples.col_as_slice(k)))
             .collect();
         let typical = |norm: fn(&Norms) -> f64| {
             ROUNDING_SAFETY * length(&steps.iter().map(norm).collect::<Vec<_>>())
