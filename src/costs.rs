@@ -62,6 +62,8 @@ pub const MOST_SCATTER: f64 = 0.6;
 pub const CHEAP_ITERATIONS: f64 = 256.0;
 /// or, for stored matrices, no more than this work, which takes about a second.
 pub const CHEAP_WORK: f64 = 3e9;
+/// Unless the user has set a budget, it may take this memory, as it alone gives a bound.
+pub const CHEAP_BYTES: f64 = 1024.0 * 1024.0 * 1024.0;
 /// Iterations that will end with a bound are given this many before a factorisation is weighed.
 pub const BOUNDED_PATIENCE: f64 = 2048.0;
 /// What a factorisation may take where the alternative is no answer: some minutes, and this memory.
@@ -109,6 +111,11 @@ pub fn of_multiply_adds(count: f64) -> f64 {
 /// Pivoting leaves half of the work outside matrix products.
 pub fn of_pivoted_cholesky(order: f64) -> f64 {
     of_multiply_adds(order.powi(3))
+}
+
+/// A sparse factorisation runs at half the speed of a dense product.
+pub fn of_sparse_factor(multiply_adds: f64) -> f64 {
+    of_multiply_adds(2.0 * multiply_adds)
 }
 
 /// Each step reads and writes what is left of the matrix and of its magnitudes.
@@ -175,7 +182,7 @@ impl Costs {
     }
 
     pub fn sparse_factoring(&self, multiply_adds: f64) -> f64 {
-        of_multiply_adds(2.0 * multiply_adds) / self.iteration + 3.0
+        of_sparse_factor(multiply_adds) / self.iteration + 3.0
     }
 
     /// A Nyström approximation of this `rank`, and so many `iterations` with it.

@@ -97,6 +97,14 @@ impl<S: Precision> Upper<S> {
         })
     }
 
+    pub fn raise_diagonal(&mut self, shift: f64) {
+        for (j, entry) in self.diagonal.iter_mut().enumerate() {
+            // Each column begins with its diagonal entry.
+            self.matrix.val_of_col_mut(j)[0] += S::from(shift);
+            *entry += shift;
+        }
+    }
+
     /// Gershgorin's limit on the norm of W·H·W, for the diagonal W that `weight` gives.
     pub fn norm(&self, weight: impl Fn(usize) -> f64) -> f64 {
         let mut sums = vec![0.0; self.diagonal.len()];

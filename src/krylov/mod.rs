@@ -52,6 +52,7 @@ pub(crate) use preconditioner::{Preconditioner, Relation};
 pub(crate) use refine::{Solved, Solver};
 pub(crate) use run::{Run, solve};
 pub use run::{cg, lsqr};
+pub(crate) use stopping::Conditioning;
 pub use system::System;
 pub(crate) use system::{
     Guess, Kind, Matrix, Penalty, RightHandSide, Rounding, Shift, Weighting, WeightingRounding,

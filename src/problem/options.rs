@@ -62,7 +62,8 @@ impl<'a> Options<'_, Choices<'a>> {
     /// vectors of solves that run together. Zero still solves.
     ///
     /// The default is a quarter of the stored matrices, from 64 MiB to 2 GiB. Without a budget of
-    /// yours, a problem that iterations cannot solve may take up to 4 GiB for a factorisation.
+    /// yours, a factorisation may take 1 GiB where iterations would give no bound, and 4 GiB where they
+    /// give no answer.
     pub fn memory_budget(mut self, bytes: usize) -> Self {
         self.choices.budget = Some(bytes);
         self

@@ -20,7 +20,7 @@ pub enum Method {
 }
 
 impl Method {
-    pub(super) fn is_factorisation(self) -> bool {
+    pub(crate) fn is_factorisation(self) -> bool {
         !matches!(self, Self::Lsqr | Self::Cg)
     }
 }

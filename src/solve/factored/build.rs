@@ -77,7 +77,7 @@ fn sparse<S: Precision + 'static>(upper: Upper<S>, allowance: Allowance) -> Opti
         .all(|length| length.is_normal())
         .then(|| upper.analysed(allowance.bytes))??;
     let factor = allowance
-        .covers(costs::of_multiply_adds(2.0 * analysed.work()), 0.0)
+        .covers(costs::of_sparse_factor(analysed.work()), 0.0)
         .then(|| analysed.factor())??;
     let rounding = (S::ROUNDING >= f64::EPSILON).then_some(S::ROUNDING);
     Some(Uncertified {

@@ -7,11 +7,13 @@ use super::certified::Certified;
 use super::covariance::CovarianceFactor;
 use super::newton::{Newton, Refined, SAMPLES};
 use super::objective::{Measured, Objective, RightHandSide};
+use super::shifted::Shifted;
 use super::stacked::Stacked;
 use super::store::{Key, OfHessian};
 use super::{Allowance, build};
 use crate::Result;
 use crate::costs::DOUBLE_DOUBLE_UP_TO;
+use crate::direct::Fitted;
 use crate::direct::wide::{self, Wide};
 use crate::formulation::{Answer, Form, Operators, pseudoinverse};
 use crate::gaussian::Role;
@@ -87,7 +89,7 @@ impl<'a, 'b, V: Vector + ?Sized> Direct<'a, 'b, V> {
 
     /// Whether a factorisation is within the allowance. It is then kept for [`solve`](Self::solve).
     pub fn prepare(&self) -> Result<bool> {
-        Ok(self.cholesky()?.is_some() || self.stacked()?.is_some())
+        Ok(self.cholesky()?.is_some() || self.stacked()?.is_some() || self.shifted()?.is_some())
     }
 
     /// The answer, if there is a factorisation.
@@ -119,7 +121,8 @@ impl<'a, 'b, V: Vector + ?Sized> Direct<'a, 'b, V> {
         if let Some(covariance) = self.covariance.as_ref().filter(|_| rhs.is_none()) {
             self.count_covariance_error(covariance, &mut found.refined)?;
         }
-        let warm = start.is_some() && found.method == Method::Cholesky;
+        let warm =
+            start.is_some() && found.method == Method::Cholesky && self.cholesky()?.is_some();
         self.answer(found, unit, warm).map(Some)
     }
 
@@ -219,6 +222,21 @@ impl<'a, 'b, V: Vector + ?Sized> Direct<'a, 'b, V> {
         })
     }
 
+    fn shifted(&self) -> Result<Option<Arc<Shifted>>> {
+        let is_named = self
+            .request
+            .choices
+            .method
+            .is_some_and(Method::is_factorisation);
+        let is_in_std = matches!(self.request.tolerance(), Some(Tolerance::PosteriorStd(_)));
+        if is_named || is_in_std || self.request.rhs.is_some() {
+            return Ok(None);
+        }
+        self.kept.shifted.get(self.allowance, || {
+            Shifted::new(&self.objective(false).hessian, self.allowance)
+        })
+    }
+
     /// y′ and the right-hand side of the normal equations, over `unit`. In double-double, y − Gm is formed anew, and so is not rounded.
     fn right_hand_side(
         &self,
@@ -306,6 +324,7 @@ impl<'a, 'b, V: Vector + ?Sized> Direct<'a, 'b, V> {
                 found.refined.summary.iterations = before.iterations;
                 Some(found)
             }
+            (None, None) => self.by_shifted_factor(data, unit)?,
             _ => by_cholesky,
         })
     }
@@ -393,6 +412,44 @@ impl<'a, 'b, V: Vector + ?Sized> Direct<'a, 'b, V> {
         let Some((fitted, rank)) = stacked.fit(&objective.hessian, data, in_weighting)? else {
             return Ok(None);
         };
+        let method = if fitted.is_truncated {
+            Method::Svd
+        } else {
+            Method::Lu
+        };
+        let refined = self.judged(fitted, &objective, data)?;
+        Ok(Some(Fit {
+            refined,
+            method,
+            rank,
+        }))
+    }
+
+    fn by_shifted_factor(
+        &self,
+        data: &dyn Fn(bool) -> Result<RightHandSide>,
+        unit: f64,
+    ) -> Result<Option<Fit>> {
+        let Some(shifted) = self.shifted()? else {
+            return Ok(None);
+        };
+        let objective = self.objective(false);
+        let data = data(false)?;
+        let fitted = shifted.fit(&objective, &data, self.data.whitened_rounding()? / unit)?;
+        Ok(Some(Fit {
+            refined: self.judged(fitted, &objective, &data)?,
+            method: Method::Cholesky,
+            rank: None,
+        }))
+    }
+
+    /// The verdict on a fit that has only an estimate.
+    fn judged(
+        &self,
+        fitted: Fitted,
+        objective: &Objective<'_, V>,
+        data: &RightHandSide,
+    ) -> Result<Refined> {
         let measured = objective.measure(data, &fitted.x, 0)?;
         let accuracy = Accuracy::Estimate {
             relative: fitted.error + objective.inexact + epsilon::<V>(),
@@ -401,7 +458,7 @@ impl<'a, 'b, V: Vector + ?Sized> Direct<'a, 'b, V> {
             Stop::PrecisionLimit if fitted.is_negligible => Stop::ZeroAnswer,
             stop => stop,
         };
-        let refined = Refined {
+        Ok(Refined {
             x: fitted.x,
             measured,
             summary: Summary {
@@ -409,16 +466,7 @@ impl<'a, 'b, V: Vector + ?Sized> Direct<'a, 'b, V> {
                 iterations: 0,
                 accuracy,
             },
-        };
-        Ok(Some(Fit {
-            refined,
-            method: if fitted.is_truncated {
-                Method::Svd
-            } else {
-                Method::Lu
-            },
-            rank,
-        }))
+        })
     }
 
     /// Widens the accuracy by what the factor's own rounding does not cover of C − AAᵀ.

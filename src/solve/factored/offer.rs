@@ -4,7 +4,8 @@ use super::Allowance;
 use super::direct::Direct;
 use crate::Result;
 use crate::costs::{
-    self, BOUNDED_PATIENCE, CHEAP_ITERATIONS, CHEAP_WORK, LAST_RESORT_BYTES, LAST_RESORT_WORK,
+    self, BOUNDED_PATIENCE, CHEAP_BYTES, CHEAP_ITERATIONS, CHEAP_WORK, LAST_RESORT_BYTES,
+    LAST_RESORT_WORK,
 };
 use crate::error::{ensure, fail};
 use crate::formulation::{Form, Wanted};
@@ -166,7 +167,14 @@ fn allowance<V: Vector + ?Sized>(request: &Request<'_, '_, V>, effort: Effort) -
             let work = sizes * at_least.max(CHEAP_ITERATIONS * iteration_work(request));
             Allowance {
                 work,
-                bytes: request.batch.budget,
+                bytes: request
+                    .batch
+                    .budget
+                    .max(if request.choices.budget.is_none() {
+                        CHEAP_BYTES
+                    } else {
+                        0.0
+                    }),
                 sizes,
             }
         }

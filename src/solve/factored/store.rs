@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use super::Allowance;
 use super::certified::Certified;
 use super::covariance::CovarianceFactor;
+use super::shifted::Shifted;
 use super::stacked::Stacked;
 use crate::Result;
 use crate::formulation::Form;
@@ -32,6 +33,7 @@ pub(super) struct OfHessian {
     key: Key,
     pub cholesky: Kept<Certified>,
     pub stacked: Kept<Stacked>,
+    pub shifted: Kept<Shifted>,
 }
 
 impl Factors {
@@ -45,6 +47,7 @@ impl Factors {
                     key,
                     cholesky: Kept::default(),
                     stacked: Kept::default(),
+                    shifted: Kept::default(),
                 })
             })
             .clone()
