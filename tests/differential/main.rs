@@ -176,3 +176,17 @@ fn no_wrong_success_no_broken_bound_and_no_needless_refusal() {
         faults.join("\n\n")
     );
 }
+
+#[test]
+fn cases_that_long_runs_have_found_hard_come_out_right() {
+    let seeds = [
+        1720, 2128, 2253, 2365, 2725, 2901, 2911, 2990, 3987, 4380, 4389, 4914, 5140, 5205, 5478,
+        6322, 6470, 6711, 6951, 7012, 7783, 8387, 9598, 10358, 10482, 10721, 11886, 13681, 15338,
+        15427, 19555, 19942,
+    ];
+    let faults: Vec<String> = seeds
+        .into_iter()
+        .filter_map(|seed| run(seed).err())
+        .collect();
+    assert!(faults.is_empty(), "{}", faults.join("\n\n"));
+}

@@ -2,6 +2,7 @@
 
 use proptest::prelude::*;
 use weightspace::krylov::{System, lsqr};
+use weightspace::operator::Sparse;
 use weightspace::operator::{Dense, check};
 use weightspace::{
     ErrorKind, LinearOperator, LinearRegression, Method, Noise, Options, Prior, Problem,
@@ -217,4 +218,54 @@ fn the_estimator_fits_predicts_and_scores() {
             .rank(),
         2
     );
+}
+
+/// Worker i is seen at the firms i and i + 1 of a chain, twice at each. The last columns are `extra`.
+fn chain_of_effects(workers: usize, extra: &[&dyn Fn(usize) -> f64]) -> Sparse {
+    let effects = 2 * workers + 1;
+    let entries = (0..4 * workers).flat_map(|row| {
+        let own = [(row, row / 4, 1.0), (row, workers + row / 4 + row % 2, 1.0)];
+        let others = extra.iter().enumerate();
+        own.into_iter()
+            .chain(others.map(move |(k, column)| (row, effects + k, column(row))))
+    });
+    Sparse::from_triplets(4 * workers, effects + extra.len(), entries).unwrap()
+}
+
+#[test]
+fn many_fixed_effects_are_factored_and_give_the_shortest_answer() {
+    // The null space raises every worker and lowers every firm. The truth has none of it.
+    let workers = 3000;
+    let mut random = Random::new(1);
+    let mut truth = random.vec(2 * workers + 1);
+    let sign = |j: usize| if j < workers { 1.0 } else { -1.0 };
+    let along = (0..truth.len()).map(|j| sign(j) * truth[j]).sum::<f64>() / truth.len() as f64;
+    (0..truth.len()).for_each(|j| truth[j] -= sign(j) * along);
+
+    // The two readings of a pair err in opposite ways, which no effect can fit.
+    let forward = chain_of_effects(workers, &[]);
+    let mut y = vec![0.0; 4 * workers];
+    forward.apply(&truth, &mut y).unwrap();
+    (0..y.len()).for_each(|row| y[row] += if row % 4 < 2 { 0.25 } else { -0.25 });
+
+    let problem = Problem::new(forward, Noise::std(0.5).unwrap(), Prior::flat()).unwrap();
+    let solution = problem.solve(&y).unwrap();
+    assert_eq!(solution.report().method, Method::Cholesky);
+    assert_near(
+        solution.u(),
+        &truth,
+        solution.report().accuracy.relative().min(1e-6),
+    );
+}
+
+#[test]
+fn a_weak_direction_among_fixed_effects_is_not_taken_for_their_null_space() {
+    // The last column is the sum of the workers', but for a part in 10⁸ that tells repeats apart.
+    let workers = 1500;
+    let tilt = |row: usize| 1.0 + if row % 4 < 2 { 1e-8 } else { -1e-8 };
+    let forward = chain_of_effects(workers, &[&tilt]);
+    let y: Vec<f64> = (0..4 * workers).map(|row| tilt(row) - 1.0).collect();
+    let problem = Problem::new(forward, Noise::std(1.0).unwrap(), Prior::flat()).unwrap();
+    let solution = problem.solve(&y).unwrap();
+    assert_near(&solution.u()[2 * workers + 1..], &[1.0], 1e-5);
 }
