@@ -251,8 +251,10 @@ impl Shortest {
         if may_truncate && self.row_space.is_some() && cancellation > ILL_POSED_FROM {
             let rank_is_arbitrary = cancellation > NO_GAP_FROM && self.rank() < b.len();
             let is_better = |other: &Fitted| {
-                rank_is_arbitrary
-                    || 2.0 * length(&wide::rounded(&other.x)) < length(&wide::rounded(&fitted.x))
+                // One small singular value alone is a column in other units, and no spectrum that decays.
+                let decays = other.rank + 2 <= self.rank();
+                let lengths = [other, &fitted].map(|fit| length(&wide::rounded(&fit.x)));
+                rank_is_arbitrary || decays && 2.0 * lengths[0] < lengths[1]
             };
             match truncated::fit(&self.weighted.multiplied_out(), &wide::rounded(&b))?
                 .filter(is_better)

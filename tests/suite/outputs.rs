@@ -162,8 +162,10 @@ fn a_link_stays_and_a_file_keeps_its_mode() {
 fn a_signal_during_the_solve_keeps_the_state() {
     let session = Session::new();
     let len = 100_000;
+    // A singular matrix with one column in other units is not factored, and its iterations take minutes.
+    let unit = |column| if column == 1 { 1e5 } else { 1.0 };
     let entries: String = (1..len)
-        .map(|i| format!("{i} {i} 1\n{i} {} -1\n", i + 1))
+        .map(|i| format!("{i} {i} {}\n{i} {} -1\n", unit(i), i + 1))
         .collect();
     let sizes = format!("{} {len} {}", len - 1, 2 * len - 2);
     session.write(

@@ -73,7 +73,8 @@ fn matrix_free_least_squares_matches_the_svd() {
         });
 
         let problem = Problem::new(g, Noise::std(1.0).unwrap(), Prior::flat()).unwrap();
-        let solution = problem.solve(&y).unwrap();
+        let plain = by(Method::Lsqr).acceleration(weightspace::Acceleration::Reorthogonalised);
+        let solution = problem.solve_with(&y, plain).unwrap();
         let error =
             distance(solution.u(), by_svd.coefficients()) / Matrix::column(solution.u()).norm();
         println!(
@@ -83,7 +84,8 @@ fn matrix_free_least_squares_matches_the_svd() {
         );
         assert_eq!(solution.report().method, Method::Lsqr);
         assert_near(solution.u(), by_svd.coefficients(), 1e-6);
-        for options in [by(Method::Lsqr).tolerance(1e-30), by(Method::Cg)] {
+        let default = weightspace::Options::new();
+        for options in [default, by(Method::Lsqr).tolerance(1e-30), by(Method::Cg)] {
             assert_near(
                 problem.solve_with(&y, options).unwrap().u(),
                 by_svd.coefficients(),

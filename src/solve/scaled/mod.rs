@@ -132,9 +132,7 @@ impl<'a, 'b, V: Vector + ?Sized> Scaled<'a, 'b, V> {
                 .collect();
             let relative =
                 Box::pin(self.verify(&mut solved, &free_units, columns_are_mild)).await?;
-            let accuracy = Accuracy::Estimate {
-                relative: relative.max(self.in_widest_cell(&solved, &free_units)?),
-            };
+            let accuracy = Accuracy::Estimate { relative };
             let verdict =
                 Stop::at_floor(accuracy, self.iteration.request.tolerance(), epsilon::<V>());
             solved.summary.stop = self.interruption.get().unwrap_or(verdict);

@@ -9,8 +9,10 @@ use crate::Result;
 use crate::krylov::{Penalty, Solved, Tolerance};
 use crate::vector::{Probes, Real, Vector, convert, epsilon, length, spread_of};
 
-/// Beside a row or a cell that is this much stronger, another is too near rounding to tell from none.
+/// Beside a row or a column that is this much stronger, another is too near rounding to tell from none.
 const HIDDEN_FROM: f64 = 1e12;
+/// GA mixes the cells, so a weak one that is nearly parallel to a strong one is lost sooner.
+const HIDDEN_CELLS_FROM: f64 = 1e8;
 const MOST_CORRECTIONS: usize = 3;
 
 /// The most that rounding can have done to an answer, relative to it (Wedin, 1973).
@@ -35,7 +37,7 @@ impl<V: Vector + ?Sized> Scaled<'_, '_, V> {
         let space = &self.operators.space;
         let mut error = solved.summary.accuracy.relative();
         if space.max_abs(units)? == 0.0 {
-            return Ok(error);
+            return Ok(error.max(self.in_widest_cell(solved, units)?));
         }
         let known = times(
             &Probes::from_offset(space.held().start).host(units.len()),
@@ -79,16 +81,20 @@ impl<V: Vector + ?Sized> Scaled<'_, '_, V> {
             let moved = self.correction(solved, units).await?;
             error = error.max(moved).max(shortest.summary.accuracy.relative());
         }
-        // So near rounding, a direction that was taken for null may be a weak one.
-        let tolerance = Tolerance::relative(self.iteration.request.tolerance(), epsilon::<V>());
-        let is_unsure =
-            is_singular && error > tolerance.max(Tolerance::relative(None, epsilon::<V>()));
+        error = error.max(self.in_widest_cell(solved, units)?);
+
+        // So near rounding, a direction that was taken for null may be a weak one. Under a metric,
+        // where no correction tests the answer, so may one that was not.
+        let tolerance = Tolerance::relative(self.iteration.request.tolerance(), epsilon::<V>())
+            .max(Tolerance::relative(None, epsilon::<V>()));
+        let is_unsure = is_singular && error > tolerance
+            || self.operators.covariance.is_some() && error > 10.0 * tolerance;
         Ok(if is_unsure { error.max(1.0) } else { error })
     }
 
     /// Under a metric the solver's error is in prior standard deviations. This is that error beside the
     /// answer in the user's units, if all of it is in the cell with the widest prior.
-    pub(super) fn in_widest_cell(&self, solved: &Solved<V>, units: &[f64]) -> Result<f64> {
+    fn in_widest_cell(&self, solved: &Solved<V>, units: &[f64]) -> Result<f64> {
         if self.operators.covariance.is_none() {
             return Ok(0.0);
         }
@@ -107,7 +113,8 @@ impl<V: Vector + ?Sized> Scaled<'_, '_, V> {
 
     /// Whether what looks like a null space may belong to cells or rows that are too weak to show.
     fn may_hide(&self, units: &[f64]) -> Result<bool> {
-        if self.operators.stds.is_none() && spread_of(&self.hessian.signals()?) > HIDDEN_FROM {
+        if self.operators.stds.is_none() && spread_of(&self.hessian.signals()?) > HIDDEN_CELLS_FROM
+        {
             return Ok(true);
         }
         let row_weights = self.hessian.row_roots()?;
