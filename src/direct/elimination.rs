@@ -32,7 +32,8 @@ pub(super) struct Echelon {
 /// L and U for a finite `matrix`, each of whose entries is known to ε times its magnitude.
 pub(super) fn eliminate(mut matrix: Mat<f64>, mut magnitudes: Mat<f64>) -> (Mat<f64>, Echelon) {
     let (height, width) = matrix.shape();
-    let tolerance = f64::EPSILON * (8.0 * (height.min(width) as f64).sqrt()).max(64.0);
+    // Each step adds to an entry's rounding, and passes on that of the pivot's row and column.
+    let tolerance = f64::EPSILON * (4.0 * height.min(width) as f64).max(64.0);
     let units: Vec<f64> = matrix
         .col_iter()
         .map(|column| power_of_two_near(column.norm_max()))

@@ -7,7 +7,7 @@ use crate::error::{ensure, ensure_len};
 use crate::vector::{PerEntry, Real, filled};
 
 /// No memory could hold the transforms of a larger grid.
-const MOST_CELLS: usize = 1 << 32;
+const MOST_CELLS: usize = u32::MAX as usize - 1;
 
 /// A regular grid with one to three axes. The last axis runs fastest, as in C and NumPy.
 ///
@@ -53,7 +53,7 @@ impl Grid {
         ensure!(
             (1..=MOST_CELLS).contains(&cells),
             Shape,
-            "the grid {shape:?} must have from 1 to 2³² cells"
+            "the grid {shape:?} must have at least 1 cell, and fewer than 2³²"
         );
         let mut axes = [Axis {
             len: 1,
