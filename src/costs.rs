@@ -56,6 +56,15 @@ pub const LEAST_SPREAD: f64 = 8.0;
 /// and leaves eigenvalues whose mean squared distance from 1 is at most this.
 pub const MOST_SCATTER: f64 = 0.6;
 
+/// Each observation is conditioned on this many others,
+pub const VECCHIA_NEIGHBOURS: usize = 24;
+/// which takes these bytes.
+pub const VECCHIA_BYTES: f64 = 16.0 * (VECCHIA_NEIGHBOURS + 8) as f64;
+/// Rows with more entries than this, on average, are no readings at points.
+pub const VECCHIA_ROW: usize = 8;
+/// Where the factor serves, a solve takes a fifth of these.
+pub const VECCHIA_MOST_ITERATIONS: usize = 200;
+
 // Factorisations in place of iterations.
 
 /// A factorisation is cheap if it costs no more than this many iterations,
@@ -121,6 +130,12 @@ pub fn of_sparse_factor(multiply_adds: f64) -> f64 {
 /// Each step reads and writes what is left of the matrix and of its magnitudes.
 pub fn of_elimination(rows: usize, cols: usize) -> f64 {
     rows as f64 * cols as f64 * rows.min(cols) as f64
+}
+
+/// Vecchia's factor for so many `rows` with these `entries` in all, and a solve with it, in iterations.
+pub fn of_vecchia(rows: usize, entries: usize, iteration: f64) -> f64 {
+    let pairs = (VECCHIA_NEIGHBOURS as f64 * entries as f64 / rows.max(1) as f64).powi(2) / 2.0;
+    rows as f64 * (8.0 * pairs + 20_000.0) / iteration + 40.0
 }
 
 /// One of many products with H, in iterations. An `iteration` spends `reading` on a dense matrix with

@@ -76,7 +76,7 @@ def kriging_directly(workload: Workload, _: int) -> Array:
     shape, cells = workload.mask.shape, workload.forward.indices
     lags = np.ix_(*(np.arange(1 - side, side) / length for side, length in zip(shape, workload.lengths)))
     table = matern(np.hypot(*lags), workload.smoothness)
-    places = np.ravel_multi_index(np.unravel_index(cells, shape), table.shape)
+    places = np.asarray(np.ravel_multi_index(np.unravel_index(cells, shape), table.shape))
     system = np.empty((len(cells),) * 2)
     for first in range(0, len(cells), 64):
         rows = slice(first, first + 64)

@@ -10,7 +10,7 @@ use super::{Correlation, Grid};
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::fail;
-use crate::operator::{LinearOperator, Shape, Structure};
+use crate::operator::{Among, LinearOperator, Pointwise, Shape, Structure};
 use crate::vector::{PerEntry, Pool, Real, first_not_finite, zeroed};
 
 /// An eigenvalue within this share of the largest is zero to the rounding of the transform.
@@ -40,6 +40,8 @@ const MOST_PADDED: usize = 1 << 27;
 pub struct Stationary<T: Real = f64> {
     field: Weighted<T>,
     correlation: Correlation,
+    /// The distance between cells along each axis, in correlation lengths.
+    steps: [f64; 3],
     embedding: Arc<(Circulant, Spectrum)>,
 }
 
@@ -205,6 +207,7 @@ impl<T: Real> Stationary<T> {
         Ok(Self {
             field: Weighted::new(grid),
             correlation: correlation.clone(),
+            steps,
             embedding: Arc::new((circulant, spectrum)),
         })
     }
@@ -244,11 +247,7 @@ impl<T: Real> Stationary<T> {
                 break;
             }
             let circulant = embed(grid, &self.correlation, padding)?;
-            let mut values = eigenvalues(
-                &circulant,
-                steps(grid, &self.correlation)?,
-                &self.correlation,
-            )?;
+            let mut values = eigenvalues(&circulant, self.steps, &self.correlation)?;
             let Some(negative) = negativity(&values) else {
                 values
                     .iter_mut()
@@ -299,7 +298,47 @@ impl<T: Real> LinearOperator<[T]> for Stationary<T> {
     }
 
     fn structure(&self) -> Structure<'_, [T]> {
-        Structure::Library
+        Structure::Field(self)
+    }
+}
+
+impl<T: Real> Pointwise for Stationary<T> {
+    fn among(&self, unknowns: &[usize]) -> Among {
+        let Weighted { grid, std, .. } = &self.field;
+        let (axes, lens) = (grid.axes, grid.lens());
+        let place = |indices: [usize; 3]| [0, 1, 2].map(|k| indices[k] as f64 * self.steps[k]);
+        // Some correlations take a hundred exponentials, so each lag is evaluated once.
+        let correlation = &self.correlation;
+        let steps = self.steps;
+        let by_lag: Vec<f64> = (0..grid.cells())
+            .into_par_iter()
+            .map(|cell| {
+                let lags = indices_of(cell, lens);
+                let squares = (0..3).map(|k| (lags[k] as f64 * steps[k]).powi(2));
+                correlation.at(squares.sum::<f64>().sqrt())
+            })
+            .collect();
+        let site = |&entry: &usize| {
+            (
+                indices_of(grid.cell_of(entry), lens),
+                std.at(entry).as_f64(),
+            )
+        };
+        let sites: Vec<([usize; 3], f64)> = unknowns.iter().map(site).collect();
+        Among {
+            positions: sites.iter().map(|site| place(site.0)).collect(),
+            covariance: Box::new(move |a, b| {
+                let lag = |k: usize| {
+                    let lag = sites[a].0[k].abs_diff(sites[b].0[k]);
+                    if axes[k].periodic {
+                        lag.min(lens[k] - lag)
+                    } else {
+                        lag
+                    }
+                };
+                sites[a].1 * by_lag[(lag(0) * lens[1] + lag(1)) * lens[2] + lag(2)] * sites[b].1
+            }),
+        }
     }
 }
 

@@ -21,12 +21,13 @@ use crate::solve::Method;
 const FORMAT_VERSION: f64 = 2.0;
 
 // A file holds places in these lists, and in that of the forms. Add to their ends only.
-const PRECONDITIONERS: [Preconditioning; 5] = [
+const PRECONDITIONERS: [Preconditioning; 6] = [
     Preconditioning::None,
     Preconditioning::Diagonal,
     Preconditioning::Cholesky,
     Preconditioning::Nystrom(0),
     Preconditioning::Given,
+    Preconditioning::Vecchia,
 ];
 const METHODS: [Method; 5] = [
     Method::Lsqr,

@@ -1,7 +1,7 @@
 //! What the library can learn of any operator without a product: from its structure, and from its hints.
 
 use super::entries::for_valid_entries;
-use super::{Entries, LinearOperator, Multiple, StoredMatrix, Structure, Terms};
+use super::{Entries, LinearOperator, Multiple, Pointwise, StoredMatrix, Structure, Terms};
 use crate::Result;
 use crate::vector::Vector;
 
@@ -18,7 +18,22 @@ pub(crate) fn stored_of<V: Vector + ?Sized>(
         Structure::Scaled(factor, inner) => {
             stored_of(inner).map(|(scale, matrix)| (factor * scale, matrix))
         }
-        Structure::Opaque(_) | Structure::Library | Structure::Parts(_) => None,
+        Structure::Opaque(_) | Structure::Library | Structure::Field(_) | Structure::Parts(_) => {
+            None
+        }
+    }
+}
+
+/// The field's covariance that `operator` is a multiple of, with the factor.
+pub(crate) fn pointwise_of<V: Vector + ?Sized>(
+    operator: &dyn LinearOperator<V>,
+) -> Option<(f64, &dyn Pointwise)> {
+    match operator.structure().unwrapped() {
+        Structure::Field(field) => Some((1.0, field)),
+        Structure::Scaled(factor, inner) => {
+            pointwise_of(inner).map(|(scale, field)| (factor * scale, field))
+        }
+        _ => None,
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::provided::{Implementor, Optional, is_only_asked};
-use super::{Entries, Fused, Shape, StoredMatrix};
+use super::{Entries, Fused, Pointwise, Shape, StoredMatrix};
 use crate::Result;
 use crate::debug::debug_as;
 use crate::error::ensure_len;
@@ -149,6 +149,8 @@ pub enum Structure<'a, V: Vector + ?Sized = [f64]> {
     Library,
     /// The same, from a matrix whose rows can be read.
     Stored(&'a dyn StoredMatrix<V::Scalar>),
+    /// The library's covariance of a field, whose entries can be looked up.
+    Field(&'a dyn Pointwise),
     /// The same matrix as this operator.
     Wraps(&'a dyn LinearOperator<V>),
     /// The same, with a transpose that may be off by this much.
@@ -215,7 +217,7 @@ impl<'a, V: Vector + ?Sized> Structure<'a, V> {
     pub(crate) fn involves_user(&self) -> bool {
         match self {
             Self::Opaque(_) | Self::Inexact(..) => true,
-            Self::Library | Self::Stored(_) => false,
+            Self::Library | Self::Stored(_) | Self::Field(_) => false,
             Self::Wraps(inner) | Self::Scaled(_, inner) => inner.structure().involves_user(),
             Self::Parts(whole) => Self::Parts(*whole)
                 .parts()

@@ -16,6 +16,7 @@ mod kronecker;
 mod linear_operator;
 pub(crate) mod matrices;
 mod pointers;
+mod pointwise;
 mod provided;
 mod shape;
 mod snapshot;
@@ -33,7 +34,8 @@ pub use entries::Entries;
 pub(crate) use entries::Terms;
 pub use fused::Fused;
 pub(crate) use hints::{
-    bytes_of, dense_of, diagonal_of, is_dense, row_squares_of, stored_of, valid_entries, work_of,
+    bytes_of, dense_of, diagonal_of, is_dense, pointwise_of, row_squares_of, stored_of,
+    valid_entries, work_of,
 };
 pub(crate) use hosted::Hosted;
 pub(crate) use internal::{ByProducts, Counted, OnHost, Summed, Weights, masked};
@@ -42,6 +44,7 @@ pub use linear_operator::LinearOperator;
 pub(crate) use linear_operator::{Composite, Part, PartName, SharedOperator, Structure};
 pub(crate) use matrices::{product, to_matrix};
 pub use pointers::InexactAdjoint;
+pub(crate) use pointwise::{Among, Pointwise};
 #[cfg(feature = "mpi")]
 pub(crate) use provided::Implementor;
 pub use shape::Shape;

@@ -15,6 +15,7 @@ mod sparse;
 mod sparse_matrix;
 mod store;
 mod strategy;
+mod vecchia;
 
 pub(crate) use dense_factor::DenseFactor;
 pub(crate) use given::Given;
@@ -23,3 +24,4 @@ pub use names::{Acceleration, Preconditioning};
 pub(crate) use sparse_matrix::sparse_matrix;
 pub(crate) use store::Store;
 pub(crate) use strategy::{Setting, Strategy};
+pub(crate) use vecchia::Vecchia;

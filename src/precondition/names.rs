@@ -16,6 +16,8 @@ pub enum Preconditioning {
     Nystrom(usize),
     /// The one from [`Options::preconditioner`](crate::Options::preconditioner).
     Given,
+    /// A sparse inverse Cholesky factor in observation space, for readings of a field at points.
+    Vecchia,
 }
 
 impl fmt::Display for Preconditioning {
@@ -26,6 +28,7 @@ impl fmt::Display for Preconditioning {
             Self::Cholesky => f.write_str("Cholesky"),
             Self::Nystrom(rank) => write!(f, "Nyström, rank {rank}"),
             Self::Given => f.write_str("given"),
+            Self::Vecchia => f.write_str("Vecchia"),
         }
     }
 }

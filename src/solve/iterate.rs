@@ -1,12 +1,14 @@
-//! Drives a run of CG or LSQR, and decides at its checkpoints: go on, precondition, or hand over to a factorisation.
+//! Drives a run of CG or LSQR, and decides at its checkpoints: go on, precondition, take a head
+//! start, or hand over to a factorisation.
 
 use std::ops::ControlFlow;
 
 use super::factored::takes_over;
+use super::head_start::HeadStart;
 use super::{Method, Ran, Request};
 use crate::Result;
 use crate::formulation::{Form, Posed};
-use crate::krylov::{Kind, Limits, Pause, Penalty, Run, Solved, Solver, System};
+use crate::krylov::{Guess, Kind, Limits, Pause, Penalty, Run, Solved, Solver, System};
 use crate::precondition::{Preconditioning, Setting, Strategy};
 use crate::vector::Vector;
 
@@ -36,8 +38,16 @@ impl<V: Vector + ?Sized> Iteration<'_, '_, V> {
             Solver::Lsqr
         };
         let strategy = self.strategy(&system)?;
-        let solved = 'start: loop {
+        let mut head_start = system
+            .metric
+            .filter(|_| !self.form.rules().is_symmetric)
+            .and_then(|_| HeadStart::new(self.request, self.posed));
+        let mut ahead: Option<V::Owned> = None;
+        let mut solved = 'start: loop {
             let mut system = system.copied();
+            if let Some(x) = &ahead {
+                system.start = Some(Guess { x, is_safe: true });
+            }
             strategy.equip(&mut system);
             let mut run = Run::new(system, solver, limits.clone());
             loop {
@@ -56,6 +66,15 @@ impl<V: Vector + ?Sized> Iteration<'_, '_, V> {
                             self.request.count_iterations(iterations);
                             limits = limits.after(iterations);
                             continue 'start;
+                        } else if let Some(due) =
+                            head_start.take_if(|head| head.is_due(iterations, &limits))
+                        {
+                            drop(run);
+                            let (start, own) = due.solve(&limits.after(iterations))?;
+                            ahead = Some(start);
+                            self.request.count_iterations(iterations + own);
+                            limits = limits.after(iterations + own);
+                            continue 'start;
                         }
                     }
                 }
@@ -64,6 +83,9 @@ impl<V: Vector + ?Sized> Iteration<'_, '_, V> {
         self.request.count_iterations(solved.summary.iterations);
         let (method, preconditioning) = if solved.is_by_newton {
             (Method::Cholesky, Preconditioning::None)
+        } else if ahead.is_some() {
+            solved.warm = false;
+            (Method::Cg, Preconditioning::Vecchia)
         } else {
             (self.method, strategy.preconditioning())
         };

@@ -1,7 +1,9 @@
 //! What solves build and later ones reuse.
 
+use std::sync::{Arc, OnceLock};
+
 use super::factored::store::Factors;
-use crate::precondition::Store;
+use crate::precondition::{Store, Vecchia};
 use crate::vector::Vector;
 
 /// It holds for one state of the operators.
@@ -9,6 +11,7 @@ pub(crate) struct Learnt<V: Vector + ?Sized> {
     pub(super) factors: Factors,
     /// For data without gaps.
     pub preconditioners: Store<V>,
+    pub(super) vecchia: OnceLock<Arc<Vecchia>>,
 }
 
 impl<V: Vector + ?Sized> Default for Learnt<V> {
@@ -16,6 +19,7 @@ impl<V: Vector + ?Sized> Default for Learnt<V> {
         Self {
             factors: Factors::default(),
             preconditioners: Store::default(),
+            vecchia: OnceLock::new(),
         }
     }
 }

@@ -3,6 +3,7 @@
 mod batch;
 mod choices;
 mod factored;
+mod head_start;
 mod iterate;
 mod learnt;
 mod method;

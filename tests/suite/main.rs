@@ -16,6 +16,7 @@ mod files;
 mod fits;
 mod forms;
 mod harsh;
+mod kriging;
 #[cfg(target_os = "linux")]
 mod memory;
 mod no_prior;
