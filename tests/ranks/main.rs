@@ -237,9 +237,17 @@ impl Case {
 #[track_caller]
 fn assert_same_report(split: &Solution, whole: &Solution) {
     let (split, whole) = (split.report(), whole.report());
+    // In these forms a bound takes a factorisation, which only one process makes.
+    let needs_factor = matches!(
+        whole.form,
+        weightspace::Form::Precision | weightspace::Form::MinimumNorm
+    );
     assert_eq!(
         (split.observations, split.accuracy.bound().is_some()),
-        (whole.observations, whole.accuracy.bound().is_some())
+        (
+            whole.observations,
+            whole.accuracy.bound().is_some() && !needs_factor
+        )
     );
     assert!(
         (split.chi_square() - whole.chi_square()).abs() <= 1e-6 * (1.0 + whole.chi_square()),
