@@ -106,8 +106,8 @@ def compare(name: str, options: argparse.Namespace, ours: str) -> str:
     our = {key: median(figures[key] for figures, *_ in rounds) for key in rounds[0][0]}
     theirs = multiple * median(seconds for _, _, seconds, _ in rounds)
     our_error, their_error = error_of(rounds[0][1], reference), error_of(rounds[0][3], reference)
-    if our_error > TOLERANCE:
-        sys.exit(f"{name}: our error is {our_error:.1e}")
+    if our_error > TOLERANCE or (their_error > TOLERANCE and not peer.method):
+        sys.exit(f"{name}: our error is {our_error:.1e}, and that of {peer.name} {their_error:.1e}")
     if BLUR_SECONDS:
         own = 1e3 * (our["seconds"] - our["operator_seconds"]) / our["iterations"]
         their_own = 1e3 * (theirs - sum(BLUR_SECONDS) / options.runs) / count

@@ -88,7 +88,11 @@ fn run(workload: &Workload, mode: &str) -> Result<(Figures, Vec<f64>)> {
             prior(workload)?,
         )?;
         let solutions: Vec<Solution> = match &workload.ys[..] {
-            [y] => vec![problem.solve_with(black_box(y), options(0))?],
+            [y] => match problem.solve_with(black_box(y), options(0)) {
+                // Rounding may end a reference short of its tolerance. The peer's answer then checks it.
+                Err(error) if mode == "tight" => vec![error.last_solution().cloned().ok_or(error)?],
+                solution => vec![solution?],
+            },
             ys => problem
                 .solve_many_with(ys, options)
                 .into_iter()

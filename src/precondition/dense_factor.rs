@@ -22,11 +22,12 @@ pub(super) fn trace_and_norm(lower: &Mat<f64>) -> (f64, f64) {
     let mut most = 0.0f64;
     for j in 0..lower.ncols() {
         let column = &lower.col_as_slice(j)[j..];
-        most = most.max(sums[j] + column.iter().map(|entry| entry.abs()).sum::<f64>());
-        sums[j..]
-            .iter_mut()
-            .zip(column)
-            .for_each(|(sum, entry)| *sum += entry.abs());
+        let mut row = sums[j];
+        for (sum, entry) in sums[j..].iter_mut().zip(column) {
+            *sum += entry.abs();
+            row += entry.abs();
+        }
+        most = most.max(row);
         trace += column[0];
     }
     (trace, most.min(trace))
