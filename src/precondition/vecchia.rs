@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use rstar::RTree;
 use rstar::primitives::GeomWithData;
 
-use crate::costs::VECCHIA_NEIGHBOURS;
+use crate::costs::{VECCHIA_NEIGHBOURS, VECCHIA_ROW};
 use crate::direct::Lower;
 use crate::operator::{Pointwise, Terms};
 use crate::vector::Probes;
@@ -48,9 +48,11 @@ impl Vecchia {
             })
         };
 
-        // Missing observations and empty rows tell nothing of their neighbours.
+        // Missing observations and empty rows tell nothing of their neighbours. A row that is no
+        // reading at a point would cost the square of its length, and is left to the iterations.
+        let is_local = |i: usize| (1..=4 * VECCHIA_ROW).contains(&rows.of_row(i).len());
         let (mut order, idle): (Vec<usize>, Vec<usize>) =
-            (0..count).partition(|&i| roots[i] > 0.0 && !rows.of_row(i).is_empty());
+            (0..count).partition(|&i| roots[i] > 0.0 && is_local(i));
         let keys: Vec<f64> = Probes::new().host(count);
         order.sort_unstable_by(|&i, &j| keys[i].total_cmp(&keys[j]));
         let positions: Vec<[f64; 3]> = order.iter().map(|&i| position(i)).collect();

@@ -48,7 +48,10 @@ impl<'a, 'b, V: Vector + ?Sized> HeadStart<'a, 'b, V> {
             && Hessian::of(posed).has_diagonal_weighting()
             && forward.stored() <= VECCHIA_ROW * rows
             && VECCHIA_BYTES * rows as f64 <= posed.operators.budget;
-        let is_kept = request.data.is_complete && request.batch.learnt.vecchia.get().is_some();
+        // With a factor at hand there is no reason to wait, unless a user's start may end the run sooner.
+        let is_ready = request.data.is_complete
+            && request.batch.learnt.vecchia.get().is_some()
+            && request.choices.start.is_none();
         let iteration = costs::of_iteration(posed.operators.work, rows + cols);
         let cost = costs::of_vecchia(rows, forward.stored(), iteration);
         serves.then_some(Self {
@@ -57,7 +60,7 @@ impl<'a, 'b, V: Vector + ?Sized> HeadStart<'a, 'b, V> {
             forward,
             covariance,
             entries,
-            due_after: if is_kept { 0 } else { (cost / 2.0) as usize },
+            due_after: if is_ready { 0 } else { (cost / 2.0) as usize },
         })
     }
 

@@ -38,10 +38,9 @@ impl<V: Vector + ?Sized> Iteration<'_, '_, V> {
             Solver::Lsqr
         };
         let strategy = self.strategy(&system)?;
-        let mut head_start = system
-            .metric
-            .filter(|_| !self.form.rules().is_symmetric)
-            .and_then(|_| HeadStart::new(self.request, self.posed));
+        let mut head_start = (self.form == Form::Constrained)
+            .then(|| HeadStart::new(self.request, self.posed))
+            .flatten();
         let mut ahead: Option<V::Owned> = None;
         let mut solved = 'start: loop {
             let mut system = system.copied();
@@ -69,8 +68,12 @@ impl<V: Vector + ?Sized> Iteration<'_, '_, V> {
                         } else if let Some(due) =
                             head_start.take_if(|head| head.is_due(iterations, &limits))
                         {
-                            drop(run);
                             let (start, own) = due.solve(&limits.after(iterations))?;
+                            // If time has run out, this run's iterate is the one to give.
+                            if limits.is_late() {
+                                continue;
+                            }
+                            drop(run);
                             ahead = Some(start);
                             self.request.count_iterations(iterations + own);
                             limits = limits.after(iterations + own);
@@ -83,8 +86,8 @@ impl<V: Vector + ?Sized> Iteration<'_, '_, V> {
         self.request.count_iterations(solved.summary.iterations);
         let (method, preconditioning) = if solved.is_by_newton {
             (Method::Cholesky, Preconditioning::None)
-        } else if ahead.is_some() {
-            solved.warm = false;
+        } else if ahead.is_some() && solved.warm {
+            solved.warm = system.start.is_some();
             (Method::Cg, Preconditioning::Vecchia)
         } else {
             (self.method, strategy.preconditioning())

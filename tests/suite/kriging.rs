@@ -129,6 +129,11 @@ fn stations_are_preconditioned_by_their_neighbours_and_the_bound_holds() {
         let plain = problem.solve_with(&survey.y, plain).unwrap();
         assert!(10 * again.report().iterations < plain.report().iterations);
 
+        let warm = problem
+            .solve_with(&survey.y, Options::new().start(&first))
+            .unwrap();
+        assert!(warm.report().warm_start);
+
         // Gaps get a factor of their own.
         let gaps: Vec<bool> = (0..STATIONS).map(|i| i % 7 == 0).collect();
         let with_gaps = problem

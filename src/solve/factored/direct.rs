@@ -89,19 +89,28 @@ impl<'a, 'b, V: Vector + ?Sized> Direct<'a, 'b, V> {
 
     /// Whether a factorisation is within the allowance. It is then kept for [`solve`](Self::solve).
     pub fn prepare(&self) -> Result<bool> {
-        Ok(self.cholesky()?.is_some() || self.stacked()?.is_some() || self.shifted()?.is_some())
+        if self.lacks_the_spread() {
+            return Ok(false);
+        }
+        let serves = |stacked: Arc<Stacked>| self.request.rhs.is_none() || !stacked.is_wide();
+        Ok(self.cholesky()?.is_some()
+            || self.stacked()?.is_some_and(serves)
+            || self.shifted()?.is_some())
+    }
+
+    /// A factor from the observations' side spans the answers, and not the posterior's spread.
+    fn lacks_the_spread(&self) -> bool {
+        let is_partial = self
+            .covariance
+            .as_ref()
+            .is_some_and(|covariance| !covariance.is_whole);
+        self.request.rhs.is_some() && is_partial
     }
 
     /// The answer, if there is a factorisation.
     pub fn solve(&self) -> Result<Option<Found<V>>> {
         let rhs = self.request.rhs.as_deref();
-        // A factor from the observations' side spans the answers, and not the posterior's spread.
-        if rhs.is_some()
-            && self
-                .covariance
-                .as_ref()
-                .is_some_and(|covariance| !covariance.is_whole)
-        {
+        if self.lacks_the_spread() {
             return Ok(None);
         }
         let rhs = rhs

@@ -108,6 +108,10 @@ impl Stacked {
         }))
     }
 
+    pub fn is_wide(&self) -> bool {
+        self.wide_units.is_some()
+    }
+
     /// The fit, with the rank of H if that was found to be singular. `None` for a right-hand side of its own in the wide form.
     /// Products with the noise's weighting have the relative error `weighting_error`.
     pub fn fit<V: Vector + ?Sized>(
@@ -116,7 +120,7 @@ impl Stacked {
         data: &RightHandSide,
         weighting_error: f64,
     ) -> Result<Option<(Fitted, Option<usize>)>> {
-        if data.rhs.is_some() && self.wide_units.is_some() {
+        if data.rhs.is_some() && self.is_wide() {
             return Ok(None);
         }
         let mut b = match &self.whitener {
