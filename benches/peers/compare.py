@@ -44,6 +44,8 @@ def first_accurate(peer: Peer, reference: Array) -> int:
         errors.append(error_of(x, reference))
         if errors[-1] <= TOLERANCE:
             raise Reached
+        if not np.isfinite(errors[-1]):
+            sys.exit(f"{peer.name} has diverged")
 
     try:
         assert peer.watched

@@ -63,7 +63,7 @@ def by_preconditioned_cg(
 
 
 def jacobi(hessian: Any) -> Any:
-    return operator(hessian.shape, (1 / hessian.diagonal()).__mul__)
+    return operator(hessian.shape, partial(np.multiply, 1 / hessian.diagonal()))
 
 
 def multigrid(hessian: Any) -> Any:

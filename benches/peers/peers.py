@@ -157,7 +157,8 @@ def by_jacobi_cg(products: Products, workload: Workload, iterations: int, watch:
     """CG on scaled columns, which has the iterates of LSQR on them, and fewer vectors."""
     (forth, back), shift = products(workload), (workload.noise_std / workload.prior_std) ** 2
     shape, inverse = (workload.shape[1],) * 2, 1 / (column_squares(workload.forward) + shift)
-    normal, jacobi = operator(shape, lambda x: back(forth(x)) + shift * x), operator(shape, inverse.__mul__)
+    normal = operator(shape, lambda x: back(forth(x)) + shift * x)
+    jacobi = operator(shape, partial(np.multiply, inverse))
     return np.stack([cg(normal, back(y), rtol=0, maxiter=iterations, M=jacobi, callback=watch)[0] for y in workload.ys])
 
 
