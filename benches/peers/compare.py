@@ -60,7 +60,8 @@ def ranked(peers: list[Peer], reference: Array) -> list[tuple[float, Peer, int, 
 
     Each method's count comes from its quickest variant. PETSc and faer get LSQR's, which LSMR cannot beat.
     """
-    steps = 4 if reference.size > 10_000 else 16
+    # Fewer steps would be lost in the scatter of a long set-up.
+    steps = 24
     lines = []
     for peer in peers:
         first = peer.run(1)[0] if peer.method or reference.size > 1000 else min(peer.run(1)[0] for _ in range(3))
@@ -96,8 +97,8 @@ def compare(name: str, options: argparse.Namespace, ours: str) -> str:
         print(f"  {name}: {peer.name}: about {multiple * total:.3g} s, {count} × {1e3 * slope:.3g} ms", file=sys.stderr)
     if options.ranks:
         candidates = [candidate for candidate in candidates if "PETSc" in candidate[1].name] or candidates
-    # Short runs mislead, so the best two are each run in full once.
-    _, peer, count, _ = min(candidates[:2], key=lambda candidate: candidate[1].run(candidate[2])[0])
+    # Short runs mislead, so the best three are each run in full once.
+    _, peer, count, _ = min(candidates[:3], key=lambda candidate: candidate[1].run(candidate[2])[0])
 
     command = ["mpirun", "-n", "2", "-x", "RAYON_NUM_THREADS=1", ours, str(folder), "ranks"]
     BLUR_SECONDS.clear()

@@ -13,6 +13,7 @@ mod sparse;
 mod symmetric;
 mod truncated;
 pub(crate) mod wide;
+mod width;
 
 use faer::{ColRef, MatRef};
 

@@ -118,6 +118,11 @@ impl<S: Precision> Upper<S> {
         sums.into_iter().fold(0.0, f64::max)
     }
 
+    /// Whether its factor is all but sure to take more than these multiply-adds, however it is ordered.
+    pub fn is_too_wide(&self, multiply_adds: f64) -> bool {
+        super::width::is_too_wide(self.matrix.symbolic(), multiply_adds / S::COST)
+    }
+
     /// Orders the matrix by minimum degree. `None` if its factor would take more than `most_bytes`.
     pub fn analysed(self, most_bytes: f64) -> Option<Analysed<S>> {
         let pattern = self.matrix.symbolic();

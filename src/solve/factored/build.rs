@@ -9,7 +9,7 @@ use super::stacked::Stacked;
 use crate::Result;
 use crate::costs::{self, WIDE_FROM};
 use crate::direct::wide::Wide;
-use crate::direct::{Precision, Upper};
+use crate::direct::{Analysed, Precision, Upper};
 use crate::krylov::{Penalty, Weighting};
 use crate::operator::is_dense;
 use crate::operator::{Entries, Shape, Terms};
@@ -40,13 +40,17 @@ pub(super) fn cholesky<V: Vector + ?Sized>(
         .then(|| sparse_matrix::<f64, V>(hessian, allowance.work, allowance.bytes))
         .transpose()?
         .flatten();
-    if let Some(upper) = upper {
-        if let Some(factor) = certified(sparse(upper, allowance))? {
+    if let Some(ordered) = upper.and_then(|upper| Ordered::new(upper, allowance)) {
+        let in_double_double = costs::of_sparse_factor(Wide::COST * ordered.analysed.work());
+        if let Some(factor) = certified(ordered.factor())? {
             return Ok(Some(factor));
         }
-        let upper = sparse_matrix::<Wide, V>(hessian, allowance.work, allowance.bytes)?;
-        if let Some(factor) = certified(upper.and_then(|upper| sparse(upper, allowance)))? {
-            return Ok(Some(factor));
+        if allowance.covers(in_double_double, 0.0) {
+            let upper = sparse_matrix::<Wide, V>(hessian, allowance.work, allowance.bytes)?;
+            let ordered = upper.and_then(|upper| Ordered::new(upper, allowance));
+            if let Some(factor) = certified(ordered.and_then(Ordered::factor))? {
+                return Ok(Some(factor));
+            }
         }
     }
     certified(dense(hessian, allowance)?)
@@ -66,26 +70,41 @@ pub(super) fn of_precision(
         &fits.then(|| Terms::new(entries, order))?,
         allowance.bytes,
     )?;
-    Certified::assumed(sparse(upper, allowance)?)
+    Certified::assumed(Ordered::new(upper, allowance)?.factor()?)
 }
 
-fn sparse<S: Precision + 'static>(upper: Upper<S>, allowance: Allowance) -> Option<Uncertified> {
-    let lengths: Vec<f64> = upper.diagonal.iter().map(|entry| entry.sqrt()).collect();
-    let norm = upper.norm(|j| 1.0 / lengths[j]);
-    let analysed = lengths
-        .iter()
-        .all(|length| length.is_normal())
-        .then(|| upper.analysed(allowance.bytes))??;
-    let factor = allowance
-        .covers(costs::of_sparse_factor(analysed.work()), 0.0)
-        .then(|| analysed.factor())??;
-    let rounding = (S::ROUNDING >= f64::EPSILON).then_some(S::ROUNDING);
-    Some(Uncertified {
-        solve: Box::new(move |x| factor.solve(x)),
-        lengths,
-        norm,
-        rounding,
-    })
+/// A sparse matrix whose factor is within an allowance.
+struct Ordered<S> {
+    analysed: Analysed<S>,
+    lengths: Vec<f64>,
+    norm: f64,
+}
+
+impl<S: Precision + 'static> Ordered<S> {
+    fn new(upper: Upper<S>, allowance: Allowance) -> Option<Self> {
+        let lengths: Vec<f64> = upper.diagonal.iter().map(|entry| entry.sqrt()).collect();
+        let multiply_adds = allowance.work / costs::of_sparse_factor(1.0);
+        if !lengths.iter().all(|length| length.is_normal()) || upper.is_too_wide(multiply_adds) {
+            return None;
+        }
+        let norm = upper.norm(|j| 1.0 / lengths[j]);
+        let analysed = upper.analysed(allowance.bytes)?;
+        (analysed.work() <= multiply_adds).then_some(Self {
+            analysed,
+            lengths,
+            norm,
+        })
+    }
+
+    fn factor(self) -> Option<Uncertified> {
+        let factor = self.analysed.factor()?;
+        Some(Uncertified {
+            solve: Box::new(move |x| factor.solve(x)),
+            lengths: self.lengths,
+            norm: self.norm,
+            rounding: (S::ROUNDING >= f64::EPSILON).then_some(S::ROUNDING),
+        })
+    }
 }
 
 fn dense<V: Vector + ?Sized>(
