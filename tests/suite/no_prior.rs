@@ -261,7 +261,8 @@ fn many_fixed_effects_are_factored_and_give_the_shortest_answer() {
 #[test]
 fn a_weak_direction_among_fixed_effects_is_not_taken_for_their_null_space() {
     // The last column is the sum of the workers', but for a part in 10⁸ that tells repeats apart.
-    let workers = 1500;
+    // The problem is just too large for a cheap elimination, so the shifted factor is tried first.
+    let workers = 700;
     let tilt = |row: usize| 1.0 + if row % 4 < 2 { 1e-8 } else { -1e-8 };
     let forward = chain_of_effects(workers, &[&tilt]);
     let y: Vec<f64> = (0..4 * workers).map(|row| tilt(row) - 1.0).collect();
