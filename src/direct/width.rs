@@ -78,7 +78,7 @@ mod tests {
         let cube = |j: usize| {
             let strides = [1, 24, 576]
                 .into_iter()
-                .filter(|stride| j / stride % 24 > 0);
+                .filter(|stride| !(j / stride).is_multiple_of(24));
             strides.map(|stride| j - stride).collect()
         };
         assert!(judged(24 * 24 * 24, 380.0, cube));
